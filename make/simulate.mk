@@ -5,7 +5,7 @@ FROM ?= $(shell shuf -i 1-4000000000 -n 1)
 
 .PHONY: simulator simulate simulate-ci simulate-planted
 
-simulator:
+simulator: build-packages
 	$(SWIFT_RELEASE) --product simulate
 
 simulate: simulator ## Simulate from a random seed until interrupted; SEED=n replays one
