@@ -70,6 +70,7 @@ public struct SendQueue<Payload> {
     public func contains(where matches: (Payload) -> Bool) -> Bool { entries.values.contains { matches($0.payload) } }
 
     private mutating func remove(_ numbers: [Int]) -> [Entry] {
+        guard !numbers.isEmpty else { return [] }
         let removed = numbers.compactMap { entries.removeValue(forKey: $0) }
         var emptied: Set<ClientID> = []
         for client in removed.map(\.client) {

@@ -76,7 +76,6 @@ extension Scenario {
         case 2, 3:
             // No session can carry on through this.
             account.settings["caFile"] = "/ca-\(world.now).pem"
-            account.forgetRefusals()
         default: break
         }
         if dice.chance(80) || !machine.plan.faults.contains(.handOver) { reload() } else { machine.end(by: .handOver) }

@@ -28,6 +28,8 @@ final class FeedStream {
     private var isAttached = false
     private var search: HistoryWalk?
     private var backlogs: [Int: HistoryWalk] = [:]
+    /// Where history ends and live messages begin is known only once the channel is attached.
+    private var earlyBacklogs: [(rewind: Rewind, ticket: Int)] = []
 
     init(_ state: State, channel: ChannelName, services: ChannelServices) {
         self.state = state
@@ -49,6 +51,7 @@ final class FeedStream {
         if !hasBegun {
             state.record = DeliveryRecord(beginningAt: services.environment.context.wallTime)
             state.firstSerial = serial
+            for (rewind, ticket) in exchange(&earlyBacklogs, with: []) { fetchBacklog(rewind, ticket: ticket) }
         } else if let hole {
             hold(.hole(hole))
         }
@@ -68,6 +71,7 @@ final class FeedStream {
     func report(_ event: FeedEvent) { services.environment.context.report(event, of: state.feed) }
 
     func fetchBacklog(_ rewind: Rewind, ticket: Int) {
+        guard hasBegun else { return earlyBacklogs.append((rewind, ticket)) }
         var (limit, oldest) = (Int.max, Int.min)
         switch rewind {
         case .count(let count): limit = count
@@ -91,7 +95,7 @@ final class FeedStream {
     /// Stops all requests. Backlogs are answered as incomplete.
     func cancelRequests() {
         search.take()?.cancel()
-        for ticket in backlogs.keys.sorted() {
+        for ticket in backlogs.keys.sorted() + exchange(&earlyBacklogs, with: []).map(\.ticket) {
             backlogs.removeValue(forKey: ticket)?.cancel()
             report(.backlog(ticket: ticket, [], isComplete: false))
         }

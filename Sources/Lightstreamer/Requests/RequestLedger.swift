@@ -18,7 +18,7 @@ struct RequestLedger {
         let form: Form
         let order: Int
         var requestID: Int?
-        var wasEverSent = false
+        var wasEverSent: Bool
     }
 
     /// Ids are never used twice in a session, so a late answer cannot be taken for that of another request.
@@ -32,10 +32,10 @@ struct RequestLedger {
     func isOpen(_ purpose: Purpose) -> Bool { entries[purpose] != nil }
     func wasEverSent(_ purpose: Purpose) -> Bool { entries[purpose]?.wasEverSent ?? true }
 
-    mutating func submit(_ purpose: Purpose, _ form: Form) {
+    mutating func submit(_ purpose: Purpose, _ form: Form, wasEverSent: Bool = false) {
         withdraw(purpose)
         lastOrder += 1
-        entries[purpose] = Entry(form: form, order: lastOrder)
+        entries[purpose] = Entry(form: form, order: lastOrder, wasEverSent: wasEverSent)
         unsent[purpose.requestName, default: Deque()].append((purpose, lastOrder))
     }
 

@@ -27,6 +27,8 @@ struct Bind {
     /// The reverse heartbeat that the request promised.
     var promisedHeartbeat = Duration.zero
     var lag = LagMeter()
+    /// Set if the server began with notifications that had come before: the number of the last of those.
+    var repeatsUpTo: Int?
 
     var login: Login? { if case .create(let login) = purpose { login } else { nil } }
 }

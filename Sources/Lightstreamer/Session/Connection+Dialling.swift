@@ -9,6 +9,7 @@ extension Connection {
     /// A server forgets a session that stays unbound for ten seconds.
     private static let longestSocketCheck = Duration.seconds(4)
     private static let overloadedTimeout = Duration.seconds(60)
+    private static let strayBindLifetime = Duration.seconds(60)
     static let slowestForcedPolling = Duration.seconds(1)
 
     func attempt() {
@@ -123,12 +124,10 @@ extension Connection {
     func sendBindRequest() {
         guard var bind else { return }
         var form = bind.login.map(creationForm) ?? ["LS_session": session?.id]
-        if bind.purpose == .recover { strayPollsUntil = context.now + Self.strayPollLifetime }
-        // The poll that a recovery gave up on may still reach the server between two of ours, and take events with it.
-        let mayFollowStrayPoll =
-            bind.purpose == .resume && bind.transport == .httpPolling
-            && strayPollsUntil.map { context.now < $0 } == true
-        if bind.purpose == .recover || mayFollowStrayPoll { form.add("LS_recovery_from", String(progress.received)) }
+        if bind.purpose == .recover { strayBindsUntil = context.now + Self.strayBindLifetime }
+        if bind.login == nil, let strayBindsUntil, context.now < strayBindsUntil {
+            form.add("LS_recovery_from", String(progress.received))
+        }
         var timeout = schedule.stepTimeout(options)
         if bind.login != nil, serverIsOverloaded { timeout = max(timeout, Self.overloadedTimeout) }
         if bind.transport.isPolling {

@@ -8,6 +8,7 @@ extension Connection {
     /// The close code with which a server that is older than `wsok` answers it.
     private static let internalErrorCloseCode = 1011
     private static let usualKeepalive = Duration.seconds(5)
+    private static let pauseAfterRepeats = Duration.milliseconds(250)
 
     func link(_ link: LinkID, reported event: LinkEvent) {
         if let socket, link == socket.link {
@@ -77,8 +78,7 @@ extension Connection {
         case .bindRefused(let fault), .sessionEnded(let fault): serverEnded(with: fault)
         case .loop(let delay): loop(after: delay)
         case .progress(let count):
-            // A server that starts earlier than it was asked to would answer every such poll at once.
-            if count < progress.received { strayPollsUntil = nil }
+            if count < progress.received { bind?.repeatsUpTo = progress.received }
             if !progress.resume(after: count) {
                 replaceSession(ServerFault.unusable("the recovery would skip updates").unusableLineError)
             }
@@ -141,6 +141,7 @@ extension Connection {
             id: greeting.session, version: version, origin: login.address, address: address, loginHeaders: login.headers
         )
         progress = Progress()
+        strayBindsUntil = nil
         abandoned = nil
         serverIsOverloaded = false
         credentials.loginAccepted()
@@ -168,6 +169,8 @@ extension Connection {
             facts.pollingInterval = granted
             // Nothing watches a pause, so a server cannot make it longer than was asked for.
             delay = max(min(granted, pollingInterval), isHeldToPolling ? Self.slowestForcedPolling : .zero)
+            // A server that starts earlier than it was asked to answers every such poll at once.
+            if bind.repeatsUpTo == progress.received { delay = max(delay, Self.pauseAfterRepeats) }
         }
         phase = .pausing(until: context.now + delay)
         if delay == .zero { resume() }

@@ -59,8 +59,9 @@ final class Connection {
     var phase = Phase.idle
     var status = UpstreamStatus(.initialized)
     var session: Session?
-    static let strayPollLifetime = Duration.seconds(60)
-    var strayPollsUntil: Instant?
+    /// Until then, a bind that a recovery gave up on may still reach the server between two of ours, and move its
+    /// position in the stream.
+    var strayBindsUntil: Instant?
     var progress = Progress()
     var recovery: Recovery?
     /// A session that may still count against the account; the next `create_session` ends it.

@@ -42,7 +42,10 @@ extension SubscriptionTable {
     }
 
     func handle(_ notice: ServerLine.SubscriptionNotice, of id: Int) {
-        guard let subscription = byID[id] else { return }
+        guard let subscription = byID[id] else {
+            if case .started = notice { deleteRevenant(id) }
+            return
+        }
         let stage = subscription.state.stage
         switch notice {
         case .ended:

@@ -155,6 +155,16 @@ final class SubscriptionTable {
         requests.ledger.submit(.delete(id), ["LS_op": "delete", "LS_subId": String(id)])
     }
 
+    /// An `add` from an abandoned connection may reach the server after the `delete`, and make the subscription again.
+    func deleteRevenant(_ id: Int) {
+        guard id > 0, id <= lastID else { return }
+        lastOrder += 1
+        let unknown = TableRequest(mode: .raw, items: .list([]), fields: .list([]))
+        let subscription = Subscription(Subscription.State(request: unknown, order: lastOrder, id: id))
+        byID[id] = subscription
+        delete(subscription)
+    }
+
     func request(_ purpose: Purpose, wasAnswered fault: ServerFault?) {
         switch purpose {
         case .add(let id):
@@ -273,7 +283,7 @@ final class SubscriptionTable {
             if entry.state.stage != .waiting { byID[entry.state.id] = subscription }
             switch entry.state.stage {
             case .waiting: waiting.append(subscription)
-            case .adding: requests.ledger.submit(.add(entry.state.id), addForm(of: subscription))
+            case .adding: requests.ledger.submit(.add(entry.state.id), addForm(of: subscription), wasEverSent: true)
             case .deleting: delete(subscription)
             case .accepted, .active: break
             }

@@ -18,8 +18,8 @@ final class Carrier {
     private(set) var seats: [FeedID: Seat] = [:]
     /// By the carrier's item: whose item it is.
     private(set) var routes: [[(feed: Feed, item: Int)]] = []
-    /// The upstream's current row of each item.
-    var rows: [FieldRow?] = []
+    /// The upstream's current row of each item, and when it arrived.
+    var rows: [(row: FieldRow, time: Int)?] = []
     var isConfirmed = false
 
     init(id: FeedID, for feed: Feed) {

@@ -168,10 +168,11 @@ final class CarrierPool {
 
     private func route(_ row: FieldRow, item: Int, of carrier: Carrier) {
         guard carrier.rows.indices.contains(item), row.fieldCount == carrier.table?.fields.list?.count else { return }
-        carrier.rows[item] = row
+        let time = server.environment.platform.wallTime
+        carrier.rows[item] = (row, time)
         for (feed, item) in carrier.routes[item] {
             guard let source = feed.source(item) as? MergeSource, let seat = carrier.seats[feed.id] else { continue }
-            if (feed.carrier === carrier) != source.hasSwitched { source.absorb(row, through: seat.map) }
+            if (feed.carrier === carrier) != source.hasSwitched { source.absorb(row, through: seat.map, arrivedAt: time) }
             repack?.switchIfInStep(source, item: item, of: feed)
         }
         if repack?.isComplete == true { finishRepack() }

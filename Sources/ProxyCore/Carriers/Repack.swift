@@ -25,9 +25,10 @@ final class Repack {
 
     func switchIfInStep(_ source: MergeSource, item: Int, of feed: Feed) {
         guard !source.hasSwitched, feed.carrier !== carrier, let seat = carrier.seats[feed.id],
-            !feed.givenUpItems.contains(item), let position = seat.positions[item], let row = carrier.rows[position]
+            !feed.givenUpItems.contains(item), let position = seat.positions[item],
+            let (row, time) = carrier.rows[position]
         else { return }
-        if !source.isReady { source.absorb(row, through: seat.map) }
+        if !source.isReady { source.absorb(row, through: seat.map, arrivedAt: time) }
         guard source.row?.matches(row, through: seat.map) == true else { return }
         source.hasSwitched = true
         itemsLeft -= 1
@@ -40,8 +41,8 @@ final class Repack {
             feed.carrier = carrier
             guard let seat = carrier.seats[feed.id] else { continue }
             for case (let source as MergeSource, let position?) in zip(feed.sources, seat.positions) {
-                if !source.hasSwitched, feed.phase == .confirmed, let row = carrier.rows[position] {
-                    source.absorb(row, through: seat.map)
+                if !source.hasSwitched, feed.phase == .confirmed, let (row, time) = carrier.rows[position] {
+                    source.absorb(row, through: seat.map, arrivedAt: time)
                 }
                 source.hasSwitched = false
             }

@@ -10,28 +10,28 @@ final class MergeSource: Source {
     }
 
     /// Takes the state from a row that carries other feeds' fields too.
-    func absorb(_ wider: FieldRow, through map: [Int]) {
+    func absorb(_ wider: FieldRow, through map: [Int], arrivedAt time: Int) {
         guard isReady, let row else {
             let first = FieldRow(fieldCount: map.count)
             first.absorb(wider, through: map)
-            return adopt(first)
+            return adopt(first, arrivedAt: time)
         }
-        if row.absorb(wider, through: map) { publish(row) }
+        if row.absorb(wider, through: map) { publish(row, arrivedAt: time) }
     }
 
     /// The row is the first of a subscription, or follows one that was restored after a hand-over.
-    @inline(never) private func adopt(_ incoming: FieldRow) {
+    @inline(never) private func adopt(_ incoming: FieldRow, arrivedAt time: Int? = nil) {
         let previous = exchange(&row, with: incoming)
         guard isReady, let previous else {
-            _ = noteArrival()
+            _ = noteArrival(at: time)
             return becomeReady()
         }
         previous.absorb(incoming, through: Array(0..<incoming.fieldCount))
-        publish(previous)
+        publish(previous, arrivedAt: time)
     }
 
-    @inline(__always) private func publish(_ row: FieldRow) {
-        let update = Update(row: row, time: noteArrival())
+    @inline(__always) private func publish(_ row: FieldRow, arrivedAt time: Int? = nil) {
+        let update = Update(row: row, time: noteArrival(at: time))
         for tap in taps { tap.publish(update, from: self) }
         if !listeners.isEmpty { tellListeners(.merged(update)) }
     }

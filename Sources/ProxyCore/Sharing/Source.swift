@@ -39,8 +39,8 @@ class Source {
         for binding in bindings { binding.listener.observe(.gap(gap), through: binding) }
     }
 
-    @inline(__always) final func noteArrival() -> Int {
-        let time = environment.platform.wallTime
+    @inline(__always) final func noteArrival(at earlier: Int? = nil) -> Int {
+        let time = earlier ?? environment.platform.wallTime
         received &+= 1
         totals.received &+= 1
         lastTime = time

@@ -71,12 +71,15 @@ extension Feed {
         guard !reachesBack, let id = carrier?.id else { return answer(trimmed(kept), true) }
         let ticket = environment.nextNumber()
         backlogRequests[ticket] = { messages, isComplete in
-            let known = Set((kept + source.events).compactMap(\.messageID))
+            // History has what a gap left out, so it replaces all that was kept before the last one.
+            let unbroken = kept.filter { $0.number > source.lastGapNumber }
+            let known = Set((unbroken + source.events.filter { $0.number > ticket }).compactMap(\.messageID))
             // No cursor can say where in the history an app stopped, so these lead to a gap.
-            let earlier = messages.filter { $0.messageID.map { !known.contains(ExactString($0)) } ?? true }.map {
+            let earlier = messages.prefix { $0.messageID.map { !known.contains(ExactString($0)) } ?? true }.map {
                 source.event(for: $0, number: 0, time: $0.time ?? wallTime)
             }
-            answer(trimmed(earlier + kept), isComplete)
+            let unfilledGap = kept.filter { $0.number == source.lastGapNumber && earlier.count == messages.count }
+            answer(trimmed(earlier.isEmpty ? kept : earlier + unfilledGap + unbroken), isComplete)
         }
         server.callUpstream { $0.fetchBacklog(of: id, rewind, ticket: ticket) }
     }

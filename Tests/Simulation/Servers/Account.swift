@@ -24,6 +24,7 @@ final class Account {
     private let world: World
     private let lifetime: Int
     private var issued: [String: (expiry: Int, wasAccepted: Bool)] = [:]
+    private var sessionSettings: [JSON?] = []
     private var refusals: [Int] = []
 
     init(name: String, server: Server, settings: JSONObject) {
@@ -78,6 +79,11 @@ final class Account {
 
     /// An operator's command or new settings may cut a pause short.
     func forgetRefusals() { refusals = [] }
+
+    func settingsWereRead() {
+        let current = ["caFile", "forcedTransport"].map { settings[$0] }
+        if exchange(&sessionSettings, with: current) != current { forgetRefusals() }
+    }
 
     func daemonRestarted(keepingState: Bool) {
         guard !keepingState else { return }

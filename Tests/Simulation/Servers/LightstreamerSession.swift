@@ -30,6 +30,7 @@ final class LightstreamerSession {
     private var bind: Bind?
     private var binds = 0
     private var tables: [LightstreamerTable] = []
+    private var deleted: Set<String> = []
     private var sequences: [String: MessageSequence] = [:]
     private var unorderedSeen: Set<Int> = []
 
@@ -133,6 +134,7 @@ final class LightstreamerSession {
         switch request["LS_op"] {
         case "add": return table == nil ? add(request) : nil
         case "delete":
+            deleted.insert(number)
             guard let table else { return 19 }
             table.isDeleted = true
             tables.removeAll { $0 === table }
@@ -156,7 +158,9 @@ final class LightstreamerSession {
         let items = names.compactMap(server.topic).filter { !$0.isRevoked }
         guard items.count == names.count else { return 21 }
         guard !fields.contains("bad") else { return 23 }
-        guard tables.count < account.feedLimit ?? .max else {
+        // No client can prevent an `add` from an abandoned connection from arriving after its `delete`.
+        let counted = tables.count { !deleted.contains($0.number) }
+        guard deleted.contains(request["LS_subId"] ?? "") || counted < account.feedLimit ?? .max else {
             world.fail(.asIfAlone, "\(account.name) asks for more subscriptions than its account allows")
             return -1
         }

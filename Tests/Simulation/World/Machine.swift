@@ -120,6 +120,7 @@ final class Machine: Platform {
 
     func reloadSettings() throws(ProxyError) -> ProxySettings {
         let protocols: [any Upstream.Type] = [LightstreamerUpstream.self, AblyUpstream.self, DataBridgesUpstream.self]
+        for account in accounts { account.settingsWereRead() }
         return try ProxySettings(reading: OptionReader(configuration), protocols: protocols, directory: "/")
     }
 
