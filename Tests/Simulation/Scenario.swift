@@ -155,7 +155,8 @@ final class Scenario {
             }
         }
         wait(seconds: 200, for: .inOrder) { arrears(excusingGaps: false) }
-        for subscription in subscriptions { subscription.checkLossCount() }
+        // A paced subscription may still hold its last events.
+        wait(seconds: 200, for: .nobodyWaits) { subscriptions.lazy.compactMap(\.miscount).first }
     }
 
     /// An app that wants what others have gets it all from the daemon.

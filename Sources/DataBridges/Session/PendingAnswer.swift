@@ -25,12 +25,13 @@ struct PendingAnswer {
         case .opened(let head):
             self.head = head
             return nil
-        case .failed(let failure): return .failed(failure)
-        case .ended:
-            if let head, head.status != 200 { return .rejected(head) }
-            return .answered(answer.object)
+        case .failed(let failure): return rejection ?? .failed(failure)
+        case .ended: return rejection ?? .answered(answer.object)
         }
     }
+
+    /// The status says it all, so it counts even if the body is cut off.
+    private var rejection: Outcome? { head.flatMap { $0.status == 200 ? nil : .rejected($0) } }
 }
 
 extension LinkRequest {

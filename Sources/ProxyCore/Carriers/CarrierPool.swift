@@ -172,7 +172,9 @@ final class CarrierPool {
         carrier.rows[item] = (row, time)
         for (feed, item) in carrier.routes[item] {
             guard let source = feed.source(item) as? MergeSource, let seat = carrier.seats[feed.id] else { continue }
-            if (feed.carrier === carrier) != source.hasSwitched { source.absorb(row, through: seat.map, arrivedAt: time) }
+            if (feed.carrier === carrier) != source.hasSwitched {
+                source.absorb(row, through: seat.map, arrivedAt: time)
+            }
             repack?.switchIfInStep(source, item: item, of: feed)
         }
         if repack?.isComplete == true { finishRepack() }

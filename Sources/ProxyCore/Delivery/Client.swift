@@ -25,7 +25,13 @@ final class Client {
     var lost = 0
     var lagging: [Subscription] = []
     /// Events that wait for a subscription's own pace count as backlog too.
-    var heldBytes = 0 { didSet { delivery.ledger.backlogs += heldBytes - oldValue } }
+    var heldBytes = 0 {
+        didSet {
+            delivery.ledger.backlogs += heldBytes - oldValue
+            // Dropping them makes room with nothing to write, and only a turn lets the app catch up.
+            if heldBytes < oldValue, !lagging.isEmpty { didQueue() }
+        }
+    }
     /// Upstreams that have paused a stream of parts for this app.
     var waitingForRoom: [UpstreamSession] = []
 

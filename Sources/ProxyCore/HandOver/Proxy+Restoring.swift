@@ -30,10 +30,10 @@ extension Proxy {
         environment.settle()
         for subscription in subscriptions {
             let demand = subscription.demand
-            if subscription.owedAfterHandOver == nil {
-                demand.open(for: subscription)
+            if let owed = subscription.owedAfterHandOver {
+                demand.reopen(for: subscription, owing: owed)
             } else {
-                demand.reopen(for: subscription)
+                demand.open(for: subscription)
             }
         }
         for feed in servers.flatMap(\.feeds.feeds.sortedValues) where feed.uses.isEmpty {

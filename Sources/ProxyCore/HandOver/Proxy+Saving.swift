@@ -63,7 +63,7 @@ extension Proxy {
         let subscriptions = client.subscriptions.sortedValues.map {
             SavedState.SavedSubscription(
                 number: $0.view.number, server: $0.demand.server.name, request: $0.request, announced: $0.announced,
-                owed: $0.demand.hasStarted ? $0.demand.bindings.filter(\.owesSnapshot).map(\.rank) : nil)
+                owed: $0.demand.hasStarted ? $0.demand.ranksOwingSnapshots : nil)
         }
         return SavedState.SavedClient(
             id: client.id, peer: client.peer, name: client.name, connectedAt: client.connectedAt, lost: client.lost,

@@ -33,7 +33,7 @@ final class FeedUse {
         self.map = map
     }
 
-    /// Whether a refusal of the feed is one of this demand, and not perhaps of another app's item or field.
+    /// Whether a failure of the feed is one of this demand, and not perhaps of another app's item or field.
     var needsWholeFeed: Bool {
         guard let table = feed.table else { return true }
         return (items?.count ?? 0) >= (table.items.list?.count ?? 0)
@@ -41,17 +41,19 @@ final class FeedUse {
     }
 
     fileprivate func unbind() {
-        for binding in exchange(&bindings, with: []) { binding.source.remove(binding) }
+        for binding in exchange(&bindings, with: []) {
+            if binding.owesSnapshot { demand.unfinishedSnapshots.insert(binding.rank) }
+            binding.source.remove(binding)
+        }
     }
 
     fileprivate func bind(to listener: any DemandListener) -> [Binding] {
-        let unfinished = Set(bindings.filter(\.owesSnapshot).map(\.rank))
         unbind()
         let map = map ?? Array(0..<(feed.shape?.fieldCount ?? 0))
         bindings = (items ?? feed.sources.indices.map { ($0, $0) }).map {
             Binding(source: feed.sources[$0.position], listener: listener, map: map, rank: $0.rank)
         }
-        for binding in bindings { binding.owesSnapshot = unfinished.contains(binding.rank) }
+        for binding in bindings { binding.owesSnapshot = demand.unfinishedSnapshots.remove(binding.rank) != nil }
         return bindings
     }
 }
@@ -70,6 +72,8 @@ final class Demand {
     /// Held strongly from `open` until the end.
     private(set) var listener: (any DemandListener)?
 
+    /// The ranks of items that are between two bindings, the first of which still owed its snapshot.
+    fileprivate var unfinishedSnapshots: Set<Int> = []
     private var unconfirmedUses = 0
     private var awayUses = 0
     private var replacements = 0
@@ -90,6 +94,8 @@ final class Demand {
         uses.count == 1 ? uses[0].bindings : uses.flatMap(\.bindings).sorted { $0.rank < $1.rank }
     }
 
+    var ranksOwingSnapshots: [Int] { bindings.filter(\.owesSnapshot).map(\.rank) + unfinishedSnapshots.sorted() }
+
     var state: SubscriptionState {
         guard hasStarted else { return .pending }
         return unconfirmedUses + awayUses + replacements == 0 && server.status.isFlowing ? .live : .stale
@@ -103,12 +109,13 @@ final class Demand {
 
     /// Opens a demand that had started in the last process. A part that was being asked for again then is still
     /// missing, and comes back after a gap.
-    func reopen(for listener: any DemandListener) {
+    func reopen(for listener: any DemandListener, owing snapshots: Set<Int>) {
         guard failure == nil, unconfirmedUses > 0 else { return open(for: listener) }
         self.listener = listener
         (hasStarted, owedGap) = (true, .restart)
         listener.demandChanged()
         listener.begin(uses.filter { $0.phase != .unconfirmed }.flatMap { $0.bind(to: listener) }, isResuming: false)
+        unfinishedSnapshots = snapshots.subtracting(bindings.map(\.rank))
     }
 
     func refresh() {
@@ -145,7 +152,7 @@ final class Demand {
         if !isOver, !keepsBindings { listener.begin(use.bind(to: listener), isResuming: true) }
     }
 
-    /// The feed was refused, perhaps for another app's sake: ask again for just this demand's part of it.
+    /// The feed has failed, perhaps for another app's sake: ask again for just this demand's part of it.
     func replace(_ use: FeedUse) {
         let ranks = use.items?.map(\.rank)
         owedGap = use.feed.outage ?? .upstream

@@ -108,10 +108,13 @@ final class Feed {
 
     func source(_ item: Int) -> Source? { sources.indices.contains(item) ? sources[item] : nil }
 
+    /// The cause may be another app's item or field, so those who need only a part ask again for just that.
     func fail(_ error: ProxyError) {
-        let demands = allUses.map(\.demand)
+        let uses = allUses
         server.feeds.release(self)
-        for demand in demands { demand.fail(error) }
+        for use in uses where !use.demand.isOver {
+            if use.needsWholeFeed { use.demand.fail(error) } else { use.demand.replace(use) }
+        }
     }
 
     func failOverLimit() {
@@ -191,12 +194,8 @@ final class Feed {
     }
 
     private func refuse(_ error: ProxyError) {
-        let uses = allUses
-        server.feeds.release(self)
         environment.log(.info, .subscriptions, server: server.name, "a subscription was refused: \(error.message)")
-        for use in uses where !use.demand.isOver {
-            if use.needsWholeFeed { use.demand.fail(error) } else { use.demand.replace(use) }
-        }
+        fail(error)
     }
 
     private func grant(_ frequency: Double?, isFiltered: Bool) {

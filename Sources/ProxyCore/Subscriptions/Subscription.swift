@@ -218,10 +218,12 @@ final class Subscription: DemandListener {
         }
     }
 
-    /// Picks up after a hand-over. What only this app had seen of a COMMAND table was not saved, so that is sent again.
+    /// Picks up after a hand-over. A COMMAND table that was joined, or that only this app had seen, was not saved, so
+    /// it is sent again.
     private func carryOn(_ binding: Binding, owesSnapshot: Bool) {
-        let isPersonalTable = mode == .command && (interval != nil || !options.wantsSnapshot) && binding.source.isReady
-        binding.owesSnapshot = owesSnapshot || isPersonalTable
+        let wasSaved =
+            mode != .command || (interval == nil && options.wantsSnapshot && request.scope.secondLevel == nil)
+        binding.owesSnapshot = owesSnapshot || (!wasSaved && binding.source.isReady)
         binding.isCatchingUp = binding.owesSnapshot
         if options.snapshotLength == nil {
             binding.snapshotSent = (binding.source as? EventSource)?.arriving.count ?? 0

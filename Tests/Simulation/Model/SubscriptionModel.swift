@@ -141,12 +141,12 @@ final class SubscriptionModel {
     }
 
     /// Call it when the app has caught up.
-    func checkLossCount() {
-        guard isCountExact, tracks.first is StreamTrack else { return }
+    var miscount: String? {
+        guard isCountExact, tracks.first is StreamTrack else { return nil }
         let excess = tracks.reduce(unexplainedLoss) {
             $0 - (($1 as? StreamTrack)?.owed(upTo: $1.topic.latest, to: wish) ?? 0)
         }
-        world.require(excess == 0, .nobodyWaits, "\(label): its gaps count \(excess) too many")
+        return excess == 0 ? nil : "\(label): its gaps count \(excess) too many"
     }
 
     // MARK: For tracks

@@ -178,8 +178,9 @@ final class Machine: Platform {
     private func run(_ command: Command, as link: LinkID) {
         world.requireNoSecret(in: Array(command.arguments.joined().utf8))
         commands.insert(link)
-        world.after(world.dice.pick([5, 100, 1500])) { [self] in
-            guard commands.remove(link) != nil, let account = accounts.first(where: { $0.name == command.arguments[1] })
+        world.after(world.dice.pick([5, 100, 1500])) { [self, processes] in
+            guard processes == self.processes, commands.remove(link) != nil,
+                let account = accounts.first(where: { $0.name == command.arguments[1] })
             else { return }
             guard !world.isTroubled || world.dice.chance(90) else {
                 daemon?.link(link, reported: .failed(LinkFailure(.command, "it exited with status 1")))
