@@ -20,7 +20,7 @@ enum Files {
         guard !content.contains(0), String(validating: content, as: UTF8.self) != nil else {
             throw ProxyError(.badRequest, "it is not UTF-8 text; save it in that encoding")
         }
-        return content.starts(with: [0xEF, 0xBB, 0xBF]) ? Array(content.dropFirst(3)) : content
+        return Array(content[...].withoutByteOrderMark)
     }
 
     static func folder(of path: String) -> String {

@@ -1,3 +1,5 @@
+import ProxyProtocol
+
 /// Cuts an app's input into lines, remembering how far it has searched so that a trickle costs linear time.
 struct LineSplitter {
     enum Piece: Equatable {
@@ -35,7 +37,7 @@ struct LineSplitter {
             guard !exchange(&isSkipping, with: false) else { continue }
             if line.last == UInt8(ascii: "\r") { line.removeLast() }
             guard line.count <= limit else { return .tooLong }
-            if line.starts(with: [0xEF, 0xBB, 0xBF]) { line.removeFirst(3) }
+            line = line.withoutByteOrderMark
             if line.contains(where: { $0 != 0x20 && $0 != 0x09 && $0 != 0x0D }) { return .line(Array(line)) }
         }
         // One byte more may be the CR of a line that just fits.

@@ -19,7 +19,6 @@ public struct JSONAnswer: Sendable {
     /// Nil if the answer is anything else. The cause is not given, since it would quote a secret.
     public var object: JSONObject? {
         guard bytes.count <= Self.maxSize else { return nil }
-        let mark: [UInt8] = [0xEF, 0xBB, 0xBF]
-        return (try? JSONReader.parse(bytes.starts(with: mark) ? Array(bytes.dropFirst(3)) : bytes))?.object
+        return (try? JSONReader.parse(Array(bytes[...].withoutByteOrderMark)))?.object
     }
 }

@@ -37,7 +37,7 @@ final class Carrier {
         seatRiders()
     }
 
-    var table: TableRequest? { if case .table(let table) = request { table } else { nil } }
+    var table: TableRequest? { request.table }
 
     var seatsAllRiders: Bool {
         seats.values.allSatisfy {

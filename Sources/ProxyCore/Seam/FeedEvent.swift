@@ -4,6 +4,8 @@ import ProxyProtocol
 public enum FeedRequest: Equatable, Sendable, Codable {
     case table(TableRequest)
     case channel(ChannelRequest)
+
+    var table: TableRequest? { if case .table(let table) = self { table } else { nil } }
 }
 
 /// Items with fields. The whole snapshot is always wanted, except in RAW: late joiners get theirs from it.

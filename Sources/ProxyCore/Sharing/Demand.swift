@@ -89,7 +89,7 @@ final class Demand {
         server.demands[number] = self
     }
 
-    var table: TableRequest? { if case .table(let table) = request { table } else { nil } }
+    var table: TableRequest? { request.table }
     var bindings: [Binding] {
         uses.count == 1 ? uses[0].bindings : uses.flatMap(\.bindings).sorted { $0.rank < $1.rank }
     }

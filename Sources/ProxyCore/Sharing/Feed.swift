@@ -43,10 +43,10 @@ final class Feed {
         self.request = request
         self.scope = scope
         createdAt = environment.now
-        fieldPositions = if case .table(let table) = request { table.fields.positions } else { [:] }
+        fieldPositions = request.table?.fields.positions ?? [:]
     }
 
-    var table: TableRequest? { if case .table(let table) = request { table } else { nil } }
+    var table: TableRequest? { request.table }
     var isStream: Bool { table.map { $0.mode == .distinct || $0.mode == .raw } ?? true }
     var wantedItems: [ExactString] {
         (table?.items.list ?? []).enumerated().filter { !givenUpItems.contains($0.offset) }.map(\.element)

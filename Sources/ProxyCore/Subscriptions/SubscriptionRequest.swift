@@ -45,7 +45,7 @@ struct SubscriptionRequest: Codable {
         }
     }
 
-    var table: TableRequest? { if case .table(let table) = feed { table } else { nil } }
+    var table: TableRequest? { feed.table }
 
     /// The names that an access rule must cover; nil if the request can reach any.
     var accessNames: [String]? {

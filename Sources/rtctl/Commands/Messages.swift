@@ -37,7 +37,7 @@ enum Messages {
         func handle(_ line: ArraySlice<UInt8>) throws {
             number += 1
             var line = line.last == UInt8(ascii: "\r") ? line.dropLast() : line
-            if number == 1, line.starts(with: "\u{FEFF}".utf8) { line.removeFirst(3) }
+            if number == 1 { line = line.withoutByteOrderMark }
             do {
                 guard line.count <= longestInputLine else { throw Failure(.failed, "it is too long to send") }
                 guard let text = String(validating: line, as: UTF8.self) else {
