@@ -55,6 +55,16 @@ final class Rig: Platform {
         now = end
     }
 
+    func handOver() throws {
+        daemon.prepareHandOver()
+        advance(by: .zero)
+        let (state, apps) = daemon.handOver()
+        made = Daemon(settings: try reloadSettings(), platform: self, ownUser: 1)
+        try daemon.takeOver(state, clients: apps)
+        daemon.start()
+        scripted = ScriptedUpstream.latest
+    }
+
     func unstick(_ app: ClientID) {
         stuck.remove(app)
         daemon.clientBecameWritable(app)

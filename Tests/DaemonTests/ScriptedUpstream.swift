@@ -54,7 +54,13 @@ final class ScriptedUpstream: Upstream {
     func disconnect() { context.report(.status(UpstreamStatus(.closed))) }
     func subscribe(_ feed: FeedID, to request: FeedRequest) { feeds[feed] = request }
     func fetchBacklog(of feed: FeedID, _ rewind: Rewind, ticket: Int) { backlogTickets.append(ticket) }
-    func scope(for feed: FeedRequest, options: inout OptionReader) -> FeedScope { FeedScope() }
+    func scope(for feed: FeedRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
+        var scope = FeedScope()
+        scope.secondLevel = try options.strings("secondLevelFields").map {
+            FeedScope.SecondLevel(fields: $0.map { ExactString($0) }, options: [:], namespace: "")
+        }
+        return scope
+    }
     func access(for operation: ProxyCore.Operation) -> AccessNeed {
         operation.name == "unregister" ? .anyGrant : .grant(operation.name == "send" ? .send : .register)
     }

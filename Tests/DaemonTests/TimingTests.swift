@@ -42,6 +42,34 @@ final class TimingTests: XCTestCase {
         XCTAssertEqual(names(), [request(["i"]), request(["j"])])
     }
 
+    func testAValueThatWaitedForARepackKeepsItsTimeOfArrival() throws {
+        let rig = try Rig()
+        let (wide, narrow) = (rig.connect(), rig.connect())
+        try rig.ask(wide, "subscribe", ["items": ["i", "j", "k"], "fields": ["v"]])
+        try rig.ask(narrow, "subscribe", table("MERGE"))
+        rig.upstream.update(try rig.upstream.confirm(), "1")
+        rig.daemon.clientHungUp(wide)
+        rig.advance(by: .seconds(30))
+        rig.upstream.update(try rig.upstream.confirm(), "2")
+        rig.advance(by: .seconds(2))
+        let last = try rig.read(narrow).last
+        XCTAssertEqual([last?["fields"]?["v"], last?["time"]], ["2", 30_000])
+    }
+
+    func testAnIdleServerWaitsOutItsPauseAfterRefusedLogins() throws {
+        let rig = try Rig(server: ["connect": "on-demand", "linger": 0])
+        let (app, sender) = (rig.connect(), rig.connect())
+        let state = { try rig.ask(app, "status").last?["servers"]?.array?.first?["state"] }
+        try rig.ask(sender, "send")
+        rig.daemon.clientHungUp(sender)
+        let pause = UpstreamStatus(.disconnected, error: ProxyError(.refused, "no"), retryAt: rig.now + .seconds(900))
+        rig.upstream.context.report(.status(pause))
+        rig.advance(by: .seconds(899))
+        XCTAssertEqual(try state(), "disconnected")
+        rig.advance(by: .seconds(1))
+        XCTAssertEqual(try state(), "closed")
+    }
+
     func testAnAppThatFillsTheSendQueueDoesNotLockOthersOut() throws {
         let rig = try Rig(["maxWaitingSends": 100])
         let (flooder, other) = (rig.connect(), rig.connect())
@@ -118,6 +146,29 @@ final class TimingTests: XCTestCase {
             .backlog(ticket: ticket, ["m1", "m2", "m3", "m4"].map(message), isComplete: true), of: feed)
         rig.upstream.context.report(.message(message("m5")), of: feed)
         XCTAssertEqual(try rig.read(app).gist, ["m2", "m3", "m4", "m5"])
+    }
+
+    func testARewindAcrossAGapStaysInOrder() throws {
+        let message = { (id: String) in ChannelMessage(name: "n", messageID: id, body: ["data": .string(id)]) }
+        let cases: [(history: [String], expected: [String])] = [
+            (["a", "b", "c", "d"], ["a", "b", "c", "d"]), (["a", "b"], ["a", "b", "gap upstream null", "d"]),
+            ([], ["b", "gap upstream null", "d"]),
+        ]
+        for (history, expected) in cases {
+            let rig = try Rig()
+            let (early, late) = (rig.connect(), rig.connect())
+            try rig.ask(early, "subscribe", ["channel": "c"])
+            let feed = try rig.upstream.confirm()
+            for event in [
+                FeedEvent.message(message("b")), .gap(.upstream, lost: nil, item: nil), .message(message("d")),
+            ] {
+                rig.upstream.context.report(event, of: feed)
+            }
+            try rig.ask(late, "subscribe", ["channel": "c", "rewind": 10])
+            let ticket = try XCTUnwrap(rig.upstream.backlogTickets.first)
+            rig.upstream.context.report(.backlog(ticket: ticket, history.map(message), isComplete: true), of: feed)
+            XCTAssertEqual(try rig.read(late).gist, expected)
+        }
     }
 
     func testQueuedMergeUpdatesMakeWayForEventsThatCannotBeReplaced() throws {

@@ -84,6 +84,14 @@ final class ConnectionTests: XCTestCase {
         XCTAssertEqual(try wait(rig), 900)
     }
 
+    func testARefusalCountsEvenIfItsBodyIsCutOff() throws {
+        let rig = try Rig()
+        rig.upstream.connect()
+        rig.upstream.link(rig.lastLink, reported: .opened(HTTPResponseHead(status: 401)))
+        rig.upstream.link(rig.lastLink, reported: .failed(LinkFailure(.broken, "reset")))
+        XCTAssertEqual(rig.context.status.error?.code, .refused)
+    }
+
     func testCredentialsCommandRunsAgainAfterARefusal() throws {
         let command = Command(arguments: ["vault"])
         let rig = try Rig(["appKey": .null], command: command)

@@ -91,7 +91,11 @@ final class ChaosTests: XCTestCase {
             let run = try Run(seed: seed)
             for _ in 1...300 {
                 run.step()
-                XCTAssertLessThanOrEqual(run.dialogue.upstream.subscriptions.byID.count, 4, "seed \(seed)")
+                // Those that the server revived have no items.
+                let asked = run.dialogue.upstream.subscriptions.byID.values.count {
+                    $0.state.request.items != .list([])
+                }
+                XCTAssertLessThanOrEqual(asked, 4, "seed \(seed)")
             }
             while !run.feeds.isEmpty { run.releaseFeed() }
             run.dialogue.upstream.disconnect()

@@ -72,6 +72,70 @@ final class RecoveryTests: XCTestCase {
         XCTAssertEqual(dialogue.detail, "CONNECTED:HTTP-STREAMING")
     }
 
+    func testEveryBindNamesItsPositionForAMinuteAfterARecovery() throws {
+        let dialogue = try Dialogue.connected()
+        dialogue.subscribeAndConfirm()
+        dialogue.cutAndRecover()
+        dialogue.say("PROG,0", "SUBOK,1,1,2", "U,1,1,x|1", "LOOP,0")
+        XCTAssertEqual(try dialogue.request()["recovery_from"], "2")
+        dialogue.say("CONOK,\(Dialogue.session),50000,90000,*", "PROG,2")
+        dialogue.advance(60)
+        _ = dialogue.requests()
+        dialogue.say("LOOP,0")
+        XCTAssertNil(try dialogue.request()["recovery_from"])
+    }
+
+    func testANewSessionOwesNothingToTheRecoveryOfTheLast() throws {
+        let dialogue = try Dialogue.connected()
+        dialogue.cut()
+        dialogue.waitForRetry()
+        dialogue.accept()
+        dialogue.say("CONERR,4,Recovery impossible")
+        dialogue.waitForRetry()
+        dialogue.acceptSession("Snew")
+        dialogue.say("LOOP,0")
+        XCTAssertNil(try dialogue.request()["recovery_from"])
+    }
+
+    func testPollsThatBringOnlyRepeatsArePaced() throws {
+        let dialogue = try Dialogue(["forcedTransport": "HTTP-POLLING"])
+        let greeting = "CONOK,\(Dialogue.session),50000,0,*"
+        dialogue.upstream.connect()
+        dialogue.answer(greeting, "LOOP,0")
+        dialogue.answer(greeting, "U,9,1,x", "LOOP,0")
+        _ = dialogue.requests()
+        dialogue.answer(greeting, "PROG,0", "U,9,1,x", "LOOP,0")
+        XCTAssertEqual(dialogue.requests().count, 0)
+        dialogue.advance(0.25)
+        XCTAssertEqual(try dialogue.request().name, "bind_session")
+        dialogue.answer(greeting, "PROG,0", "U,9,1,x", "U,9,1,y", "LOOP,0")
+        XCTAssertEqual(try dialogue.request().name, "bind_session")
+    }
+
+    func testASubscriptionThatALateAddRevivesIsDeletedAgain() throws {
+        let dialogue = try Dialogue.connected()
+        dialogue.subscribeAndConfirm()
+        dialogue.upstream.unsubscribe(FeedID(1))
+        dialogue.say("UNSUB,1")
+        _ = (dialogue.requests(), dialogue.output())
+        dialogue.say("SUBOK,1,1,2", "U,1,1,x|1", "SUBOK,2,1,2")
+        let request = try dialogue.request()
+        XCTAssertEqual([request["op"], request["subId"]], ["delete", "1"])
+        dialogue.say("UNSUB,1")
+        XCTAssertEqual(dialogue.output(), [])
+    }
+
+    func testAnAddThatTheLastProcessSentIsStillDeleted() throws {
+        let old = try Dialogue.connected()
+        old.subscribe()
+        let next = try old.restarted()
+        next.upstream.unsubscribe(FeedID(1))
+        XCTAssertEqual(next.feedEvents(), [])
+        next.acceptSession()
+        next.say("PROG,0", "SUBOK,1,1,2")
+        XCTAssertEqual(next.requests().last?["op"], "delete")
+    }
+
     func testOnlyRequestsWithoutAnswerOrEffectAreSentAgain() throws {
         let dialogue = try Dialogue.connected()
         for feed in 1...4 { dialogue.subscribe(feed) }

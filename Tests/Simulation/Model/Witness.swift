@@ -7,6 +7,7 @@ final class Witness {
         let account: Account
         /// Sends of one lane must arrive in order; nil if the app gave that up.
         let lane: String?
+        let deadline: Int
         var reply: JSON?
     }
 
@@ -114,7 +115,8 @@ final class Witness {
         let payload = "send-\(app.id)-\(index)" + (world.dice.chance(8) ? "!" : "")
         let isOrdered = options["sequence"]?.string != "UNORDERED_MESSAGES" && options["fireAndForget"] == nil
         let lane = "\(account.name) \(options["sequence"]?.string ?? "")"
-        sends.append(Send(payload: payload, account: account, lane: isOrdered ? lane : nil))
+        let deadline = options["timeout"]?.int.map { world.now + 1000 * $0 } ?? .max
+        sends.append(Send(payload: payload, account: account, lane: isOrdered ? lane : nil, deadline: deadline))
         ask(["op": "send", "server": JSON(account.name), "data": JSON(payload)] + options) { [self] reply in
             sends[index].reply = reply
             world.count("send: " + (reply["error"]?["code"]?.string ?? "ok"))
@@ -150,7 +152,7 @@ final class Witness {
         case nil: isTrue = receipt?.position != nil && reply["response"]?.string ?? send.payload == send.payload
         case "not_connected", "timeout", "session_limit", "limit": isTrue = receipt == nil
         case "refused": isTrue = receipt?.position == nil
-        case "outcome_unknown": isTrue = !machine.plan.faults.isEmpty
+        case "outcome_unknown": isTrue = !machine.plan.faults.isEmpty || world.now >= send.deadline
         default: isTrue = false
         }
         world.require(
