@@ -190,7 +190,7 @@ public final class LightstreamerUpstream: Upstream {
         var connection: Connection.Saved
         var lastRequestID: UInt32
         var subscriptions: SubscriptionTable.Saved
-        var sequences: Sequences.Counters
+        var sequences: Sequences.Saved
         var push: PushService.Saved
         var owedBandwidth: Bool
         var requestedBandwidth: Double?
@@ -202,7 +202,7 @@ public final class LightstreamerUpstream: Upstream {
         let saved = Saved(
             account: settings.account, overrides: optionDesk.overrides, connection: connection.handOver(),
             lastRequestID: UInt32(clamping: requests.ledger.lastRequestID), subscriptions: subscriptions.saved,
-            sequences: messages.sequences.counters,
+            sequences: messages.sequences.saved,
             push: PushService.Saved(devices: push.devices, watchers: push.watchers.sorted()),
             owedBandwidth: bandwidth.isUnsettled, requestedBandwidth: connection.options.requestedMaxBandwidth,
             presetCookies: settings.cookies)
@@ -219,7 +219,7 @@ public final class LightstreamerUpstream: Upstream {
         connection.dialer.cookies.replacePresets(
             saved.presetCookies, with: settings.cookies, wallTime: context.wallTime)
         requests.ledger.lastRequestID = Int(saved.lastRequestID)
-        messages.sequences.counters = saved.sequences
+        messages.sequences.takeOver(saved.sequences)
         push.devices = saved.push.devices
         push.watchers = Set(saved.push.watchers)
         try subscriptions.takeOver(saved.subscriptions, hasSession: connection.session != nil)

@@ -81,7 +81,7 @@ final class StateTableTests: XCTestCase {
             ),
             (
                 .suspended, [.wanted(true), .detached],
-                [".", "detached", "attached", attach, "failed", ".", attach, attach, "attaching", ".", "detached"]
+                [".", detach, "attached", attach, "failed", ".", attach, attach, "attaching", ".", "detached"]
             ),
             (.failed, [.wanted(true), .error], [".", ".", detach, ".", ".", attach, ".", ".", ".", ".", "."]),
         ]

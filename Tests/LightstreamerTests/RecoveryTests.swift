@@ -176,6 +176,10 @@ final class RecoveryTests: XCTestCase {
         next.say("PROG,2", "U,1,1,^Tfbs|")
         XCTAssertEqual(next.output(), [.update(FeedID(1), item: 0, values: ["prices", "1"], changed: [0])])
         try next.perform("send", ["data": "y"])
+        // The first message may still be on its way, and must not be overtaken.
+        let second = try next.request()
+        XCTAssertEqual([second["sequence"], second["msg_prog"]], [sequence, "2"])
+        try next.perform("send", ["data": "z"], client: 2)
         XCTAssertNotEqual(try next.request()["sequence"], sequence)
         XCTAssertEqual(next.reply(try next.perform("options"))?.members["options"]?["retryDelay"], 7)
     }

@@ -78,8 +78,11 @@ struct ChannelMachine: Codable {
             return begin(.attaching, timeout)
         case (.attached, false):
             return begin(.detaching, timeout)
+        case (.suspended, false) where isConnected:
+            // RTL5j sends nothing, but an ATTACH that got no answer may still hold a place at the server.
+            return begin(.detaching, timeout)
         case (.suspended, false), (.attaching, false):
-            if state == .suspended || !isConnected { (state, deadline) = (.detached, nil) }
+            if !isConnected { (state, deadline) = (.detached, nil) }
             return nil
         default:
             return nil

@@ -12,10 +12,18 @@ struct Sequences {
         let number: Int
     }
 
-    /// What the next process needs so as not to reuse a number.
-    struct Counters: Codable {
-        var names: UInt32 = 0
-        var unordered: UInt32 = 0
+    /// What the next process needs so as not to reuse a number, or overtake a message of unknown outcome.
+    struct Saved: Codable {
+        fileprivate var names: UInt32
+        fileprivate var unordered: UInt32
+        fileprivate var unsettled: [UnsettledLane]?
+    }
+
+    fileprivate struct UnsettledLane: Codable {
+        let name: String
+        let client: ClientID
+        let sequence: String
+        let issued: UInt32
     }
 
     /// An app that keeps inventing sequences holds on to no more names than this, beside those in use.
@@ -28,10 +36,26 @@ struct Sequences {
         var settled = 0
     }
 
-    var counters = Counters()
+    private var counters: (names: UInt32, unordered: UInt32) = (0, 0)
     private var lanes: [String: Lane] = [:]
     private var names: [ClientID: [String: String]] = [:]
     private var spareNames: [String] = []
+
+    var saved: Saved {
+        let unsettled = lanes.sorted { $0.key < $1.key }.compactMap { name, lane -> UnsettledLane? in
+            guard lane.settled < lane.issued, let (client, sequence) = lane.user else { return nil }
+            return UnsettledLane(name: name, client: client, sequence: sequence, issued: UInt32(clamping: lane.issued))
+        }
+        return Saved(names: counters.names, unordered: counters.unordered, unsettled: unsettled)
+    }
+
+    mutating func takeOver(_ saved: Saved) {
+        counters = (saved.names, saved.unordered)
+        for lane in saved.unsettled ?? [] {
+            lanes[lane.name] = Lane(user: (lane.client, lane.sequence), issued: Int(lane.issued))
+            names[lane.client, default: [:]][lane.sequence] = lane.name
+        }
+    }
 
     func count(of client: ClientID) -> Int { names[client]?.count ?? 0 }
 

@@ -29,7 +29,8 @@ struct TableTrack: Track {
         case "row-error":
             keysInError.insert(line["key"]?.string ?? "")
             let isRevoked = subscription.wish.account.server.topic(line["key"]?.string ?? "")?.wasRevoked == true
-            subscription.require(isRevoked || subscription.wish.account.feedLimit != nil, .asIfAlone, "a row's error")
+            let isLimited = subscription.wish.account.feedLimit != nil || line["error"]?["code"] == "session_limit"
+            subscription.require(isRevoked || isLimited, .asIfAlone, "a row's error")
         default: readUpdate(line, in: subscription)
         }
     }
