@@ -64,12 +64,14 @@ def test_recovery_loses_and_repeats_nothing(lightstreamer, start_prices, transpo
     app.ok("watch")
     sub = stream(lightstreamer, app)
     for turn, overlap in enumerate((0, 3, 1000)):
-        lightstreamer.configure(recovery_overlap=overlap)
+        # With repeats to send, the server would keep no poll open.
+        lightstreamer.configure(recovery_overlap=0)
         first = turn * 30
         lightstreamer.publish_all("trades", numbered(first, first + 10))
         app.events(10, "update")
         wait_until(lambda: lightstreamer.sessions()[0].bind, "a bind to cut")
         lightstreamer.silence()
+        lightstreamer.configure(recovery_overlap=overlap)
         lightstreamer.publish_all("trades", numbered(first + 10, first + 20))
         lightstreamer.cut()
         lightstreamer.publish_all("trades", numbered(first + 20, first + 30))

@@ -8,6 +8,7 @@ import socket
 import pytest
 from budget import MIB, capped
 from harness import wait_until
+from harness.tables import command, settle
 from harness.vendors import SERVER, table_for
 
 
@@ -86,6 +87,27 @@ def test_connections_of_one_user(start_daemon):
                 assert [line["error"]["code"] for line in extra.read_to_end()] == ["limit"]
         assert first.ok("status")["clients"] == 10_000
     wait_until(lambda: first.ok("status")["clients"] == 2)
+
+
+@pytest.mark.parametrize(
+    ("size", "fitting", "far"), [(1, 1_000_000, 200_000), (100_000, 1750, 2500)], ids=["count", "bytes"]
+)
+def test_a_command_table(prices, lightstreamer, size, fitting, far):
+    owner, observer = prices.app(), prices.app()
+    sub = command(owner)
+
+    def add_rows(start, stop):
+        batch = max(1, MIB // (size + 100))
+        for first in range(start, stop, batch):
+            rows = (f"U,1,1,k{n}|ADD|{'x' * size}" for n in range(first, min(first + batch, stop)))
+            lightstreamer.inject("\r\n".join(rows))
+            settle(observer)
+
+    with capped(prices, 480):
+        add_rows(0, fitting)
+        assert observer.status("prices")["subscriptions"] == 1
+        add_rows(fitting, fitting + far)
+        assert owner.event("subscription", sub=sub, state="failed")["error"]["code"] == "limit"
 
 
 def test_subscriptions_far_past_the_limit(start_prices):
