@@ -55,6 +55,11 @@ public final class AblyUpstream: Upstream {
     public func disconnect() { acting { connection.handle(.close) } }
     public func networkChanged() { acting { connection.handle(.networkChanged) } }
 
+    public var loginsPausedUntil: Instant? {
+        get { connection.lockout.until }
+        set { connection.lockout.until = newValue }
+    }
+
     public var probeURL: String? { environment.hosts.primary.httpOrigin }
 
     public var statusDetails: JSONObject {

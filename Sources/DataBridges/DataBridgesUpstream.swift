@@ -66,6 +66,11 @@ public final class DataBridgesUpstream: Upstream {
         context.report(.status(UpstreamStatus(.closed, detail: "disconnected")))
     }
 
+    public var loginsPausedUntil: Instant? {
+        get { connection.lockout.until }
+        set { connection.lockout.until = newValue }
+    }
+
     public var probeURL: String? { connection.login.address?.origin }
 
     public var statusDetails: JSONObject {

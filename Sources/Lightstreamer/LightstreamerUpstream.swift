@@ -76,6 +76,11 @@ public final class LightstreamerUpstream: Upstream {
         bandwidth.abortPings()
     }
 
+    public var loginsPausedUntil: Instant? {
+        get { connection.lockedOutUntil }
+        set { connection.lockedOutUntil = newValue }
+    }
+
     public var probeURL: String? { (connection.session?.origin ?? connection.options.address)?.httpOrigin }
 
     public var statusDetails: JSONObject {

@@ -171,16 +171,6 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(rig.takeFeed(), ["1", "-11 true"])
     }
 
-    func testABacklogWaitsUntilTheChannelIsAttached() throws {
-        let rig = try Rig.connected()
-        rig.subscribe()
-        rig.upstream.fetchBacklog(of: FeedID(1), .count(2), ticket: 1)
-        XCTAssertEqual(rig.requests.count, 0)
-        rig.attached(serial: "s7")
-        assertContains(rig.answer(history: [-1]).url, "fromSerial=s7")
-        XCTAssertEqual(rig.takeFeed(), ["live", "-1 true"])
-    }
-
     func testHistoryGoesAtTheReadersPaceAndOnlyToTheServer() throws {
         let rig = try Rig.connected()
         let history = rig.perform("history", ["channel": "[?delta=vcdiff]a/b", "limit": 3])

@@ -25,11 +25,17 @@ final class NeighbourTests: XCTestCase {
         let (greedy, modest) = (rig.connect(), rig.connect())
         try rig.ask(greedy, "subscribe", book(["large", "small"]))
         try rig.ask(modest, "subscribe", book(["small"]))
+        let asker = rig.connect()
+        try rig.ask(asker, "get", book(["small"]))
         let shared = try rig.upstream.confirm()
+        _ = try rig.read(modest)
         for key in ["a", "b", "c"] { rig.upstream.update(shared, key, "ADD", "1") }
         XCTAssertEqual(try rig.read(greedy).gist.last, "limit")
-        try rig.upstream.confirm()
-        XCTAssertEqual(try rig.read(modest).gist, ["live", "stale", "gap upstream null", "live"])
+        let own = try rig.upstream.confirm()
+        XCTAssertEqual(try rig.read(modest).gist, ["stale", "gap upstream null", "live"])
+        rig.upstream.update(own, "k", "ADD", "1")
+        rig.upstream.context.report(.snapshotEnded(item: 0), of: own)
+        XCTAssertEqual(try rig.read(asker).map { $0["updates"]?.array?.count }, [1])
     }
 
     func testAnAppCatchesUpOnceItsDelayedEventsHaveMadeWayForAnothers() throws {

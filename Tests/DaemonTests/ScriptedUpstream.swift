@@ -13,6 +13,7 @@ final class ScriptedUpstream: Upstream {
     private(set) var feeds: [FeedID: FeedRequest] = [:]
     private(set) var backlogTickets: [Int] = []
     var answers = true
+    var loginsPausedUntil: Instant?
     private var rows: [FeedID: FieldRow] = [:]
 
     let probeURL: String? = nil
@@ -51,7 +52,10 @@ final class ScriptedUpstream: Upstream {
     }
 
     func connect() { context.report(.status(UpstreamStatus(.connected))) }
-    func disconnect() { context.report(.status(UpstreamStatus(.closed))) }
+    func disconnect() {
+        loginsPausedUntil = nil
+        context.report(.status(UpstreamStatus(.closed)))
+    }
     func subscribe(_ feed: FeedID, to request: FeedRequest) { feeds[feed] = request }
     func fetchBacklog(of feed: FeedID, _ rewind: Rewind, ticket: Int) { backlogTickets.append(ticket) }
     func scope(for feed: FeedRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {

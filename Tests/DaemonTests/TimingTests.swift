@@ -56,18 +56,30 @@ final class TimingTests: XCTestCase {
         XCTAssertEqual([last?["fields"]?["v"], last?["time"]], ["2", 30_000])
     }
 
-    func testAnIdleServerWaitsOutItsPauseAfterRefusedLogins() throws {
+    func testAPauseAfterRefusedLoginsOutlastsAnIdleCloseButNotAnOperator() throws {
         let rig = try Rig(server: ["connect": "on-demand", "linger": 0])
-        let (app, sender) = (rig.connect(), rig.connect())
-        let state = { try rig.ask(app, "status").last?["servers"]?.array?.first?["state"] }
+        let (admin, sender) = (rig.connect(), rig.connect())
+        let pause = rig.now + .seconds(900)
         try rig.ask(sender, "send")
+        rig.upstream.loginsPausedUntil = pause
         rig.daemon.clientHungUp(sender)
-        let pause = UpstreamStatus(.disconnected, error: ProxyError(.refused, "no"), retryAt: rig.now + .seconds(900))
-        rig.upstream.context.report(.status(pause))
-        rig.advance(by: .seconds(899))
-        XCTAssertEqual(try state(), "disconnected")
         rig.advance(by: .seconds(1))
-        XCTAssertEqual(try state(), "closed")
+        XCTAssertEqual(try rig.ask(admin, "status").last?["servers"]?.array?.first?["state"], "closed")
+        XCTAssertEqual(rig.upstream.loginsPausedUntil, pause)
+        try rig.ask(admin, "connect")
+        XCTAssertNil(rig.upstream.loginsPausedUntil)
+    }
+
+    func testARewindOnALostChannelGivesWhatIsKeptAfterAGap() throws {
+        let rig = try Rig()
+        let (early, late) = (rig.connect(), rig.connect())
+        try rig.ask(early, "subscribe", ["channel": "c"])
+        let feed = try rig.upstream.confirm()
+        rig.upstream.context.report(.message(ChannelMessage(name: "n", messageID: "a", body: ["data": "a"])), of: feed)
+        rig.upstream.context.report(.lost(.reconnect), of: feed)
+        XCTAssertEqual(
+            try rig.ask(late, "subscribe", ["channel": "c", "rewind": 10]).gist,
+            ["ok", "stale", "gap upstream null", "a"])
     }
 
     func testAnAppThatFillsTheSendQueueDoesNotLockOthersOut() throws {

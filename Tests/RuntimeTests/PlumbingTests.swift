@@ -25,6 +25,21 @@ final class PlumbingTests: XCTestCase {
         XCTAssertLessThan(Log.escaped(String(repeating: "a", count: 100_000)).utf8.count, 4096)
     }
 
+    func testAStalledJournalCostsEntriesAndNoTime() {
+        let path = NSTemporaryDirectory() + "journal-\(getpid())"
+        let journald = socket(AF_UNIX, Int32(SOCK_DGRAM.rawValue), 0)
+        XCTAssertEqual(UnixListener.withAddress(path) { bind(journald, $0, $1) }, 0)
+        defer { _ = (close(journald), unlink(path)) }
+        let journal = Journal(path: path)
+        let entry = LogEntry(level: .warning, category: .session, server: "s", message: "")
+        XCTAssertTrue((0..<100_000).contains { !journal.send("entry \($0)", of: entry) })
+        var bytes = [UInt8](repeating: 0, count: 200)
+        let count = max(recv(journald, &bytes, bytes.count, Int32(MSG_DONTWAIT)), 0)
+        XCTAssertEqual(
+            String(decoding: bytes[..<count], as: UTF8.self),
+            "MESSAGE=entry 0\nPRIORITY=4\nSYSLOG_IDENTIFIER=rtproxyd\nRTPROXY_CATEGORY=session\nRTPROXY_SERVER=s\n")
+    }
+
     func testMetricsListenOnLoopbackUnlessTold() throws {
         for text in ["9464", ":9464", "LocalHost:9464"] {
             XCTAssertEqual(try ListenAddress(text).description, "127.0.0.1:9464")

@@ -28,8 +28,6 @@ final class FeedStream {
     private var isAttached = false
     private var search: HistoryWalk?
     private var backlogs: [Int: HistoryWalk] = [:]
-    /// Where history ends and live messages begin is known only once the channel is attached.
-    private var earlyBacklogs: [(rewind: Rewind, ticket: Int)] = []
 
     init(_ state: State, channel: ChannelName, services: ChannelServices) {
         self.state = state
@@ -51,7 +49,6 @@ final class FeedStream {
         if !hasBegun {
             state.record = DeliveryRecord(beginningAt: services.environment.context.wallTime)
             state.firstSerial = serial
-            for (rewind, ticket) in exchange(&earlyBacklogs, with: []) { fetchBacklog(rewind, ticket: ticket) }
         } else if let hole {
             hold(.hole(hole))
         }
@@ -71,7 +68,6 @@ final class FeedStream {
     func report(_ event: FeedEvent) { services.environment.context.report(event, of: state.feed) }
 
     func fetchBacklog(_ rewind: Rewind, ticket: Int) {
-        guard hasBegun else { return earlyBacklogs.append((rewind, ticket)) }
         var (limit, oldest) = (Int.max, Int.min)
         switch rewind {
         case .count(let count): limit = count
@@ -95,7 +91,7 @@ final class FeedStream {
     /// Stops all requests. Backlogs are answered as incomplete.
     func cancelRequests() {
         search.take()?.cancel()
-        for ticket in backlogs.keys.sorted() + exchange(&earlyBacklogs, with: []).map(\.ticket) {
+        for ticket in backlogs.keys.sorted() {
             backlogs.removeValue(forKey: ticket)?.cancel()
             report(.backlog(ticket: ticket, [], isComplete: false))
         }

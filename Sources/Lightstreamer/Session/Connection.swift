@@ -147,8 +147,10 @@ final class Connection {
     func connect() {
         switch phase {
         case .idle:
-            // Only a hand-over leaves a lockout on an idle connection, and a restart is not an operator's request.
-            if let until = lockedOutUntil, until > context.now { return wait(until: until, error: status.error) }
+            // A hand-over or a lack of demand leaves a lockout on an idle connection; neither is an operator's request.
+            if let until = lockedOutUntil, until > context.now {
+                return wait(until: until, error: status.error ?? CredentialSource.Lockout.error)
+            }
             schedule = RetrySchedule()
             if recovery == nil { status.error = nil }
             attempt()

@@ -14,6 +14,7 @@ extension Proxy {
             try request.arguments.finish()
             environment.log(.info, .actions, server: server.name, "\(request.client.label) asked to \(request.name)")
             responder.reply()
+            if server.session.isAtRest { server.callUpstream { $0.loginsPausedUntil = nil } }
             if request.name == "connect" {
                 server.connect()
             } else if request.name == "disconnect" {

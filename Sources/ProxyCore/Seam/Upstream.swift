@@ -23,6 +23,8 @@ public protocol Upstream: AnyObject {
     func connect()
     /// Ends the session in good order, answers all open operations, and reaches `closed` within about two seconds.
     func disconnect()
+    /// The end of a pause after refused logins. `disconnect` forgets it; if it is then set, `connect` waits it out.
+    var loginsPausedUntil: Instant? { get set }
     /// The machine has a new address or route: if waiting to retry after a network failure, try now.
     func networkChanged()
     /// The URL, free of secrets, that `rtctl doctor` tries DNS, TCP and TLS on.
@@ -91,6 +93,10 @@ public protocol Upstream: AnyObject {
 extension Upstream {
     public var statusDetails: JSONObject { [:] }
     public var feedLimit: Int? { nil }
+    public var loginsPausedUntil: Instant? {
+        get { nil }
+        set {}
+    }
 
     public func isValidItem(_ name: String) -> Bool { true }
     public func itemsThatFit(in table: TableRequest) -> Int { .max }

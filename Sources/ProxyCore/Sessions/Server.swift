@@ -87,21 +87,16 @@ final class Server {
 
     func noteLessDemand() {
         guard settings.connect == .onDemand, !isInDemand else { return }
-        closeIfIdle(after: max(settings.linger, Self.leastIdleTime))
-    }
-
-    private func closeIfIdle(after delay: Duration) {
         idleTimer?.cancel()
-        idleTimer = environment.after(delay) { [self] in
+        idleTimer = environment.after(max(settings.linger, Self.leastIdleTime)) { [self] in
             guard settings.connect == .onDemand, !isInDemand, !isHeldClosed, !session.hasEnded else { return }
             guard !session.hasOpenOperations else { return noteLessDemand() }
             guard !session.isAtRest || blockage != nil else { return }
-            // Closing would end the pause after refused logins, and the next app would cause another.
-            if status.error?.code == .refused, let retryAt = status.retryAt, retryAt > environment.now {
-                return closeIfIdle(after: retryAt - environment.now)
-            }
+            let pause = upstream.loginsPausedUntil
             disconnect()
             isHeldClosed = false
+            // Otherwise each app that comes by would cause another refused login.
+            callUpstream { $0.loginsPausedUntil = pause }
         }
     }
 

@@ -94,6 +94,8 @@ final class Demand {
         uses.count == 1 ? uses[0].bindings : uses.flatMap(\.bindings).sorted { $0.rank < $1.rank }
     }
 
+    /// False while a part whose feed has failed is being asked for again.
+    var hasAllItems: Bool { replacements == 0 && uses.allSatisfy { !$0.bindings.isEmpty } }
     var ranksOwingSnapshots: [Int] { bindings.filter(\.owesSnapshot).map(\.rank) + unfinishedSnapshots.sorted() }
 
     var state: SubscriptionState {

@@ -66,7 +66,6 @@ class StreamSource: Source {
     var openedAtNumber: Int
     /// When another subscription to the same item last ended. It gave the same events other numbers.
     var twinEndedAt = 0
-    private(set) var lastGapNumber = 0
     private var size = 0
     private var footprint = 0
     private let ledger: MemoryLedger
@@ -85,7 +84,6 @@ class StreamSource: Source {
     final func cursor(_ number: Int) -> Cursor { Cursor(epoch: environment.epoch, feed: feed.number, number: number) }
 
     final func keep(_ event: KeptEvent) {
-        if case .gap = event.content { lastGapNumber = event.number }
         events.append(event)
         account(for: event, sign: 1)
         while events.count > environment.limits.keptEvents || size > environment.limits.keptEventSize { dropOldest() }

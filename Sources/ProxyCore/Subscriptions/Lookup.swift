@@ -34,6 +34,7 @@ final class Lookup: DemandListener {
         let isHopeless =
             switch demand.state {
             case .pending: !demand.server.status.isFlowing && !demand.server.isMakingFirstAttempt
+            case .stale where !demand.hasAllItems: !demand.server.status.isFlowing
             case .stale: !allowsStale || (!unreadyItems.isEmpty && !demand.server.status.isFlowing)
             case .live, .failed: false
             }
@@ -67,7 +68,7 @@ final class Lookup: DemandListener {
     }
 
     private func answerIfReady() {
-        guard unreadyItems.isEmpty, !demand.isOver, !isAnswering else { return }
+        guard unreadyItems.isEmpty, demand.hasAllItems, !demand.isOver, !isAnswering else { return }
         isAnswering = true
         guard let table = demand.table else {
             // The members that are present come right behind a channel's confirmation.

@@ -69,17 +69,21 @@ extension Feed {
                     ? kept.first?.time ?? .max < wallTime - age.milliseconds : environment.now - source.openedAt >= age
             }
         guard !reachesBack, let id = carrier?.id else { return answer(trimmed(kept), true) }
+        // The upstream of a lost channel no longer knows where the kept messages stand in the history.
+        guard outage == nil else { return answer(trimmed(kept), false) }
         let ticket = environment.nextNumber()
         backlogRequests[ticket] = { messages, isComplete in
             // History has what a gap left out, so it replaces all that was kept before the last one.
-            let unbroken = kept.filter { $0.number > source.lastGapNumber }
+            let lastGap = kept.lastIndex { !$0.isData }
+            let unbroken = kept.dropFirst(lastGap.map { $0 + 1 } ?? 0)
             let known = Set((unbroken + source.events.filter { $0.number > ticket }).compactMap(\.messageID))
             // No cursor can say where in the history an app stopped, so these lead to a gap.
-            let earlier = messages.prefix { $0.messageID.map { !known.contains(ExactString($0)) } ?? true }.map {
+            let earlier = messages.filter { $0.messageID.map { !known.contains(ExactString($0)) } ?? true }.map {
                 source.event(for: $0, number: 0, time: $0.time ?? wallTime)
             }
-            let unfilledGap = kept.filter { $0.number == source.lastGapNumber && earlier.count == messages.count }
-            answer(trimmed(earlier.isEmpty ? kept : earlier + unfilledGap + unbroken), isComplete)
+            let reachesUnbroken = earlier.count < messages.count
+            let rest = reachesUnbroken ? unbroken : kept.dropFirst(lastGap ?? 0)
+            answer(trimmed(earlier.isEmpty ? kept : earlier + rest), isComplete)
         }
         server.callUpstream { $0.fetchBacklog(of: id, rewind, ticket: ticket) }
     }

@@ -21,6 +21,8 @@ final class HTTPLink: Link {
         transfer = try Transfer(request, network: network)
         transfer.sendHeaders()
         transfer.set(CURLOPT_BUFFERSIZE, 2 * ReadBudget.smallest)
+        // libcurl 7.88 takes the TLS farewell on a kept connection for a sign of life, and `maySend` forbids its retry.
+        transfer.set(CURLOPT_MAXAGE_CONN, 1)
         if let body = request.body {
             transfer.set(CURLOPT_POSTFIELDSIZE, body.count)
             rt_curl_set_pointer(transfer.handle, CURLOPT_COPYPOSTFIELDS, body + [0])

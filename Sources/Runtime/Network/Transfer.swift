@@ -74,6 +74,8 @@ final class Transfer {
         if let caFile {
             set(bundle, caFile)
             set(folder, nil)
+            // Otherwise libcurl keeps the file's old contents for a day.
+            set(CURLOPT_CA_CACHE_TIMEOUT, 5)
         } else if curl_version_info(CURLVERSION_EIGHTH).pointee.capath != nil {
             // The system's folder is read a certificate at a time, but its bundle whole, which stalls the loop.
             set(bundle, nil)

@@ -42,6 +42,8 @@ final class WebSocketLink: Link {
         framer = WebSocketFramer(maxMessageSize: maxMessageSize)
         reply = UpgradeReply(key: key)
         transfer.connectOnly()
+        // It caps each read, and a short read is taken for a drained socket.
+        transfer.set(CURLOPT_BUFFERSIZE, ReadBudget.largest)
         transfer.onCompletion = { [self] in $0 == CURLE_OK ? connected() : fail(transfer.failure($0)) }
         links.curl.add(transfer)
     }

@@ -1,4 +1,3 @@
-import CSystemd
 import FoundationEssentials
 import Glibc
 import ProxyCore
@@ -9,17 +8,18 @@ public struct Log {
     /// With its prefix, a line then fits the 4,096 bytes that a writable pipe is sure to take.
     private static let longestMessage = 4000
 
-    private let usesJournal: Bool
+    private let journal: Journal?
 
     public init() {
         var status = stat()
         fstat(STDERR_FILENO, &status)
-        usesJournal = ProcessInfo.processInfo.environment["JOURNAL_STREAM"] == "\(status.st_dev):\(status.st_ino)"
+        let stream = ProcessInfo.processInfo.environment["JOURNAL_STREAM"]
+        journal = stream == "\(status.st_dev):\(status.st_ino)" ? Journal() : nil
     }
 
     public func write(_ entry: LogEntry) {
         let text = Self.escaped((entry.server.map { "\($0): " } ?? "") + entry.message)
-        guard !usesJournal || !sendToJournal(text, entry) else { return }
+        guard journal?.send(text, of: entry) != true else { return }
         let time = Date().formatted(Date.ISO8601FormatStyle(includingFractionalSeconds: true))
         let line = "\(time) \(entry.level.rawValue) \(entry.category.rawValue): \(text)\n"
         // A pipe that nobody reads costs log lines; it must not stop the feeds.
@@ -43,20 +43,5 @@ public struct Log {
             }
         }
         return result
-    }
-
-    private func sendToJournal(_ text: String, _ entry: LogEntry) -> Bool {
-        let priority =
-            switch entry.level {
-            case .debug: LOG_DEBUG
-            case .info: LOG_INFO
-            case .warning: LOG_WARNING
-            case .error: LOG_ERR
-            }
-        var fields = ["MESSAGE=\(text)", "PRIORITY=\(priority)", "RTPROXY_CATEGORY=\(entry.category.rawValue)"]
-        if let server = entry.server { fields.append("RTPROXY_SERVER=\(Self.escaped(server))") }
-        let vectors = fields.map { iovec(iov_base: strdup($0), iov_len: $0.utf8.count) }
-        defer { for vector in vectors { free(vector.iov_base) } }
-        return sd_journal_sendv(vectors, Int32(vectors.count)) >= 0
     }
 }

@@ -57,7 +57,11 @@ struct TableTrack: Track {
             let staysPut = number == known.number && !wish.secondLevelFields.isEmpty
             let follows = wish.rate == nil && !isAfterGap ? number == next || staysPut : number >= known.number
             subscription.require(follows, .inOrder, "version \(number) of the row follows \(known.number)")
-            row.detail = known.detail
+            // A row that came back has a new second level, perhaps from a feed of a lower frequency.
+            let cameBack = topic.events[known.number..<max(known.number, number)].contains {
+                $0["key"] == key && $0["command"] == "DELETE"
+            }
+            row.detail = cameBack ? 0 : known.detail
         }
         let detail = Array(values.dropFirst(wish.fields.count))
         if detail.contains(where: { $0 != nil }), let item = wish.account.server.topic(key) {
