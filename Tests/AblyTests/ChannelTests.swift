@@ -80,6 +80,21 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(rig.takeFeed(), ["live", "2", "3", "4", "5"])
     }
 
+    func testAMessageThatSortsBeforeTheLastDeliveredOneIsCounted() throws {
+        let rig = try Rig.attached()
+        rig.deliver(2)
+        rig.reconnect(as: "c2")
+        rig.attached(serial: "s3")
+        rig.answer(history: [3, 2, 1, 0])
+        XCTAssertEqual(rig.takeFeed(), ["2", "stale", "live", "gap reconnect 1", "3"])
+    }
+
+    func testHistoryProvesNothingWhereMessagesCanBeEdited() throws {
+        let rig = try afterLostContinuity()
+        rig.answer(.array([4, 3, 2, 1].map { .object((rig.item($0).object ?? [:]) + ["serial": "e\($0)"]) }))
+        XCTAssertEqual(rig.takeFeed(), ["live", "gap reconnect", "2", "3", "4", "5"])
+    }
+
     func testWhatHistoryCannotProveIsAGap() throws {
         let expired = try afterLostContinuity()
         expired.answer(history: [4, 3])

@@ -121,6 +121,7 @@ final class PresenceTests: XCTestCase {
         rig.advance(10)
         XCTAssertEqual(
             (refused + unanswered).map(rig.outcome), ["refused", "refused", "not_connected", "not_connected"])
+        rig.receive(.detached, ["channel": "room"])
         XCTAssertEqual(rig.upstream.statusDetails["channels"], 0)
     }
 }

@@ -38,8 +38,27 @@ final class NeighbourTests: XCTestCase {
         XCTAssertEqual(try rig.read(asker).map { $0["updates"]?.array?.count }, [1])
     }
 
+    func testDelayedEventsDoNotSilenceTheAppsOtherSubscriptions() throws {
+        let rig = try Rig(["clientBuffer": 10_000])
+        let app = rig.connect()
+        try rig.ask(app, "subscribe", ["items": ["i"], "fields": ["v"], "mode": "DISTINCT", "maxFrequency": 1])
+        let trades = try rig.upstream.confirm()
+        rig.upstream.context.report(.snapshotEnded(item: 0), of: trades)
+        try rig.ask(app, "subscribe", ["items": ["j"], "fields": ["v"], "mode": "RAW"])
+        let news = try rig.upstream.confirm()
+        for _ in 0..<100 { rig.upstream.update(trades, "trade") }
+        _ = try rig.read(app)
+        let story = String(repeating: "x", count: 1000)
+        rig.upstream.update(news, story)
+        XCTAssertEqual(try rig.read(app).gist, [story])
+        rig.stuck.insert(app)
+        for _ in 0..<3 { rig.upstream.update(news, story) }
+        rig.unstick(app)
+        XCTAssertEqual(try rig.read(app).gist, [story, story, "gap slow 1"])
+    }
+
     func testAnAppCatchesUpOnceItsDelayedEventsHaveMadeWayForAnothers() throws {
-        let rig = try Rig(["clientBuffer": 600_000, "totalBuffer": 1_000_000, "maxKeptEvents": 1])
+        let rig = try Rig(["clientBuffer": 600_000, "totalBuffer": 800_000, "maxKeptEvents": 1])
         let (paced, stuck) = (rig.connect(), rig.connect())
         let filler = String(repeating: "x", count: 10_000)
         try rig.ask(paced, "subscribe", ["items": ["i"], "fields": ["v"], "mode": "DISTINCT", "maxFrequency": 1])

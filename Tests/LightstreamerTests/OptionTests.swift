@@ -5,6 +5,14 @@ import XCTest
 @testable import Lightstreamer
 
 final class OptionTests: XCTestCase {
+    func testAChangeOfOptionsDoesNotHideASilence() throws {
+        let dialogue = try Dialogue.connected()
+        dialogue.advance(6)
+        try dialogue.perform("set", ["options": ["retryDelay": 7]])
+        dialogue.advance(1.1)
+        XCTAssertTrue(dialogue.context.status.isStalled)
+    }
+
     func testTheDefaultsAreTheVendors() throws {
         let dialogue = try Dialogue()
         let options = dialogue.reply(try dialogue.perform("options"))?.members["options"]

@@ -8,8 +8,9 @@ struct Hole: Codable {
     /// The channel stayed attached, so messages may have been dropped between ones that arrived.
     var isRagged = false
 
-    /// How long before its notice the server is taken to have begun dropping, in milliseconds.
-    static let raggedSpan = 10_000
+    /// How many milliseconds before the last delivered message others may be missing. A server begins dropping before
+    /// it says so; and history is in order of time, where a message from another region arrives late.
+    var span: Int { isRagged ? 10_000 : 2000 }
 }
 
 /// What has been delivered on one feed, and from that, what history says was not.
@@ -52,9 +53,8 @@ struct DeliveryRecord: Codable {
 
     /// Tells when a backward walk through history has seen enough.
     func endOfSearch(for hole: Hole) -> (Message) -> Bool {
-        let anchor = anchor
-        let floor = (anchor?.timestamp ?? settledUntil) &- (hole.isRagged ? Hole.raggedSpan : 0)
-        return { (!hole.isRagged && anchor != nil && $0.id == anchor?.id) || $0.timestamp ?? .max < floor }
+        let floor = (anchor?.timestamp ?? settledUntil) &- hole.span
+        return { $0.timestamp ?? .max < floor }
     }
 
     func repair(_ hole: Hole, from history: HistoryWalk.Outcome) -> Repair {
@@ -63,11 +63,11 @@ struct DeliveryRecord: Codable {
             let floor = anchor?.timestamp ?? settledUntil
             return Repair(missed: messages.filter { $0.timestamp ?? .min >= floor }.reversed())
         }
-        var repair = Repair(missed: messages[..<position].reversed(), isProven: history.isComplete)
-        if hole.isRagged {
-            let floor = max(settledUntil, (anchor.timestamp ?? 0) &- Hole.raggedSpan)
-            repair.lostEarlier = messages[position...].count { $0.timestamp ?? .min > floor && !hasDelivered($0) }
-        }
-        return repair
+        // Only messages that can be edited have a serial. An edit takes its original's place in history, however old.
+        let isEditable = messages[position].body["serial"] != nil
+        let floor = max(settledUntil, (anchor.timestamp ?? 0) &- hole.span)
+        return Repair(
+            missed: messages[..<position].reversed(), isProven: history.isComplete && !isEditable,
+            lostEarlier: messages[position...].count { $0.timestamp ?? .min > floor && !hasDelivered($0) })
     }
 }

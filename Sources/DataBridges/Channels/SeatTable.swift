@@ -128,6 +128,9 @@ final class SeatTable {
     /// The router's answer to a join or a leave.
     func answered(_ result: Message) {
         guard let place = result.sid.flatMap({ places[$0] }) else { return }
+        if result.kind == .leave, result.subject != "success" {
+            context.log(.warning, .subscriptions, "the router refused to let the session leave \(place.label)")
+        }
         update(place) { seat in
             if result.kind == .leave { return seat.leaveAnswered(now: context.now) }
             guard case .joining(let mode, _, _) = seat.state else { return }

@@ -118,7 +118,7 @@ extension Connection {
             silence.start(patience: greeting.patience + schedule.stepTimeout(options), grace: nil, now: context.now)
         } else {
             facts.keepaliveInterval = greeting.patience
-            watchStream()
+            watchStream(since: context.now)
         }
         // A stream that was held back arrives only because it is being ended.
         if !bind.isPreflight, !bind.isRebindRequested { provenTransport = bind.transport }
@@ -149,11 +149,11 @@ extension Connection {
         reportCrashNote()
     }
 
-    func watchStream() {
+    func watchStream(since lastHeard: Instant) {
         let keepalive = facts.keepaliveInterval.flatMap { $0 > .zero ? $0 : nil }
         silence.start(
             patience: (keepalive ?? max(options.keepaliveInterval, Self.usualKeepalive)) + options.stalledTimeout,
-            grace: options.reconnectTimeout, now: context.now)
+            grace: options.reconnectTimeout, now: lastHeard)
     }
 
     private func loop(after granted: Duration) {

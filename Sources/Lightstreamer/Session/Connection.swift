@@ -178,7 +178,9 @@ final class Connection {
         let streamChanged =
             changed.keepaliveInterval != previous.keepaliveInterval || changed.slowingEnabled != previous.slowingEnabled
             || changed.reverseHeartbeatInterval != previous.reverseHeartbeatInterval
-        if bind.stage == .confirmed, !bind.transport.isPolling, !silence.isStalled { watchStream() }
+        if bind.stage == .confirmed, !bind.transport.isPolling, !silence.isStalled {
+            watchStream(since: silence.lastHeard)
+        }
         if bind.stage != .dialling, bind.transport != bestTransport || (streamChanged && !bind.transport.isPolling) {
             requestRebind()
         }

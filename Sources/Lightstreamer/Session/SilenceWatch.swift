@@ -7,7 +7,7 @@ struct SilenceWatch {
     /// Stays put while data flows, so that a frame costs no timer work.
     private(set) var deadline: Instant?
     private(set) var isStalled = false
-    private var lastHeard = Instant(microseconds: 0)
+    private(set) var lastHeard = Instant(microseconds: 0)
     private var patience = Duration.zero
     private var grace: Duration?
 

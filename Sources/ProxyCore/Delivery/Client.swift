@@ -168,9 +168,7 @@ final class Client {
     /// The app's part in the end of a turn.
     func finishTurn() {
         if !isBlocked { write(makingBackfill: true) }
-        if !lagging.isEmpty, backlog <= limit / 4, outbox.backfills == 0, !isBlocked {
-            for subscription in exchange(&lagging, with: []) { subscription.catchUp() }
-        }
+        if !lagging.isEmpty, outbox.bytes <= limit / 4, outbox.backfills == 0, !isBlocked { letLaggardsCatchUp() }
         guard !isClosed else { return }
         if isBlocked { outbox.compact() } else if !outbox.isEmpty { delivery.enqueue(self, isUrgent: false) }
         if hasSaidAll, outbox.isEmpty, subscriptions.isEmpty, lookups.isEmpty, openOperations == 0, !watch.isActive {
@@ -178,6 +176,14 @@ final class Client {
         }
         if !waitingForRoom.isEmpty, hasSpareRoom { delivery.onRoom(self) }
         updateInterest()
+    }
+
+    /// Lines that wait for one subscription's pace may do so for hours, and hold back only that one.
+    private func letLaggardsCatchUp() {
+        let hasDrained = backlog <= limit / 4
+        for subscription in exchange(&lagging, with: []) {
+            if hasDrained || subscription.held.isEmpty { subscription.catchUp() } else { lagging.append(subscription) }
+        }
     }
 
     func updateInterest() {

@@ -12,6 +12,8 @@ struct HeldLines {
 
     fileprivate var entries = Deque<Entry>()
     var isAwaitingHistory = false
+
+    var isEmpty: Bool { entries.isEmpty }
 }
 
 extension Subscription {
@@ -21,6 +23,8 @@ extension Subscription {
     func hold(_ line: [UInt8], pacedBy binding: Binding?) {
         demand.server.totals.offered += 1
         let entry = HeldLines.Entry.data(line, pacedBy: binding)
+        // The rest of the buffer is for the app's other subscriptions.
+        guard held.isEmpty || client.heldBytes + entry.size <= client.limit / 4 * 3 else { return lose(1) }
         if admits(entry.size) { sendInOrder(entry) }
     }
 

@@ -1,10 +1,11 @@
+import CShims
 import Glibc
 import ProxyCore
 
 /// Speaks the journal's native protocol, since `sd_journal_sendv` blocks while journald is stalled.
 final class Journal: Sendable {
     private let path: String
-    private let descriptor = socket(AF_UNIX, Int32(SOCK_DGRAM.rawValue | SOCK_CLOEXEC.rawValue), 0)
+    private let descriptor = socket(AF_UNIX, rt_socket_datagram | rt_socket_nonblocking | rt_socket_close_on_exec, 0)
 
     init(path: String = "/run/systemd/journal/socket") {
         self.path = path
@@ -28,7 +29,7 @@ final class Journal: Sendable {
         fields += "RTPROXY_CATEGORY=\(entry.category.rawValue)\n"
         if let server = entry.server { fields += "RTPROXY_SERVER=\(Log.escaped(server))\n" }
         let sent = UnixListener.withAddress(path) {
-            Int32(sendto(descriptor, fields, fields.utf8.count, Int32(MSG_DONTWAIT), $0, $1))
+            Int32(sendto(descriptor, fields, fields.utf8.count, 0, $0, $1))
         }
         return sent >= 0
     }
