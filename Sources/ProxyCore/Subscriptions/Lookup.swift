@@ -8,6 +8,7 @@ final class Lookup: DemandListener {
     private let allowsStale: Bool
     private var timer: Timer?
     private var unreadyItems: Set<ObjectIdentifier> = []
+    private var hasBegun = false
     private var isAnswering = false
 
     init(demand: Demand, options: SubscriptionOptions, allowsStale: Bool, timeout: Duration, responder: Responder) {
@@ -34,7 +35,7 @@ final class Lookup: DemandListener {
         let isHopeless =
             switch demand.state {
             case .pending: !demand.server.status.isFlowing && !demand.server.isMakingFirstAttempt
-            case .stale where !demand.hasAllItems: !demand.server.status.isFlowing
+            case .stale where hasBegun && !demand.hasAllItems: !demand.server.status.isFlowing
             case .stale: !allowsStale || (!unreadyItems.isEmpty && !demand.server.status.isFlowing)
             case .live, .failed: false
             }
@@ -42,6 +43,7 @@ final class Lookup: DemandListener {
     }
 
     func begin(_ bindings: [Binding], isResuming: Bool) {
+        hasBegun = true
         for binding in bindings { binding.source.listen(binding) }
         unreadyItems = Set(demand.bindings.filter { !$0.source.isReady }.map(ObjectIdentifier.init))
         demandChanged()
