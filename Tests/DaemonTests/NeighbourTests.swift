@@ -55,6 +55,9 @@ final class NeighbourTests: XCTestCase {
         for _ in 0..<3 { rig.upstream.update(news, story) }
         rig.unstick(app)
         XCTAssertEqual(try rig.read(app).gist, [story, story, "gap slow 1"])
+        let essay = String(repeating: "x", count: 5000)
+        rig.upstream.update(news, essay)
+        XCTAssertEqual(try rig.read(app).gist, [essay])
     }
 
     func testAnAppCatchesUpOnceItsDelayedEventsHaveMadeWayForAnothers() throws {

@@ -124,8 +124,8 @@ final class Client {
         }
     }
 
-    /// A line larger than the whole buffer still goes to an app that has read everything else.
-    private func fits(_ count: Int) -> Bool { backlog + count <= limit || backlog == 0 }
+    /// A line larger than the room that is left still goes to an app that has read all that it was sent.
+    private func fits(_ count: Int) -> Bool { backlog + count <= limit || outbox.bytes == 0 }
 
     // MARK: Writing
 
