@@ -21,7 +21,8 @@ public final class Proxy {
 
     private var phase = Phase.running
     private var isGraceOver = false
-    private var retiring: [UpstreamSession] = []
+    /// A removed server lives for as long as its session is here.
+    private var retiring: [(session: UpstreamSession, server: Server)] = []
     private var connectionsByUser: [UInt32: Int] = [:]
     private var administrators: (user: UInt32, group: UInt32?)
 
@@ -166,7 +167,7 @@ public final class Proxy {
         return sessions.reduce(environment.timers.deadline) { Instant.earliest($0, $1.upstream.deadline) }
     }
 
-    var sessions: [UpstreamSession] { (servers.map(\.session) + retiring).filter { !$0.hasEnded } }
+    var sessions: [UpstreamSession] { (servers.map(\.session) + retiring.map(\.session)).filter { !$0.hasEnded } }
 
     /// Lets the servers that wait for a session slot have any that is free, first in the file first.
     func offerSlots() {
@@ -213,7 +214,7 @@ public final class Proxy {
     }
 
     func retire(_ session: UpstreamSession) {
-        retiring.append(session)
+        retiring.append((session, session.server))
         session.retire()
         retirementMayBeOver(session)
         _ = environment.after(Self.gracePeriod) { [weak self, weak session] in session.map { self?.endRetirement($0) } }
@@ -229,15 +230,15 @@ public final class Proxy {
 
     private func endRetirement(_ session: UpstreamSession) {
         guard !session.hasEnded else { return }
+        let server = session.server
         session.end()
-        retiring.removeAll { $0 === session }
+        retiring.removeAll { $0.session === session }
         crashNotesChanged()
-        let name = session.server.name
-        guard !isRetiring(name) else { return }
-        if let successor = servers.first(where: { $0.name == name }) {
+        guard !isRetiring(server.name) else { return }
+        if let successor = servers.first(where: { $0.name == server.name }) {
             successor.predecessorClosed()
         } else {
-            session.server.releaseSlot()
+            server.releaseSlot()
         }
     }
 

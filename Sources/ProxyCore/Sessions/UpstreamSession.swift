@@ -9,7 +9,7 @@ final class UpstreamSession: UpstreamContext {
         let onSuccess: () -> Void
     }
 
-    let server: Server
+    unowned let server: Server
     private let environment: Environment
     private let platform: any Platform
     private let carriers: CarrierPool
