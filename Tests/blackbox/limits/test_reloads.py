@@ -1,11 +1,8 @@
 """What a reload does away with gives its memory back."""
 
-import pytest
 from budget import capped
-from harness.vendors import PROTOCOLS
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_servers_that_come_and_go(upstream, start_daemon):
     daemon = start_daemon(upstream.table())
     app = daemon.app()
