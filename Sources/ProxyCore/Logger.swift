@@ -12,7 +12,11 @@ final class Logger {
     private static let entriesPerWindow = 200
     private static let longestMessage = 2000
 
-    var levels: [LogCategory: LogLevel] = [:]
+    var levels: [LogCategory: LogLevel] = [:] {
+        didSet { logsTraffic = levels[.protocol] == .debug }
+    }
+    /// Kept ready, since upstreams ask for each frame.
+    private(set) var logsTraffic = false
     private let platform: any Platform
     /// Debugging has an allowance of its own, so that it cannot crowd out a warning.
     private var windows: [Bool: [LogCategory: Window]] = [:]

@@ -23,6 +23,8 @@ public struct CredentialSource {
         /// Whether the values have yet to be accepted by the server.
         var isFresh = false
         var refusalsInARow = 0
+        /// Optional, so that a state saved without it loads.
+        var hasWorked: Bool?
     }
 
     /// What a hand-over must carry even without the credentials, so that a restart brings no extra logins.
@@ -48,6 +50,12 @@ public struct CredentialSource {
     public init(command: Command?) { self.command = command }
 
     public var hasCommand: Bool { command != nil }
+
+    /// Whether the server has ever accepted this login. A refusal may then pass, and is retried.
+    public var hasWorked: Bool {
+        get { state.hasWorked == true }
+        set { state.hasWorked = newValue }
+    }
 
     public var refusals: Int {
         get { state.refusalsInARow }
@@ -95,6 +103,7 @@ public struct CredentialSource {
     public mutating func loginAccepted() {
         state.isFresh = false
         state.refusalsInARow = 0
+        hasWorked = true
     }
 
     /// Discards the values. Returns the least wait before the next login, if the usual backoff is too short.

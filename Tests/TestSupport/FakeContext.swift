@@ -19,6 +19,7 @@ public final class FakeContext: UpstreamContext {
     public var now = Instant(microseconds: 1_000_000_000)
     public var wallTime: Int { 1_700_000_000_000 + Int(now.microseconds / 1000) }
     public let hostName = "test-host"
+    public var logsTraffic = true
     public var slotAnswer = SlotAnswer.granted
     public var clientsWithoutRoom: Set<ClientID> = []
 

@@ -104,8 +104,13 @@ public enum FeedEvent: Equatable, Sendable {
     case lost(GapReason)
     /// Events are missing at this place, and the feed carries on.
     case gap(GapReason, lost: Int?, item: Int?)
-    /// The feed is over, and needs no `unsubscribe`.
+    /// Why the feed is not confirmed, while the upstream keeps trying by itself. Apps see it until `confirmed`.
+    case delayed(ProxyError)
+    /// The upstream has dropped the feed, which needs no `unsubscribe`. If the feed has worked before, the core
+    /// subscribes again for 15 minutes; otherwise it fails.
     case refused(ProxyError)
+    /// Like `refused`, for a cause that time can cure: the core subscribes again, with backoff and for ever.
+    case refusedForNow(ProxyError)
     /// The rate that the server allows (nil: unlimited), and whether it may conflate or drop updates.
     case granted(frequency: Double?, filtered: Bool)
     /// Ends an item's snapshot in DISTINCT and COMMAND. In MERGE the snapshot is each item's first update.

@@ -34,6 +34,8 @@ public protocol UpstreamContext: AnyObject {
     func update(_ feed: FeedID, item: Int, row: FieldRow)
     /// Whether an app is keeping up. After false, wait for `Upstream.clientCaughtUp` before streaming more parts.
     func hasRoom(_ client: ClientID) -> Bool
+    /// Whether the `protocol` category logs at `debug`, where requests and lines go. Cheap enough to ask per frame.
+    var logsTraffic: Bool { get }
     /// Never log a secret, a session id or a URL that holds one, at any level.
     func log(_ level: LogLevel, _ category: LogCategory, _ message: @autoclosure () -> String)
 }

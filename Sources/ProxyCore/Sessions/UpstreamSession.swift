@@ -195,6 +195,8 @@ final class UpstreamSession: UpstreamContext {
         return false
     }
 
+    var logsTraffic: Bool { environment.log.logsTraffic }
+
     func log(_ level: LogLevel, _ category: LogCategory, _ message: @autoclosure () -> String) {
         environment.log(level, category, server: server.name, message())
     }

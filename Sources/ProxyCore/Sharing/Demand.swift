@@ -103,6 +103,11 @@ final class Demand {
         return unconfirmedUses + awayUses + replacements == 0 && server.status.isFlowing ? .live : .stale
     }
 
+    /// Why the demand is not live, if that is known.
+    var error: ProxyError? {
+        server.status.isFlowing ? uses.lazy.compactMap(\.feed.error).first : server.status.error
+    }
+
     func open(for listener: any DemandListener) {
         if let failure { return listener.demandFailed(failure) }
         self.listener = listener

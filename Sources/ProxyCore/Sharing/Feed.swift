@@ -16,6 +16,8 @@ final class Feed {
     var phase = Phase.unconfirmed
     /// Why events will be missing when the feed is next confirmed.
     var outage: GapReason?
+    /// What the server said against the feed since it was last confirmed.
+    private(set) var error: ProxyError?
     private(set) var shape: TableShape?
     private(set) var sources: [Source] = []
     /// The rate to which the server holds the feed, if that is less than was asked for.
@@ -89,7 +91,8 @@ final class Feed {
         case .suspended: goAway(losing: nil)
         case .lost(let reason): goAway(losing: reason)
         case .gap(let reason, let lost, let item): noteGap(Gap(reason: reason, lost: lost), item: item)
-        case .refused(let error): refuse(error)
+        case .delayed(let error): delay(because: error)
+        case .refused(let error), .refusedForNow(let error): refuse(error)
         case .granted(let frequency, let filtered): grant(frequency, isFiltered: filtered)
         case .snapshotEnded(let item): source(item)?.endSnapshot()
         case .snapshotCleared(let item): source(item)?.clear()
@@ -147,7 +150,7 @@ final class Feed {
         // A table that is confirmed twice has been subscribed anew, whether or not the upstream said so.
         let outage = outage.take() ?? (table != nil && phase != .unconfirmed ? .reconnect : nil)
         adopt(shape)
-        phase = .confirmed
+        (phase, error) = (.confirmed, nil)
         if let outage { keepGap(Gap(reason: outage)) }
         for source in sources where table != nil { source.awaitSnapshot() }
         for use in allUses where !use.demand.isOver {
@@ -177,6 +180,11 @@ final class Feed {
         outage = outage ?? reason
         phase = .away
         for use in allUses where !use.demand.isOver { use.demand.feedWentAway(use) }
+    }
+
+    private func delay(because error: ProxyError) {
+        self.error = error
+        for use in allUses where !use.demand.isOver { use.demand.refresh() }
     }
 
     private func noteGap(_ gap: Gap, item: Int?) {
