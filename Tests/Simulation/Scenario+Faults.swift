@@ -24,10 +24,14 @@ extension Scenario {
             server.refusesLoginsUntil = until
             server.loseSessions()
         case .revokedItem:
-            let topic = dice.pick(server.topics)
-            topic.isRevoked = true
-            world.after(until - world.now) { topic.isRevoked = false }
+            dice.pick(server.topics).revoke(until: until)
             if dice.chance(50) { server.loseSessions() }
+        case .suspendedLogins:
+            server.suspendLogins(dice.pick(Refusal.allCases), until: until)
+            server.loseSessions()
+        case .suspendedSubscriptions:
+            server.suspendSubscriptions(dice.pick(Refusal.allCases), until: until)
+            if dice.chance(70) { server.loseSessions() }
         case .appStalls: for app in livingApps where !app.isPrompt && dice.chance(70) { app.stalledUntil = until }
         case .appFloods: app.map(flood)
         case .appDies: app?.die()

@@ -16,10 +16,13 @@ final class Account {
     var lastHeardOn: LinkID?
     /// When the newest session began that the daemon knows of.
     var sessionStart = 0
+    /// Set it when a login's success reaches the daemon. A process that inherits no state starts without it.
+    var hasWorked = false
     var sessions = 0
     var subscribeRequests = 0
     var isDisconnectedByOperator = false
-    private(set) var hasBeenRefused = false
+    /// The daemon may have slowed its logins to one in 15 minutes.
+    var hasBeenRefused = false
 
     private let world: World
     private let lifetime: Int
@@ -87,7 +90,7 @@ final class Account {
 
     func daemonRestarted(keepingState: Bool) {
         guard !keepingState else { return }
-        isDisconnectedByOperator = false
+        (isDisconnectedByOperator, hasWorked) = (false, false)
         forgetRefusals()
     }
 }

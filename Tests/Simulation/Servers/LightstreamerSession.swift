@@ -61,6 +61,7 @@ final class LightstreamerSession {
         connection.onClose = { [self] in if self.bind === bind { unbind() } }
         connection.send("CONOK,\(id),50000,\(isPolling ? idle : Self.keepalive),*\r\n") { [self] in
             account.sessionStart = max(account.sessionStart, start)
+            account.hasWorked = true
         }
         if let count = request["LS_recovery_from"].flatMap({ Int($0) }) {
             world.count("recovery")

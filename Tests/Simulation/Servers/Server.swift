@@ -1,6 +1,14 @@
 import ProxyCore
 import ProxyProtocol
 
+/// How a server words a refusal that will pass.
+enum Refusal: CaseIterable {
+    /// An error that time can cure, which the daemon must retry for ever.
+    case curable
+    /// An error that sounds final, which the daemon must retry only for what has worked.
+    case final
+}
+
 /// What the three simulated servers have in common. They are written from the vendors' protocols, and share no code
 /// with the daemon's modules.
 class Server {
@@ -26,6 +34,8 @@ class Server {
     private(set) var receipts: [String: Receipt] = [:]
     private var sendsCarriedOut = 0
     private var recentDials: [Int] = []
+    private var loginSuspension = (refusal: Refusal.curable, until: 0)
+    private var subscriptionsSuspendedUntil = 0
 
     init(machine: Machine, host: String, credentialName: String) {
         self.machine = machine
@@ -55,6 +65,36 @@ class Server {
     func loseSessions() {}
     /// The topics that the daemon's current sessions are subscribed to.
     var subscribedTopics: [Topic] { [] }
+
+    // MARK: Refusals that last a while
+
+    final func suspendLogins(_ refusal: Refusal, until time: Int) { loginSuspension = (refusal, time) }
+
+    final func suspendSubscriptions(_ refusal: Refusal, until time: Int) {
+        switch refusal {
+        case .curable: subscriptionsSuspendedUntil = time
+        case .final: for topic in topics { topic.revoke(until: time) }
+        }
+    }
+
+    /// Ask it for each login whose credentials are right, and answer with one of the vendor's errors of that kind.
+    final func refusal(ofLoginTo account: Account) -> Refusal? {
+        guard loginSuspension.until > world.now else { return nil }
+        world.count("suspended login")
+        // The daemon is right to give up a login that has never worked, and no app could catch up after that.
+        guard loginSuspension.refusal == .final, account.hasWorked else { return .curable }
+        account.hasBeenRefused = true
+        return .final
+    }
+
+    /// Ask it for each subscription or attachment, and answer with one of the vendor's errors of that kind.
+    final func refusal(ofSubscriptionTo topic: Topic) -> Refusal? {
+        if topic.isRevoked { return .final }
+        guard subscriptionsSuspendedUntil > world.now else { return nil }
+        world.count("suspended subscription")
+        topic.wasRevoked = true
+        return .curable
+    }
 
     // MARK: Connections
 

@@ -28,11 +28,12 @@ final class Topic {
     var members: [String: Member] = [:]
     /// The wall times at which the daemon received something of this topic.
     var arrivals: Set<Int> = []
-    var isRevoked = false { didSet { wasRevoked = true } }
-    private(set) var wasRevoked = false
+    /// The server has refused subscriptions to it, for whatever reason.
+    var wasRevoked = false
     /// The server has dropped an event, or cleared the snapshot.
     var hasHoles = false
     private let world: World
+    private var revokedUntil = 0
 
     init(_ name: String, _ kind: Kind, world: World) {
         self.name = name
@@ -41,6 +42,9 @@ final class Topic {
     }
 
     var latest: Int { events.count - 1 }
+    var isRevoked: Bool { revokedUntil > world.now }
+
+    func revoke(until time: Int) { (revokedUntil, wasRevoked) = (max(revokedUntil, time), true) }
 
     func latest(at time: Int) -> Int { events.lastIndex { $0.time <= time } ?? 0 }
     func markSentLive(_ number: Int) { events[number].wasSentLive = true }
