@@ -48,10 +48,13 @@ public struct ChannelRequest: Equatable, Sendable, Codable {
     public var name: String
     /// `FeedScope.options`, as the upstream returned them.
     public var options: JSONObject
+    /// What the first app will ask of `Upstream.fetchBacklog`, for a server that can send it with the subscription.
+    public var rewind: Rewind?
 
-    public init(name: String, options: JSONObject = [:]) {
+    public init(name: String, options: JSONObject = [:], rewind: Rewind? = nil) {
         self.name = name
         self.options = options
+        self.rewind = rewind
     }
 }
 
