@@ -33,6 +33,11 @@ CURLcode rt_curl_set_request_callback(CURL *handle, curl_prereq_callback callbac
     return curl_easy_setopt(handle, CURLOPT_PREREQFUNCTION, callback);
 }
 
+CURLcode rt_curl_set_close_callback(CURL *handle, curl_closesocket_callback callback, void *context) {
+    curl_easy_setopt(handle, CURLOPT_CLOSESOCKETDATA, context);
+    return curl_easy_setopt(handle, CURLOPT_CLOSESOCKETFUNCTION, callback);
+}
+
 long rt_curl_get_long(CURL *handle, CURLINFO info) {
     long value = 0;
     curl_easy_getinfo(handle, info, &value);

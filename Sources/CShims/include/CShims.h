@@ -16,6 +16,7 @@ CURLcode rt_curl_set_string(CURL *handle, CURLoption option, const char *value);
 CURLcode rt_curl_set_pointer(CURL *handle, CURLoption option, const void *value);
 CURLcode rt_curl_set_data_callback(CURL *handle, CURLoption option, curl_write_callback callback);
 CURLcode rt_curl_set_request_callback(CURL *handle, curl_prereq_callback callback, void *context);
+CURLcode rt_curl_set_close_callback(CURL *handle, curl_closesocket_callback callback, void *context);
 long rt_curl_get_long(CURL *handle, CURLINFO info);
 curl_socket_t rt_curl_active_socket(CURL *handle);
 void rt_curl_multi_set_callbacks(CURLM *multi, curl_socket_callback on_socket, curl_multi_timer_callback on_timer,

@@ -6,11 +6,17 @@ import ProxyCore
 ///
 /// libcurl may not be called from its own callbacks, so a transfer only collects there, and is told to go on afterwards.
 final class CurlMulti {
+    let idle: IdleConnections
+
     private let loop: EventLoop
     private let handle: UnsafeMutableRawPointer
     private var transfers: [UnsafeMutableRawPointer: Transfer] = [:]
     private var due: [() -> Void] = []
-    private lazy var timer = Timer(on: loop) { [unowned self] in act(on: CURL_SOCKET_TIMEOUT, events: 0) }
+    private lazy var timer = Timer(on: loop) { [unowned self] in
+        // This is where libcurl starts new transfers.
+        idle.retireEnded()
+        act(on: CURL_SOCKET_TIMEOUT, events: 0)
+    }
 
     init(loop: EventLoop) throws(SystemError) {
         guard curl_global_init(Int(CURL_GLOBAL_SSL)) == CURLE_OK, let handle = curl_multi_init() else {
@@ -18,6 +24,7 @@ final class CurlMulti {
         }
         self.loop = loop
         self.handle = handle
+        idle = IdleConnections(loop: loop)
         rt_curl_multi_set_callbacks(
             handle,
             { _, socket, wanted, multi, _ in
@@ -36,6 +43,9 @@ final class CurlMulti {
 
     func add(_ transfer: Transfer) {
         transfers[transfer.handle] = transfer
+        rt_curl_set_close_callback(
+            transfer.handle, { idle, socket in object(idle, as: IdleConnections.self).close(socket) }, context(of: idle)
+        )
         curl_multi_add_handle(handle, transfer.handle)
     }
 
@@ -67,6 +77,10 @@ final class CurlMulti {
         curl_multi_socket_action(handle, socket, events, &count)
         while let message = curl_multi_info_read(handle, &count)?.pointee {
             guard message.msg == CURLMSG_DONE, let transfer = transfers[message.easy_handle] else { continue }
+            if !transfer.onlyConnects {
+                idle.keep(
+                    rt_curl_active_socket(transfer.handle), to: transfer.endpoint.authority, for: transfer.idleLimit)
+            }
             due.append { transfer.onCompletion?(message.data.result) }
         }
         let work = due

@@ -14,6 +14,7 @@ final class HTTPLink: Link {
     private var hasSent = false
     private var hasOpened = false
     private var body: [UInt8] = []
+    private var lastHeard: Instant?
 
     init(_ id: LinkID, _ request: HTTPRequest, network: NetworkSettings, links: Links) throws(LinkFailure) {
         self.id = id
@@ -21,8 +22,6 @@ final class HTTPLink: Link {
         transfer = try Transfer(request, network: network)
         transfer.sendHeaders()
         transfer.set(CURLOPT_BUFFERSIZE, 2 * ReadBudget.smallest)
-        // libcurl 7.88 takes the TLS farewell on a kept connection for a sign of life, and `maySend` forbids its retry.
-        transfer.set(CURLOPT_MAXAGE_CONN, 1)
         if let body = request.body {
             transfer.set(CURLOPT_POSTFIELDSIZE, body.count)
             rt_curl_set_pointer(transfer.handle, CURLOPT_COPYPOSTFIELDS, body + [0])
@@ -54,6 +53,12 @@ final class HTTPLink: Link {
     }
 
     func abandon() {
+        // An owner that gives up in silence has timed out.
+        release(distrustingServer: lastHeard.map { links.loop.now - $0 > .milliseconds(100) } ?? true)
+    }
+
+    private func release(distrustingServer: Bool) {
+        if distrustingServer { links.curl.idle.retire(to: transfer.endpoint.authority) }
         isOver = true
         links.curl.remove(transfer)
         links.forget(id)
@@ -78,7 +83,7 @@ final class HTTPLink: Link {
             head?.headers.append(header)
         } else if line.count <= 2, let head, head.status >= 200, head.status != 407 {
             // After a proxy's 407, libcurl tries again with the password.
-            hasOpened = true
+            (hasOpened, lastHeard, transfer.idleLimit) = (true, links.loop.now, head.idleLimit)
             links.curl.afterwards { [self] in if !isOver { links.listener?.link(id, reported: .opened(head)) } }
         }
         return line.count
@@ -94,6 +99,7 @@ final class HTTPLink: Link {
     private func deliverBody() {
         var piece: [UInt8] = []
         swap(&piece, &body)
+        lastHeard = links.loop.now
         if !isOver { links.listener?.link(id, received: piece.span, as: .binary) }
         piece.removeAll(keepingCapacity: true)
         body = piece
@@ -112,7 +118,7 @@ final class HTTPLink: Link {
     }
 
     private func end(_ event: LinkEvent) {
-        abandon()
+        release(distrustingServer: event != .ended(closeCode: nil))
         links.listener?.link(id, reported: event)
     }
 }

@@ -11,6 +11,9 @@ final class Transfer {
     /// Whether a TLS layer, of the server or of a proxy, may hold input that the socket no longer shows.
     let mayBufferInput: Bool
     var onCompletion: ((CURLcode) -> Void)?
+    /// How long the server says that it keeps the connection after this request.
+    var idleLimit: Duration?
+    private(set) var onlyConnects = false
 
     private let usesProxy: Bool
     /// The variable from which libcurl takes a proxy, unless $no_proxy exempts the server.
@@ -37,6 +40,9 @@ final class Transfer {
         set(CURLOPT_NOSIGNAL, 1)
         // Otherwise giving up during a DNS lookup waits for the resolver's thread.
         set(CURLOPT_QUICK_EXIT, 1)
+        // Each new connection looks the name up. libcurl's cache would keep a moved server's old address for a minute.
+        set(CURLOPT_DNS_CACHE_TIMEOUT, 0)
+        set(CURLOPT_MAXAGE_CONN, IdleConnections.longestIdleSeconds)
         // A WebSocket needs it, and with HTTP/2 a retry would share the connection that has just gone silent.
         set(CURLOPT_HTTP_VERSION, Int(CURL_HTTP_VERSION_1_1))
         set(CURLOPT_TCP_KEEPALIVE, 1)
@@ -59,6 +65,7 @@ final class Transfer {
 
     /// Stops after DNS, TCP, the proxy and TLS.
     func connectOnly() {
+        onlyConnects = true
         set(CURLOPT_CONNECT_ONLY, 1)
         set(CURLOPT_HTTPPROXYTUNNEL, 1)
     }

@@ -188,6 +188,8 @@ final class WebSocketLink: Link {
     private func startClosing(status: [UInt8]) {
         queue(.close, status)
         state = .closing
+        // The owner may have given up on a silent socket, and its next request comes before `tearDown`.
+        if !serverHasClosed { links.curl.idle.retire(to: server) }
         closingTimer = Timer(on: links.loop) { [self] in tearDown() }
         closingTimer?.start(after: Self.closingTime)
     }
@@ -199,6 +201,7 @@ final class WebSocketLink: Link {
     }
 
     private func tearDown() {
+        if !serverHasClosed { links.curl.idle.retire(to: server) }
         state = .closed
         if let stream { links.loop.unwatch(stream.socket) }
         stream = nil
