@@ -42,6 +42,8 @@ public struct CredentialSource {
     /// EX_NOPERM, by which a command says that its own login was refused.
     static let refusalExitStatus = 77
     public static let pause = Duration.seconds(15 * 60)
+    private static let longestComplaint = 500
+    private static let secretKeys = ["password", "token", "key", "appKey", "appSecret"]
 
     public var command: Command?
     public var state = State()
@@ -77,12 +79,16 @@ public struct CredentialSource {
     public mutating func reported(_ event: LinkEvent, now: Instant) -> Answer {
         if case .opened = event { return .waiting }
         defer { run = nil }
+        let output = run?.object
+        let complaint = output.flatMap(complaint)
         if case .failed(let failure) = event {
-            guard failure.exitStatus == Self.refusalExitStatus else { return Self.failure(failure.message) }
+            let cause = complaint ?? failure.message
+            guard failure.exitStatus == Self.refusalExitStatus else { return Self.failure(cause) }
             state.isFresh = true
-            return .refused(ProxyError(.refused, "the login of credentialsCommand was refused: \(failure.message)"))
+            return .refused(ProxyError(.refused, "the login of credentialsCommand was refused: \(cause)"))
         }
-        guard var values = run?.object else { return Self.failure("it must print one JSON object") }
+        if let complaint { return Self.failure(complaint) }
+        guard var values = output else { return Self.failure("it must print one JSON object") }
         let lifetime = values["expiresIn"].map(Quantity.duration)
         if case .some(nil) = lifetime { return Self.failure("\"expiresIn\" must be a number of seconds") }
         values["expiresIn"] = nil
@@ -112,6 +118,15 @@ public struct CredentialSource {
         if state.isFresh || command == nil { state.refusalsInARow += 1 }
         discard()
         return state.refusalsInARow >= Self.refusalsBeforePause ? Self.pause : nil
+    }
+
+    /// The text of `{"error":"…"}`, on one line and without the secrets that the command is known to have.
+    private func complaint(in output: JSONObject) -> String? {
+        guard let text = output["error"]?.string?.trimmed, !text.isEmpty else { return nil }
+        let secrets = (output.members + (state.values?.members ?? [])).filter { Self.secretKeys.contains($0.key) }
+        let scalars = text.concealing(secrets.compactMap(\.value.string)).unicodeScalars
+        let shown = scalars.prefix(Self.longestComplaint).map { $0.properties.generalCategory == .control ? " " : $0 }
+        return String(String.UnicodeScalarView(shown)) + (scalars.count > Self.longestComplaint ? "…" : "")
     }
 
     private static func failure(_ cause: String) -> Answer {
