@@ -20,6 +20,12 @@ public struct ConfigurationFile {
     public func load(
         check: (ProxySettings) throws(ProxyError) -> Void = { _ in }
     ) throws(ConfigurationError) -> ProxySettings {
+        try loadWithCopy(check: check).settings
+    }
+
+    public func loadWithCopy(
+        check: (ProxySettings) throws(ProxyError) -> Void
+    ) throws(ConfigurationError) -> (settings: ProxySettings, copy: ConfigurationCopy) {
         let bytes: [UInt8]
         do {
             bytes = try Files.read(path, limit: 4 << 20)
@@ -27,17 +33,64 @@ public struct ConfigurationFile {
             throw ConfigurationError(file: path, line: nil, cause: "cannot read the configuration: \(error.message)")
         }
         let document = try TOMLDocument(bytes, file: path)
-        let folder = Files.folder(of: path)
-        let secrets = SecretFiles(configurationFolder: folder, credentialsFolder: credentialsFolder)
+        var copy = ConfigurationCopy(text: String(decoding: bytes, as: UTF8.self), folder: Files.folder(of: path))
+        let files = SecretFiles(configurationFolder: copy.folder, credentialsFolder: credentialsFolder)
         do {
-            let options = OptionReader(document.root, loadSecret: secrets.load)
-            let settings = try ProxySettings(reading: options, protocols: protocols, directory: folder)
+            let settings = try read(document.root, of: document, in: copy.folder) { name throws(ProxyError) in
+                let secret = try files.load(name)
+                copy.secrets[name] = secret
+                return secret
+            }
             try check(settings)
-            return settings
+            return (settings, copy)
         } catch {
-            let keys = error.keyPath
-            let place = keys.count > 2 && keys[0] == "servers" ? "server \(keys[1].quoted): " : ""
-            throw ConfigurationError(file: path, line: document.line(of: keys), cause: place + error.message)
+            throw locate(error.message, at: error.keyPath, in: document)
         }
     }
+
+    /// The settings that `copy` gave. A server that can no longer be set up, as when its recording is gone, is left
+    /// out with a warning, so that it does not take the others with it.
+    public func restore(from copy: ConfigurationCopy) -> ProxySettings? {
+        guard let document = try? TOMLDocument(Array(copy.text.utf8), file: path) else { return nil }
+        var (root, omissions) = (document.root, [String]())
+        while true {
+            do {
+                var settings = try read(root, of: document, in: copy.folder) { name throws(ProxyError) in
+                    guard let secret = copy.secrets[name] else { throw ProxyError(.badRequest, "it was not kept") }
+                    return secret
+                }
+                settings.warnings += omissions
+                return settings
+            } catch {
+                guard let name = Self.server(at: error.keyPath), var servers = root["servers"]?.object,
+                    servers[name] != nil
+                else { return nil }
+                servers[name] = nil
+                root["servers"] = .object(servers)
+                omissions.append("server \(name.quoted) is left out of the last good configuration: \(error.message)")
+            }
+        }
+    }
+
+    private func read(
+        _ root: JSONObject, of document: TOMLDocument, in folder: String,
+        loadSecret: @escaping OptionReader.SecretLoader
+    ) throws(ProxyError) -> ProxySettings {
+        var warnings: [String] = []
+        let options = OptionReader(root, loadSecret: loadSecret) { keys, seconds in
+            guard let advice = DurationAdvice.warning(key: keys.last ?? "", seconds: seconds) else { return }
+            let warning = locate(advice, at: keys, in: document).description
+            if !warnings.contains(warning) { warnings.append(warning) }
+        }
+        var settings = try ProxySettings(reading: options, protocols: protocols, directory: folder)
+        settings.warnings = warnings
+        return settings
+    }
+
+    private func locate(_ cause: String, at keys: [String], in document: TOMLDocument) -> ConfigurationError {
+        let place = Self.server(at: keys).map { "server \($0.quoted): " } ?? ""
+        return ConfigurationError(file: path, line: document.line(of: keys), cause: place + cause)
+    }
+
+    private static func server(at keys: [String]) -> String? { keys.count > 2 && keys[0] == "servers" ? keys[1] : nil }
 }

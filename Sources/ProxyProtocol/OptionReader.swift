@@ -4,16 +4,23 @@
 public struct OptionReader {
     /// Returns the cleaned content of the secret file with that name.
     public typealias SecretLoader = (String) throws(ProxyError) -> String
+    /// Hears of each duration that has no unit.
+    public typealias BareDurationObserver = (_ keyPath: [String], _ seconds: Double) -> Void
 
     public var object: JSONObject
     public let path: [String]
     private let loadSecret: SecretLoader?
+    private let onBareDuration: BareDurationObserver?
     private var known: [String] = []
 
-    public init(_ object: JSONObject, path: [String] = [], loadSecret: SecretLoader? = nil) {
+    public init(
+        _ object: JSONObject, path: [String] = [], loadSecret: SecretLoader? = nil,
+        onBareDuration: BareDurationObserver? = nil
+    ) {
         self.object = object
         self.path = path
         self.loadSecret = loadSecret
+        self.onBareDuration = onBareDuration
     }
 
     /// An error about `key`; `problem` continues the sentence, as in "must be above zero".
@@ -78,7 +85,11 @@ public struct OptionReader {
     }
 
     public mutating func duration(_ key: String) throws(ProxyError) -> Duration? {
-        try read(key, as: "a duration: seconds, or a string such as \"500ms\"", Quantity.duration)
+        let duration = try read(key, as: "a duration: seconds, or a string such as \"500ms\"", Quantity.duration)
+        if let duration, let onBareDuration, object[key]?.string?.contains(where: \.isLetter) != true {
+            onBareDuration(path + [key], duration.seconds)
+        }
+        return duration
     }
 
     public mutating func positiveDuration(_ key: String) throws(ProxyError) -> Duration? {
@@ -111,7 +122,7 @@ public struct OptionReader {
 
     /// A reader for a nested table. Call `finish` on it too.
     public mutating func table(_ key: String) throws(ProxyError) -> OptionReader? {
-        try read(key, as: "a table", \.object).map { OptionReader($0, path: path + [key], loadSecret: loadSecret) }
+        try read(key, as: "a table", \.object).map { nested($0, at: [key]) }
     }
 
     /// Readers for a list of tables; each one's path ends in its position, from 0.
@@ -119,7 +130,11 @@ public struct OptionReader {
         let objects = try read(key, as: "a list of tables") { value in
             value.array.flatMap { $0.allSatisfy { $0.object != nil } ? $0.compactMap(\.object) : nil }
         }
-        return objects?.enumerated().map { OptionReader($1, path: path + [key, String($0)], loadSecret: loadSecret) }
+        return objects?.enumerated().map { nested($1, at: [key, String($0)]) }
+    }
+
+    private func nested(_ table: JSONObject, at keys: [String]) -> OptionReader {
+        OptionReader(table, path: path + keys, loadSecret: loadSecret, onBareDuration: onBareDuration)
     }
 
     /// A secret in either of its forms: `key` itself, or the content of the file that `keyFile` names.

@@ -1,5 +1,3 @@
-import Configuration
-import FoundationEssentials
 import Glibc
 import ProxyCore
 import ProxyProtocol
@@ -12,40 +10,32 @@ enum ExitStatus: Int32 {
     case badConfiguration = 78
 }
 
-func loadSettings(_ arguments: Arguments) throws(ProxyError) -> ProxySettings {
-    let file = ConfigurationFile(
-        path: arguments.configuration, credentialsFolder: ProcessInfo.processInfo.environment["CREDENTIALS_DIRECTORY"],
-        protocols: supportedProtocols())
+func check(_ arguments: Arguments) -> ExitStatus {
     do {
-        var settings = try file.load(check: MachineCheck.check)
-        settings.socket = arguments.socket ?? settings.socket
-        return settings
+        let settings = try FileSettings(arguments).load().settings
+        let count = settings.servers.count
+        print("\(Log.escaped(arguments.configuration)) is valid: \(count) server\(count == 1 ? "" : "s")")
+        for finding in settings.warnings + settings.sessionLimitFindings { print(Log.escaped(finding)) }
+        return .success
     } catch {
-        throw ProxyError(.badRequest, error.description)
+        complain(Log.escaped(error.message))
+        return .badConfiguration
     }
 }
 
-func start(_ arguments: Arguments) -> ExitStatus {
-    let settings: ProxySettings
+func serve(_ arguments: Arguments) -> ExitStatus {
     do {
-        settings = try loadSettings(arguments)
-    } catch {
-        complain(Log.escaped(error.message))
-        if arguments.task == .serve { Service.declineToStart(because: error.message) }
-        return .badConfiguration
-    }
-    guard arguments.task == .serve else {
-        let count = settings.servers.count
-        print("\(Log.escaped(arguments.configuration)) is valid: \(count) server\(count == 1 ? "" : "s")")
-        for finding in settings.sessionLimitFindings { print(Log.escaped(finding)) }
-        return .success
-    }
-    do {
-        try Service.run(settings) { () throws(ProxyError) in try loadSettings(arguments) }
+        try Service.run(with: FileSettings(arguments))
         return .success
     } catch {
-        complain("rtproxyd: " + Log.escaped(error.description))
-        return .failure
+        switch error {
+        case .configuration(let fault):
+            complain(Log.escaped(fault.message))
+            return .badConfiguration
+        case .system(let fault):
+            complain("rtproxyd: " + Log.escaped(fault.description))
+            return .failure
+        }
     }
 }
 
@@ -57,7 +47,8 @@ func run() -> ExitStatus {
     switch arguments.task {
     case .help: print(Arguments.usage)
     case .version: print("rtproxyd \(Product.version)")
-    case .check, .serve: return start(arguments)
+    case .check: return check(arguments)
+    case .serve: return serve(arguments)
     }
     return .success
 }

@@ -79,18 +79,17 @@ def test_the_credentials_command_example_runs_in_the_sandbox(machine, feed, insi
     inside.call(lambda: web.TCPSite(broker, "127.0.0.1", 8443, ssl_context=tls).start())
     feed.configure(passwords={"ABC": "CST-c|XST-x"})
     account = json.dumps({"identifier": "alice", "password": "s3cret", "apiKey": "k"})
-    add_to_unit(machine, "LoadCredential=ig-account.json:/root/ig-account.json")
     machine.ok(
         f"""cd /usr/share/doc/rtproxy/examples
         install -m 755 ig-login.py /etc/rtproxy/
-        echo '{account}' > /root/ig-account.json
+        echo '{account}' > /etc/rtproxy/credentials/ig-account.json
         sed 's|https://demo-api.ig.com|https://feed.test:8443|' ig.toml >> {CONFIGURATION}
         systemctl restart rtproxyd"""
     )
     try:
         app.subscribe("ig", items=["ACCOUNT:ABC"], fields=["PNL"])
     finally:
-        machine.ok("rm /etc/rtproxy/ig-login.py")
+        machine.ok("rm /etc/rtproxy/ig-login.py /etc/rtproxy/credentials/ig-account.json")
         inside.call(broker.cleanup)
 
 
@@ -130,12 +129,37 @@ def test_reloads_restarts_and_upgrades_under_a_live_feed_lose_nothing(machine, f
     machine.ok("rtctl status", "trader")
 
 
-def test_a_bad_file_fails_a_reload_and_does_not_start_in_a_loop(machine, app):
+def test_a_running_service_outlasts_a_bad_file(machine, feed, app, package):
+    configure(machine, feed)
+    sub = app.subscribe("prices", items=["item1"], fields=["bid"])
     machine.path(CONFIGURATION).write_text("\nnonsense = 1\n")
+    machine.path("/root/same.deb").write_bytes(package.read_bytes())
+    machine.ok("rm /etc/rtproxy/credentials/prices-password")
     assert machine.run("systemctl reload rtproxyd").returncode != 0
-    app.barrier()
-    assert machine.run("systemctl restart rtproxyd").returncode != 0
+    for command in ("systemctl restart rtproxyd", "dpkg -i /root/same.deb"):
+        old = show(machine, "MainPID")
+        machine.ok(command)
+        assert show(machine, "MainPID") != old
+        feed.publish("item1", bid=command)
+        app.event("update", sub=sub, fields={"bid": command})
+    assert len(feed.session_ids()) == 1
+
+    machine.ok(f"kill -KILL {show(machine, 'MainPID')}")
     app.read_to_end()
+    with App(machine.path("/run/rtproxy.sock")) as newcomer:
+        newcomer.subscribe("prices", items=["item1"], fields=["bid"])
+    for command in ("systemctl status rtproxyd", "rtctl status", "rtctl doctor", "journalctl -u rtproxyd"):
+        assert re.search("last good configuration.*rtproxy.toml:2: unknown key", machine.run(command).stdout)
+    seen_by_apps = machine.ok("rtctl status", "trader")
+    assert "last good configuration" in seen_by_apps and "nonsense" not in seen_by_apps
+    machine.path(CONFIGURATION).write_text("")
+    assert "last good" not in machine.ok("systemctl reload rtproxyd; rtctl status")
+
+
+def test_a_bad_file_fails_a_first_start_and_does_not_start_in_a_loop(machine):
+    machine.ok("systemctl stop rtproxyd")
+    machine.path(CONFIGURATION).write_text("\nnonsense = 1\n")
+    assert machine.run("systemctl start rtproxyd").returncode != 0
     assert machine.run("rtctl status").returncode != 0
     wait_until(lambda: show(machine, "ActiveState") == "failed", "the failure")
     assert (show(machine, "ExecMainStatus"), show(machine, "NRestarts")) == ("78", "0")

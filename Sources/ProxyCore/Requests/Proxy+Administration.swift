@@ -25,8 +25,9 @@ extension Proxy {
         case "reload":
             let onlyChecks = try request.arguments.bool("check") ?? false
             try request.arguments.finish()
-            if onlyChecks { try environment.platform.checkSettings() } else { try reload() }
-            responder.reply()
+            if !onlyChecks { try reload() }
+            let warnings = try (onlyChecks ? environment.platform.checkSettings() : settings).warnings
+            responder.reply(warnings.isEmpty ? [:] : ["warnings": JSON(warnings)])
         case "clients":
             try request.arguments.finish()
             responder.reply(["clients": .array(clients.sortedValues.map { .object(describe($0)) })])

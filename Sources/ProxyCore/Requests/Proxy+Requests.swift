@@ -62,7 +62,7 @@ extension Proxy {
             try request.arguments.finish()
             request.responder.reply()
         case "status":
-            request.responder.reply(status(of: try chosenServers(&request)))
+            request.responder.reply(status(of: try chosenServers(&request), for: request.client))
         case "metrics":
             request.responder.reply(["text": .string(metricsText(of: try chosenServers(&request)))])
         case "watch": try watch(&request)

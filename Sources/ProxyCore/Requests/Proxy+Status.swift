@@ -7,16 +7,28 @@ extension Proxy {
         let down = servers.filter { !$0.status.isFlowing }
         let troubles = down.prefix(3).map { "\($0.name) \($0.status.isStalled ? "stalled" : $0.status.state.rawValue)" }
         let summary = "\(servers.count - down.count) of \(servers.count) servers connected, \(clients.count) clients"
+        let refusal = environment.platform.settingsRefusal.map { "; on the last good configuration: \($0.message)" }
         return summary
             + (troubles.isEmpty ? "" : " (\(troubles.joined(separator: ", "))\(down.count > 3 ? ", …" : ""))")
+            + (refusal ?? "")
     }
 
-    func status(of servers: [Server]) -> JSONObject {
+    func status(of servers: [Server], for client: Client) -> JSONObject {
         [
             "version": .string(Product.version), "uptime": JSON((environment.now - startedAt).components.seconds),
             "clients": JSON(clients.count), "buffered": JSON(environment.delivery.ledger.total),
+            "configuration": describeConfiguration(inDetail: client.isAdministrator),
             "servers": .array(servers.map { .object(describe($0)) }),
         ]
+    }
+
+    /// The details may name servers that an app is not allowed to see.
+    private func describeConfiguration(inDetail: Bool) -> JSON {
+        let error = environment.platform.settingsRefusal.map { refusal in
+            let cause = inDetail ? refusal.message : "the file was refused, and administrators can see why"
+            return ProxyError(refusal.code, "the last good configuration is in use: \(cause)")
+        }
+        return ["error": error?.json ?? .null, "warnings": JSON(inDetail ? settings.warnings : [])]
     }
 
     func describe(_ client: Client) -> JSONObject {

@@ -28,7 +28,9 @@ public protocol Platform: AnyObject {
     /// Reads the configuration file again; the error gives file, line and cause.
     func reloadSettings() throws(ProxyError) -> ProxySettings
     /// Like `reloadSettings`, but changes nothing.
-    func checkSettings() throws(ProxyError)
+    func checkSettings() throws(ProxyError) -> ProxySettings
+    /// Why the settings in use are not the file's: a restart or a reload has refused it, and no reload has worked since.
+    var settingsRefusal: ProxyError? { get }
     /// The numbers behind the names in access rules; nil for an unknown name.
     func userID(named name: String) -> UInt32?
     func groupID(named name: String) -> UInt32?
@@ -37,7 +39,8 @@ public protocol Platform: AnyObject {
 }
 
 extension Platform {
-    public func checkSettings() throws(ProxyError) { _ = try reloadSettings() }
+    public func checkSettings() throws(ProxyError) -> ProxySettings { try reloadSettings() }
+    public var settingsRefusal: ProxyError? { nil }
 }
 
 /// Laid out as an `iovec`, so that a list of them (1,024 at most) goes to the kernel as it is.

@@ -11,6 +11,8 @@ public struct ProxySettings {
     public var limits = Limits()
     /// In the order of the file, which is the order in which they get session slots.
     public var servers: [ServerSettings] = []
+    /// What loads but is probably a mistake, a sentence each.
+    public var warnings: [String] = []
     /// The operations of all protocols, configured or not.
     var upstreamOperations: [String] = []
 

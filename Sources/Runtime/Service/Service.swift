@@ -7,7 +7,11 @@ import ProxyProtocol
 
 /// The life of the process: it starts the daemon, turns the loop, and stops or hands over.
 public final class Service {
-    public typealias Loader = () throws(ProxyError) -> ProxySettings
+    public enum Failure: Error {
+        /// The file is bad, and no earlier process has left a good one.
+        case configuration(ProxyError)
+        case system(SystemError)
+    }
 
     private enum Phase {
         case running, stopping, handingOver
@@ -16,8 +20,8 @@ public final class Service {
     private static let statusInterval = Duration.milliseconds(250)
     private static let longestFarewell = Duration.seconds(5)
 
-    private let log = Log()
-    private let manager = ServiceManager()
+    private let log: Log
+    private let manager: ServiceManager
     private let loop: EventLoop
     private let platform: SystemPlatform
     private let listeners: Listeners
@@ -32,29 +36,42 @@ public final class Service {
     /// glibc keeps freed memory, so a burst would otherwise set the daemon's size for good.
     private lazy var heapTrim = Timer(on: loop) { rt_trim_heap() }
 
-    /// Serves until a signal ends it. `load` reads the configuration again.
-    public static func run(_ settings: ProxySettings, load: @escaping Loader) throws(SystemError) {
+    /// Serves until a signal ends it.
+    public static func run(with source: any SettingsSource) throws(Failure) {
         // A reload or a stop that comes early waits for the loop.
         SignalWatch.block([SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGCHLD])
         signal(SIGPIPE, SIG_IGN)
         // Or else a socket would get one of these numbers, and the log with it.
         for number in 0...STDERR_FILENO where fcntl(number, F_GETFD) < 0 { _ = open("/dev/null", O_RDWR) }
         Acceptor.raiseDescriptorLimit()
-        try Service(settings, load: load).run(settings)
+        let (manager, log) = (ServiceManager(), Log())
+        let keeper: SettingsKeeper
+        do {
+            keeper = try SettingsKeeper(source: source, manager: manager, log: log)
+        } catch {
+            declineToStart(because: error.message, manager: manager)
+            throw .configuration(error)
+        }
+        do {
+            try Service(keeper, manager: manager, log: log).run(keeper.first)
+        } catch {
+            throw .system(error)
+        }
     }
 
     /// Tells systemd, and the apps that wait for the daemon, that it will not start.
-    public static func declineToStart(because reason: String) {
-        let manager = ServiceManager()
+    private static func declineToStart(because reason: String, manager: ServiceManager) {
         manager.show(status: reason)
         let message = "rtproxyd cannot start; `systemctl status rtproxyd` gives the cause"
         Listeners.refuseWaiting(on: manager, with: ProxyError(.notConnected, message))
     }
 
-    private init(_ settings: ProxySettings, load: @escaping Loader) throws(SystemError) {
+    private init(_ keeper: SettingsKeeper, manager: ServiceManager, log: Log) throws(SystemError) {
+        let settings = keeper.first
+        (self.manager, self.log) = (manager, log)
         socketPath = settings.socket
         loop = try EventLoop()
-        platform = try SystemPlatform(loop: loop, log: log, load: load)
+        platform = try SystemPlatform(loop: loop, log: log, settings: keeper)
         listeners = try Listeners(path: settings.socket, manager: manager)
         daemon = Daemon(settings: settings, platform: platform, ownUser: geteuid())
     }
@@ -87,7 +104,7 @@ public final class Service {
             if phase != .running, daemon.isFinished || loop.now >= farewellDeadline { break }
             try loop.runTurn()
         }
-        phase == .handingOver ? handOver() : manager.forget(.crashNotes)
+        phase == .handingOver ? handOver() : [.crashNotes, .configuration].forEach(manager.forget)
         platform.clients.closeAll()
         platform.links.closeAll()
         while !platform.links.isEmpty { try loop.runTurn() }
@@ -141,7 +158,10 @@ public final class Service {
 
     private func watchNetwork() -> NetworkMonitor? {
         do {
-            return try NetworkMonitor(on: loop) { if self.phase == .running { self.daemon.networkChanged() } }
+            return try NetworkMonitor(on: loop) {
+                self.platform.links.curl.idle.retireAll()
+                if self.phase == .running { self.daemon.networkChanged() }
+            }
         } catch {
             log.write(LogEntry(level: .warning, category: .reachability, message: error.description))
             return nil

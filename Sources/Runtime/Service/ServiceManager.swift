@@ -8,6 +8,8 @@ final class ServiceManager {
     enum Stored: String {
         case handOver = "handover"
         case crashNotes = "crash-notes"
+        /// The last good one.
+        case configuration
         /// A socket that the daemon bound itself, for want of a socket unit.
         case ownListener = "own-listener"
     }
@@ -53,10 +55,13 @@ final class ServiceManager {
 
     /// What the last process stored under that name. systemd forgets it.
     func take(_ name: Stored) -> Int32? {
-        guard let descriptor = inherited.removeValue(forKey: name) else { return nil }
+        guard let descriptor = borrow(name) else { return nil }
         forget(name)
         return descriptor
     }
+
+    /// Like `take`, but systemd keeps it for the next process too.
+    func borrow(_ name: Stored) -> Int32? { inherited.removeValue(forKey: name) }
 
     func forget(_ name: Stored) { notify("FDSTOREREMOVE=1\nFDNAME=\(name.rawValue)") }
 }

@@ -14,10 +14,10 @@ final class SystemPlatform: Platform {
 
     private let loop: EventLoop
     private let log: Log
-    private let load: Service.Loader
+    private let settings: SettingsKeeper
 
-    init(loop: EventLoop, log: Log, load: @escaping Service.Loader) throws(SystemError) {
-        self.load = load
+    init(loop: EventLoop, log: Log, settings: SettingsKeeper) throws(SystemError) {
+        self.settings = settings
         self.loop = loop
         self.log = log
         links = try Links(loop: loop)
@@ -56,13 +56,11 @@ final class SystemPlatform: Platform {
 
     func log(_ entry: LogEntry) { log.write(entry) }
 
-    func reloadSettings() throws(ProxyError) -> ProxySettings {
-        let settings = try load()
-        try onReload(settings)
-        return settings
-    }
+    func reloadSettings() throws(ProxyError) -> ProxySettings { try settings.reload(apply: onReload) }
 
-    func checkSettings() throws(ProxyError) { _ = try load() }
+    func checkSettings() throws(ProxyError) -> ProxySettings { try settings.check() }
+
+    var settingsRefusal: ProxyError? { settings.refusal }
 
     func userID(named name: String) -> UInt32? { UInt32(name) ?? getpwnam(name)?.pointee.pw_uid }
 

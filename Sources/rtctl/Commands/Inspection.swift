@@ -6,6 +6,7 @@ enum Inspection {
         let (output, name) = (invocation.output, invocation.operand(0))
         try invocation.show(invocation.request("status", ["server": name?.json])) { status in
             let servers = status.list("servers")
+            defer { remarks(onConfiguration: status["configuration"]).forEach(output.print) }
             guard name == nil else { return output.print(members: servers.first) }
             output.print([Styled(headline(status), bold: true)])
             guard !servers.isEmpty else { return output.print("No server is configured, or none that you may use.") }
@@ -40,6 +41,11 @@ enum Inspection {
         let error = server["error"].map { Styled("\(name): \($0.string("message"))\(retry(of: server))", .red) }
         let warning = server["warning"].map { Styled("\(name): \($0.plain)", .yellow) }
         return [error, warning].compactMap { $0.map { [$0] } }
+    }
+
+    private static func remarks(onConfiguration report: JSON?) -> [[Styled]] {
+        let error = report?["error"].map { [[Styled($0.string("message"), .red)]] } ?? []
+        return error + (report?.list("warnings") ?? []).map { [Styled($0.plain, .yellow)] }
     }
 
     static func retry(of server: JSON) -> String {

@@ -26,7 +26,7 @@ struct Doctor {
         try report([Finding(.ok, "socket", "\(invocation.socketPath): \(Inspection.headline(status))")])
         var facts = stat()
         if stat(invocation.socketPath, &facts) == 0 { try report([Diagnosis.permissions(mode: facts.st_mode)]) }
-        try checkConfiguration(link, serverCount: status.list("servers").count)
+        try checkConfiguration(link, status: status)
         for server in status.list("servers") {
             // A server that delivers has just proved its DNS, TCP and TLS, and needs no probe.
             let isFlowing = server["state"] == "connected" && server["stale"] != true
@@ -42,20 +42,28 @@ struct Doctor {
         try report(Diagnosis.apps(link.ask(["op": "clients"]).reply.list("clients")))
     }
 
-    private mutating func checkConfiguration(_ link: DaemonLink, serverCount: Int) throws {
+    private mutating func checkConfiguration(_ link: DaemonLink, status: JSON) throws {
         let check = "configuration"
+        var warnings = status["configuration"]?.list("warnings") ?? []
+        if let error = status["configuration"]?["error"] {
+            let advice = "Changes to the file have no effect until 'rtctl reload' succeeds."
+            try report([Finding(.problem, check, error.string("message"), advice: advice)])
+        }
         do {
-            try link.ask(["op": "reload", "check": true])
+            let inFile = try link.ask(["op": "reload", "check": true]).reply.list("warnings")
+            warnings += inFile.filter { !warnings.contains($0) }
             try report([Finding(.ok, check, "the file is valid")])
         } catch let failure as Failure where failure.code == .forbidden {
             isAdministrator = false
             let message = "only administrators can check the configuration, the network, subscriptions and apps"
             try report([Finding(.note, "permissions", message, advice: "Run 'sudo rtctl doctor' for those.")])
         } catch let failure as Failure where failure.status == .failed {
-            let advice = "Correct the file and run 'rtctl reload'. Until then a restart would fail."
+            let advice =
+                "Correct the file and run 'rtctl reload'. The daemon could not start with it after a stop or a reboot."
             try report([Finding(.problem, check, failure.message, advice: advice)])
         }
-        guard serverCount == 0 else { return }
+        try report(warnings.map { Finding(.problem, check, $0.plain, advice: "Correct it and run 'rtctl reload'.") })
+        guard status.list("servers").isEmpty else { return }
         let advice = "Add a [servers.NAME] table, or an allow rule for this user, and run 'rtctl reload'."
         try report([Finding(.note, check, "there is no server that you may use", advice: advice)])
     }

@@ -1,0 +1,71 @@
+import ProxyCore
+import ProxyProtocol
+
+/// Where the settings come from.
+public protocol SettingsSource {
+    /// Reads the configuration. `copy` holds all that was read, secrets included.
+    func load() throws(ProxyError) -> (settings: ProxySettings, copy: [UInt8])
+    /// The settings in a `copy` that an earlier process made.
+    func restore(from copy: [UInt8]) -> ProxySettings?
+}
+
+/// Loads the configuration, and keeps the last good one in systemd's fd store, so that a process that finds a bad file
+/// after a restart or a crash can carry on. The copy holds secrets, so it is only ever in memory.
+final class SettingsKeeper {
+    /// What the process starts with.
+    let first: ProxySettings
+    /// Why the settings in use are not the file's, until a reload succeeds.
+    private(set) var refusal: ProxyError?
+
+    private let source: any SettingsSource
+    private let manager: ServiceManager
+    private let log: Log
+    private var stored: MemoryFile?
+
+    /// Throws the file's fault if there is no earlier configuration to carry on with.
+    init(source: any SettingsSource, manager: ServiceManager, log: Log) throws(ProxyError) {
+        (self.source, self.manager, self.log) = (source, manager, log)
+        let inherited = manager.borrow(.configuration).map(MemoryFile.init(adopting:))
+        stored = inherited
+        var copy: [UInt8]?
+        do {
+            let loaded = try source.load()
+            copy = loaded.copy
+            first = loaded.settings
+        } catch {
+            guard let lastGood = inherited.flatMap({ source.restore(from: $0.content) }) else { throw error }
+            first = lastGood
+            refusal = error
+            log.write(.error, "carrying on with the last good configuration: \(error.message)")
+        }
+        adopt(first, copy: copy)
+    }
+
+    /// `apply` may still refuse the new settings.
+    func reload(apply: (ProxySettings) throws(ProxyError) -> Void) throws(ProxyError) -> ProxySettings {
+        do {
+            let (settings, copy) = try source.load()
+            try apply(settings)
+            refusal = nil
+            adopt(settings, copy: copy)
+            return settings
+        } catch {
+            refusal = error
+            throw error
+        }
+    }
+
+    func check() throws(ProxyError) -> ProxySettings { try source.load().settings }
+
+    private func adopt(_ settings: ProxySettings, copy: [UInt8]?) {
+        for warning in settings.warnings { log.write(.warning, warning) }
+        guard let copy, manager.isPresent else { return }
+        do {
+            if let stored { return try stored.replace(with: copy) }
+            let file = try MemoryFile(named: "configuration", holding: copy)
+            if manager.store(file.descriptor, as: .configuration) { stored = file }
+        } catch {
+            log.write(.warning, "a restart with a bad configuration file would drop the apps: \(error)")
+        }
+    }
+}
