@@ -72,6 +72,9 @@ final class Client {
     /// Whether there is room for lines that could as well wait.
     var hasSpareRoom: Bool { backlog < min(limit / 2, 256 << 10) }
 
+    /// Whether one subscription may hold back that much more. The rest of the buffer is for the app's other ones.
+    func mayHold(_ size: Int) -> Bool { heldBytes + size <= limit / 4 * 3 }
+
     // MARK: Queueing
 
     func reply(_ members: JSONObject) { sendControl(members.line) }
@@ -81,6 +84,16 @@ final class Client {
         sendControl(line)
         if isBlocked { noticeBytesWhileBlocked += line.count }
         if noticeBytesWhileBlocked > max(2 * limit, 4 << 20) { close(because: "it does not read its events") }
+    }
+
+    /// Like `notify`, with a cursor that is taken out again if data of the subscription before it is shed.
+    func notify(_ line: [UInt8], at cursor: Cursor?, of subscription: Subscription) {
+        guard let cursor, !isClosed else { return notify(line) }
+        let (member, end) = (cursor.member, Array(line.suffix(2)))
+        notify(line.dropLast(end.count))
+        guard !isClosed else { return }
+        outbox.append(copying: member.span, from: .cursor(subscription))
+        sendControl(end)
     }
 
     func sendControl(_ line: [UInt8]) {
@@ -120,7 +133,7 @@ final class Client {
     func shed(where isChosen: (Subscription) -> Bool) {
         for loss in outbox.evict(where: { $0.isActive && isChosen($0) }) {
             loss.subscription.lose(loss.lines)
-            loss.subscription.dropHeldEvents()
+            loss.subscription.dropHeldEvents(afterShedding: true)
         }
     }
 

@@ -17,6 +17,8 @@ struct Outbox {
         /// A reply, or an event that is never dropped.
         case control
         case data(Subscription)
+        /// The `cursor` member within an event that is never dropped. It goes if data before it does.
+        case cursor(Subscription)
         /// The segment holds the backfill's current lines, and is filled again once they are written.
         case backfill(Backfill)
         /// The last lines of a backfill, or the rest of a line that is partly written.
@@ -179,14 +181,21 @@ struct Outbox {
     /// Removes the unwritten data of the chosen subscriptions, and tells how many lines each lost.
     mutating func evict(where isChosen: (Subscription) -> Bool) -> [(subscription: Subscription, lines: Int)] {
         var losses: [(Subscription, Int)] = []
+        var losers: Set<ObjectIdentifier> = []
         for (position, var segment) in takeSegments(from: head).enumerated() {
             if case .data(let subscription) = segment.origin, isChosen(subscription) {
                 let kept = position == 0 && isMidLine ? (segment.bytes.firstIndex(of: Self.newline) ?? -1) + 1 : 0
                 let lines = segment.bytes[kept...].count { $0 == Self.newline }
-                if lines > 0 { losses.append((subscription, lines)) }
+                if lines > 0 {
+                    losses.append((subscription, lines))
+                    losers.insert(ObjectIdentifier(subscription))
+                }
                 bytes -= segment.count - kept
                 guard kept > 0 else { continue }
                 (segment.count, segment.origin) = (kept, .committed)
+            } else if case .cursor(let subscription) = segment.origin, losers.contains(ObjectIdentifier(subscription)) {
+                bytes -= segment.count
+                continue
             }
             // What stays must not keep the private chunks of what went.
             if segment.chunk?.isPrivate == true, segment.count > 0 {

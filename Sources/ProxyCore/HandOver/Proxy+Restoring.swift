@@ -136,7 +136,8 @@ extension Proxy {
                 old.request.viewKey, above: old.number - 1, exactly: true, ledger: environment.delivery.ledger)
             let demand = Demand(server: server, request: old.request.feed, scope: old.request.scope)
             let subscription = Subscription(client: client, view: view, request: old.request, demand: demand)
-            (subscription.announced, subscription.owedAfterHandOver) = (old.announced, old.owed.map(Set.init))
+            (subscription.announcer.announced, subscription.owedAfterHandOver) = (old.announced, old.owed.map(Set.init))
+            subscription.quietWatch?.lastEvent = old.lastEvent
             subscriptions.append(subscription)
         }
         return subscriptions

@@ -62,8 +62,9 @@ extension Proxy {
         let unwritten = state.store(client.outbox.drain())
         let subscriptions = client.subscriptions.sortedValues.map {
             SavedState.SavedSubscription(
-                number: $0.view.number, server: $0.demand.server.name, request: $0.request, announced: $0.announced,
-                owed: $0.demand.hasStarted ? $0.demand.ranksOwingSnapshots : nil)
+                number: $0.view.number, server: $0.demand.server.name, request: $0.request,
+                announced: $0.announcer.announced,
+                owed: $0.demand.hasStarted ? $0.demand.ranksOwingSnapshots : nil, lastEvent: $0.quietWatch?.lastEvent)
         }
         return SavedState.SavedClient(
             id: client.id, peer: client.peer, name: client.name, connectedAt: client.connectedAt, lost: client.lost,
@@ -127,7 +128,7 @@ extension Subscription {
         if held.isAwaitingHistory { client.notify(line(for: Gap(reason: .restart))) }
         held.isAwaitingHistory = false
         releaseHeldLines(ignoringPace: true)
-        if isMerge, interval != nil { demand.bindings.forEach(sendConflated) }
+        if isMerge, interval != nil { flushPacedUpdates(of: demand.bindings) }
         if isLagging { catchUp() }
     }
 }

@@ -92,6 +92,8 @@ public struct SavedState: Codable {
         var announced: JSONObject?
         /// The ranks of the items whose snapshots the app still lacks; nil if the subscription had not started.
         var owed: [Int]?
+        /// With `staleAfter`, when the last event came.
+        var lastEvent: Instant?
     }
 
     /// The bytes that the ranges above point into. They travel beside the JSON, which would triple them.

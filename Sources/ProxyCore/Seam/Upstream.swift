@@ -60,6 +60,8 @@ public protocol Upstream: AnyObject {
     /// Asks a confirmed channel for its messages up to the last one reported; those that the core has kept are dropped
     /// by their ids. Always answered by `FeedEvent.backlog`, unless the feed is given up.
     func fetchBacklog(of feed: FeedID, _ rewind: Rewind, ticket: Int)
+    /// The least time for which `fetchBacklog` finds a message; nil if the server keeps no history.
+    var historyLifetime: Duration? { get }
 
     // MARK: Operations
 
@@ -93,6 +95,7 @@ public protocol Upstream: AnyObject {
 extension Upstream {
     public var statusDetails: JSONObject { [:] }
     public var feedLimit: Int? { nil }
+    public var historyLifetime: Duration? { nil }
     public var loginsPausedUntil: Instant? {
         get { nil }
         set {}

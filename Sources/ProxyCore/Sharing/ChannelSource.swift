@@ -11,17 +11,30 @@ final class ChannelSource: StreamSource {
     var openedAt: Instant
     private(set) var members: [ExactString: Member] = [:]
     private var membersSize = 0
+    private let hasHistory: Bool
     /// The upstream that reported the members has been replaced, and the new one will not say who has left.
     var areMembersOrphaned = false
 
     override init(name: String, feed: Feed) {
         openedAt = feed.environment.now
+        hasHistory = feed.server.upstream.historyLifetime != nil
         super.init(name: name, feed: feed)
         isReady = true
     }
 
     /// Those who came first come first.
     var roster: [Member] { members.values.sorted { $0.number < $1.number } }
+
+    override func cursor(after number: Int) -> Cursor {
+        var cursor = cursor(number)
+        guard hasHistory else { return cursor }
+        if let last = events.last(where: { $0.number <= number && $0.isData }) {
+            cursor.mark = HistoryMark(last)
+        } else if !hasDroppedEvents {
+            cursor.mark = HistoryMark(time: environment.platform.wallTime - (environment.now - openedAt).milliseconds)
+        }
+        return cursor
+    }
 
     func event(for message: ChannelMessage, number: Int, time: Int) -> KeptEvent {
         let encoded = describe(message, number: number, time: time).continuation
@@ -43,7 +56,9 @@ final class ChannelSource: StreamSource {
     /// Returns false if the set has outgrown its limit.
     func apply(_ change: PresenceChange) -> Bool {
         let time = noteArrival()
-        let number = members[change.key]?.number ?? environment.nextNumber()
+        // Every change takes a number, so that a cursor can name the place just before it.
+        let fresh = environment.nextNumber()
+        let number = members[change.key]?.number ?? fresh
         store(change.action == .leave ? nil : Member(change: change, time: time, number: number), as: change.key)
         publish("presence", describe(change, time: time).continuation) { $0.options.wantsPresence }
         tellListeners(.presence(change, time: time))
@@ -79,7 +94,9 @@ final class ChannelSource: StreamSource {
             "channel": .string(message.channel ?? name), "name": JSON(message.name), "time": JSON(time),
         ]
         common["messageId"] = JSON(message.messageID)
-        common["cursor"] = .string(cursor(number).description)
+        var cursor = cursor(number)
+        if hasHistory { cursor.mark = HistoryMark(message, time: time) }
+        common["cursor"] = .string(cursor.description)
         return common.followed(by: message.body)
     }
 

@@ -41,23 +41,6 @@ struct KeptEvent {
     }
 }
 
-/// The place of an event among all that this daemon has received.
-struct Cursor: CustomStringConvertible, Codable {
-    let epoch: String
-    let feed: Int
-    let number: Int
-
-    var description: String { "\(epoch).\(feed).\(number)" }
-}
-
-extension Cursor {
-    init?(_ text: String) {
-        let parts = text.trimmed.split(separator: ".", maxSplits: 2)
-        guard parts.count == 3, let feed = Int(parts[1]), let number = Int(parts[2]), number >= 0 else { return nil }
-        self.init(epoch: String(parts[0]), feed: feed, number: number)
-    }
-}
-
 /// A source whose events each count, and whose latest ones are kept.
 class StreamSource: Source {
     private(set) var events = Deque<KeptEvent>()
@@ -83,7 +66,12 @@ class StreamSource: Source {
 
     final func cursor(_ number: Int) -> Cursor { Cursor(epoch: environment.epoch, feed: feed.number, number: number) }
 
+    /// The cursor of a place that need not be an event of this source.
+    func cursor(after number: Int) -> Cursor { cursor(number) }
+
     final func keep(_ event: KeptEvent) {
+        // The number of a snapshot's event leads to the rest of that snapshot, so it must never stand for "now".
+        if event.isOld { _ = environment.nextNumber() }
         events.append(event)
         account(for: event, sign: 1)
         while events.count > environment.limits.keptEvents || size > environment.limits.keptEventSize { dropOldest() }

@@ -2,6 +2,8 @@ import ProxyProtocol
 
 /// One `get`: a demand that lasts until the current values are known.
 final class Lookup: DemandListener {
+    private static let mostNamedItems = 20
+
     private let responder: Responder
     private let demand: Demand
     private let options: SubscriptionOptions
@@ -18,7 +20,6 @@ final class Lookup: DemandListener {
         self.responder = responder
         responder.client.lookups[demand.number] = self
         timer = demand.server.environment.after(timeout) { [self] in
-            let silence = ProxyError(.timeout, "\(demand.server.name.quoted) sent no values in time")
             demand.fail(demand.server.status.isFlowing ? silence : notConnected)
         }
     }
@@ -64,9 +65,35 @@ final class Lookup: DemandListener {
     }
 
     private var notConnected: ProxyError {
-        let cause = demand.server.status.error.map { " (\($0.message))" } ?? ""
         let advice = demand.hasStarted && !allowsStale ? "; \"allowStale\":true gives the last known values" : ""
-        return ProxyError(.notConnected, "\(demand.server.name.quoted) has no current data\(cause)\(advice)")
+        return explained(.notConnected, "has no current data", advice: advice)
+    }
+
+    private var silence: ProxyError {
+        let missing = itemsWithoutValue
+        guard !missing.isEmpty else { return explained(.timeout, "sent no values in time") }
+        let named = missing.prefix(Self.mostNamedItems).map(\.quoted).joined(separator: ", ")
+        let rest = missing.count > Self.mostNamedItems ? " and \(missing.count - Self.mostNamedItems) more" : ""
+        return explained(.timeout, "sent no value in time for \(named)\(rest)")
+    }
+
+    private var itemsWithoutValue: [String] {
+        guard let table = demand.table else { return [] }
+        guard let names = table.items.list else {
+            return demand.bindings.filter { !$0.source.isReady }.map(\.source.name)
+        }
+        // Until all its feeds are confirmed the demand has no bindings, though some items may have their values.
+        let ready = Set(
+            demand.uses.flatMap { use in
+                (use.items ?? []).filter { use.feed.source($0.position)?.isReady == true }.map(\.rank)
+            })
+        return names.indices.filter { !ready.contains($0) }.map { names[$0].text }
+    }
+
+    private func explained(_ code: ErrorCode, _ problem: String, advice: String = "") -> ProxyError {
+        let cause = demand.error.map { " (\($0.message))" } ?? ""
+        return ProxyError(
+            code, "\(demand.server.name.quoted) \(problem)\(cause)\(advice)", upstream: demand.error?.upstream)
     }
 
     private func answerIfReady() {

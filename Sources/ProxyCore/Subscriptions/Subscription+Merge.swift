@@ -5,15 +5,6 @@ final class OwedSnapshots {
     fileprivate var missed = 0
 }
 
-/// An item under the app's own `maxFrequency`.
-private final class Conflation {
-    /// What the app has seen, in the order of its own fields.
-    let seen: FieldRow
-    var isResting = false
-
-    init(fieldCount: Int) { seen = FieldRow(fieldCount: fieldCount) }
-}
-
 extension Subscription {
     func startMerge(_ binding: Binding) {
         guard binding.owesSnapshot else { return placeMerge(binding) }
@@ -33,20 +24,26 @@ extension Subscription {
             binding.personal = nil
             return binding.isFresh ? binding.source.listen(binding) : binding.source.share(binding, of: self)
         }
-        let conflation = Conflation(fieldCount: binding.map.count)
-        if let row = (binding.source as? MergeSource)?.row { conflation.seen.absorb(row, through: binding.map) }
-        binding.personal = conflation
+        let item = PacedItem(fieldCount: binding.map.count, client: client, environment: environment)
+        if let row = (binding.source as? MergeSource)?.row { item.seen.absorb(row, through: binding.map) }
+        binding.personal = item
         binding.source.listen(binding)
-        if !binding.isFresh { rest(binding, conflation) }
+        if !binding.isFresh { rest(binding, item) }
     }
 
     func observe(_ update: Update, through binding: Binding) {
         guard view.key.isUnfiltered || update.row.hasChange(among: binding.map) else { return }
+        noteEvent()
         if binding.owesSnapshot {
             if isLagging { return lose(1) }
             if binding.isCatchingUp, interval == nil { (binding.personal as? OwedSnapshots)?.missed += 1 }
-        } else if let conflation = binding.personal as? Conflation {
-            if !conflation.isResting { sendConflated(binding) }
+        } else if let item = binding.personal as? PacedItem {
+            if let bufferSize {
+                guard !isLagging, item.enqueue(update, through: binding.map, capacity: bufferSize) else {
+                    return lose(1)
+                }
+            }
+            if item.nextTurn == nil { takeTurn(binding, item) }
         } else {
             binding.isFresh = false
             placeMerge(binding)
@@ -70,7 +67,7 @@ extension Subscription {
             Backfill { [self] in
                 if owed.missed > 0, isActive {
                     client.lost += owed.missed
-                    return line(for: Gap(reason: .slow, lost: exchange(&owed.missed, with: 0)))
+                    return line(for: Gap(reason: .slow, lost: exchange(&owed.missed, with: 0)), at: nil)
                 }
                 while let binding = owed.bindings.popFirst() {
                     guard binding.personal === owed else { continue }
@@ -83,23 +80,57 @@ extension Subscription {
         return owed
     }
 
-    /// Sends what has changed since the app last heard of the item.
-    func sendConflated(_ binding: Binding) {
-        guard let conflation = binding.personal as? Conflation, !binding.owesSnapshot,
-            let source = binding.source as? MergeSource, source.isReady, let row = source.row,
-            let time = source.lastTime,
-            conflation.seen.absorb(row, through: binding.map)
-        else { return }
-        let update = Update(row: conflation.seen, time: time, isAllChanged: exchange(&binding.isFresh, with: false))
-        offer(own: encode(update, for: binding, map: Array(binding.map.indices)))
-        rest(binding, conflation)
+    // MARK: The app's own frequency
+
+    /// How many updates of an item may wait for their turn. Where that is one, the item's current state is it.
+    private var bufferSize: Int? {
+        Int?.none.flatMap { isMerge && interval != nil && $0 > 1 ? $0 : nil }
     }
 
-    private func rest(_ binding: Binding, _ conflation: Conflation) {
-        conflation.isResting = true
-        afterInterval(binding) { subscription, binding in
-            conflation.isResting = false
-            if binding.personal === conflation { subscription.sendConflated(binding) }
+    /// Sends all that waits for the items' turns at once, since what comes next must not overtake it.
+    func flushPacedUpdates(of bindings: [Binding]) {
+        for binding in bindings {
+            guard let item = binding.personal as? PacedItem else { continue }
+            while sendNext(of: item, through: binding) {}
+        }
+    }
+
+    func flushBufferedUpdates(of bindings: @autoclosure () -> [Binding]) {
+        if bufferSize != nil { flushPacedUpdates(of: bindings()) }
+    }
+
+    /// Counts them as lost.
+    func discardBufferedUpdates() {
+        guard bufferSize != nil else { return }
+        let count = demand.bindings.reduce(0) { $0 + (($1.personal as? PacedItem)?.discardWaiting() ?? 0) }
+        if count > 0 { lose(count) }
+    }
+
+    private func takeTurn(_ binding: Binding, _ item: PacedItem) {
+        if sendNext(of: item, through: binding) { rest(binding, item) }
+    }
+
+    /// Sends the next state that differs from what the app has seen, if there is one.
+    private func sendNext(of item: PacedItem, through binding: Binding) -> Bool {
+        let ownOrder = Array(binding.map.indices)
+        var time: Int?
+        while time == nil, let next = item.dequeue() {
+            if item.seen.absorb(next.row, through: ownOrder) { time = next.time }
+        }
+        if bufferSize == nil, !binding.owesSnapshot, let source = binding.source as? MergeSource, source.isReady,
+            let row = source.row, item.seen.absorb(row, through: binding.map)
+        {
+            time = source.lastTime
+        }
+        guard let time else { return false }
+        let update = Update(row: item.seen, time: time, isAllChanged: exchange(&binding.isFresh, with: false))
+        offer(own: encode(update, for: binding, map: ownOrder))
+        return true
+    }
+
+    private func rest(_ binding: Binding, _ item: PacedItem) {
+        item.rest(for: interval ?? .zero) { [weak self, weak binding, weak item] in
+            if let binding, let item, binding.isAttached, binding.personal === item { self?.takeTurn(binding, item) }
         }
     }
 }

@@ -5,8 +5,9 @@ extension Subscription {
     typealias Replayed = (binding: Binding, event: KeptEvent)
 
     func beginStreams(_ bindings: [Binding]) {
-        if let cursor = options.since { return replay(after: cursor, through: bindings) }
-        sendSnapshots(of: bindings)
+        guard let cursor = options.since else { return sendSnapshots(of: bindings) }
+        for binding in bindings where mode == nil { sendRoster(through: binding, clearingFirst: false) }
+        replay(after: cursor, through: bindings)
     }
 
     /// The app has missed the item's latest event, so the next one is all new to it.
@@ -17,8 +18,12 @@ extension Subscription {
 
     func observe(_ event: KeptEvent, through binding: Binding) {
         guard let line = line(for: event, through: binding, isFirst: binding.isFresh) else { return }
+        noteEvent()
         binding.isFresh = false
-        guard mode != nil, interval == nil else { return hold(line, pacedBy: interval == nil ? nil : binding) }
+        guard mode != nil else { return hold(line, pacedBy: nil) }
+        guard interval == nil else {
+            return hold(line, pacedBy: binding, at: (binding.source as? StreamSource)?.cursor(event.number))
+        }
         offer(own: line)
         binding.source.share(binding, of: self)
     }
@@ -34,42 +39,47 @@ extension Subscription {
             let unsent = snapshot.dropFirst(exchange(&binding.snapshotSent, with: snapshot.count))
             return unsent.suffix(options.snapshotLength ?? .max).map { (binding, $0) }
         }
-        let closing = owing.filter(\.source.isReady).map { line("snapshot-end", about: $0.source) }
-        if !events.isEmpty || !closing.isEmpty {
-            send(.backfill(backfill(of: events, isSnapshot: true, continuing: continuing, closing: closing)))
+        let ending = owing.filter(\.source.isReady)
+        if !events.isEmpty || !ending.isEmpty {
+            send(.backfill(backfill(of: events, isSnapshot: true, continuing: continuing, ending: ending)))
         }
     }
 
     /// Sends exactly what followed the cursor, after a gap if some of that cannot be had.
     func replay(after cursor: Cursor, through bindings: [Binding]) {
-        // Everything that this daemon has kept came after the events of an earlier one.
-        let position = cursor.epoch == environment.epoch ? cursor.number : 0
-        let isFromTheseFeeds = bindings.contains { $0.source.feed.number == cursor.feed }
-        var isComplete = position <= environment.lastNumber
-        var events: [Replayed] = []
-        for binding in bindings {
-            guard let source = binding.source as? StreamSource else { continue }
-            let mayRepeat =
-                source.feed.number != cursor.feed && source.openedAtNumber <= position
-                && (source.twinEndedAt > position || (!isFromTheseFeeds && demand.server.feeds.hasTwin(source)))
-            if mayRepeat || source.completeAfter > position { isComplete = false }
-            guard !mayRepeat else { continue }
-            // Of the server's snapshots, only the rest of the one that the app was reading is not old news to it.
-            var isInSnapshot = false
-            for event in source.events {
-                isInSnapshot = event.isOld && (isInSnapshot || event.number == position)
-                guard event.number > position, isInSnapshot || !event.isOld else { continue }
-                events.append((binding, event))
-            }
+        var kept = Resumption(after: cursor, through: bindings, server: demand.server)
+        guard mode == nil, let binding = bindings.first, let feed = demand.uses.first?.feed else { return replay(kept) }
+        guard let search = HistorySearch(after: cursor, kept: &kept, through: binding, server: demand.server) else {
+            replay(kept)
+            return binding.source.share(binding, of: self)
         }
-        if !isComplete { announce(Gap(reason: .expired)) }
-        if !events.isEmpty { send(.backfill(backfill(of: events, isSnapshot: false))) }
+        // Live messages wait behind the earlier ones.
+        (held.isAwaitingHistory, place.lastReleased) = (true, cursor)
+        feed.recall(search.reach) { [self] events, isComplete in
+            guard binding.isAttached, held.isAwaitingHistory else { return }
+            let (rewound, following) = search.conclude(from: events, isComplete: isComplete)
+            replay(following, afterRewinding: rewound.map { (binding, $0) })
+            held.isAwaitingHistory = false
+            releaseHeldLines()
+            binding.source.share(binding, of: self)
+        }
+    }
+
+    private func replay(_ resumption: Resumption, afterRewinding rewound: [Replayed] = []) {
+        if !resumption.isComplete {
+            release(
+                .gap(line(for: Gap(reason: .expired), at: nil), rewound.isEmpty ? resumption.gapCursor : options.since))
+        }
+        if !rewound.isEmpty { release(.backfill(backfill(of: rewound, isSnapshot: false, extra: ["rewind": true]))) }
+        guard !resumption.events.isEmpty || !resumption.snapshots.isEmpty else { return }
+        release(.backfill(backfill(of: resumption.events, isSnapshot: false, ending: resumption.snapshots)))
     }
 
     /// The events in the order of their arrival. Their bindings are in step afterwards; `continuing` ones are already.
+    /// Each of `ending` gets its `snapshot-end` once its snapshot is through.
     func backfill(
         of events: [Replayed], isSnapshot: Bool, continuing: [Binding] = [], extra: JSONObject = [:],
-        closing: [[UInt8]] = []
+        ending: [Binding] = []
     ) -> Backfill {
         var remaining = events.sorted { $0.event.number < $1.event.number }[...]
         for (binding, event) in remaining where mode != nil && event.isData {
@@ -79,25 +89,30 @@ extension Subscription {
         if isSnapshot, let last = remaining.indices.last, events.allSatisfy(\.binding.source.isReady) {
             remaining[last].event.number = environment.lastNumber
         }
-        var closing = closing[...]
+        var ending = ending[...]
+        var unended = Set(ending.map(ObjectIdentifier.init))
         var started = Set(continuing.map(ObjectIdentifier.init))
-        var lastGap: Gap?
         return Backfill(weight: 64 * events.count) { [self] in
-            while let (binding, event) = remaining.popFirst() {
+            while let (binding, event) = remaining.first {
+                if !isSnapshot, !event.isOld, unended.remove(ObjectIdentifier(binding)) != nil {
+                    return line("snapshot-end", about: binding.source)
+                }
+                remaining.removeFirst()
                 if case .gap(let gap) = event.content {
                     // Each item keeps a gap that was announced once for all.
-                    guard gap.item != nil || exchange(&lastGap, with: gap) != gap else { continue }
+                    if gap.item == nil, case .gap(gap)? = remaining.first?.event.content { continue }
                     started = []
-                    return line(for: gap)
                 }
-                lastGap = nil
                 let isFirst = event.isData && started.insert(ObjectIdentifier(binding)).inserted
                 if let line = line(for: event, through: binding, isFirst: isFirst, isSnapshot: isSnapshot, extra: extra)
                 {
                     return line
                 }
             }
-            return closing.popFirst()
+            while let binding = ending.popFirst() {
+                if unended.contains(ObjectIdentifier(binding)) { return line("snapshot-end", about: binding.source) }
+            }
+            return nil
         }
     }
 
@@ -111,7 +126,7 @@ extension Subscription {
             return encode(update, for: binding)
         case .message(let message, let encoded):
             return wants(message) ? ChannelSource.line("message", sub: view.number, encoded + extra.continuation) : nil
-        case .gap(let gap): return line(for: gap)
+        case .gap(let gap): return line(for: gap, at: (binding.source as? StreamSource)?.cursor(after: event.number))
         case .cleared: return line("snapshot-clear", about: binding.source)
         }
     }

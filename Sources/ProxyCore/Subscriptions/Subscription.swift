@@ -3,9 +3,6 @@ import ProxyProtocol
 /// One `subscribe` of one app: its states and gaps, and what happens when the app falls behind.
 /// What each mode delivers is in the extensions.
 final class Subscription: DemandListener {
-    /// Most subscriptions are live sooner than this, and their apps are spared a `pending` event.
-    private static let pendingDelay = Duration.milliseconds(250)
-
     let client: Client
     let view: View
     let request: SubscriptionRequest
@@ -22,13 +19,14 @@ final class Subscription: DemandListener {
     private(set) var isLagging = false
     /// The events that the next `slow` gap will report.
     private(set) var unreportedLoss = 0
-    /// The members of the last `subscription` event.
-    var announced: JSONObject?
+    let announcer: StateAnnouncer
+    /// Only with `staleAfter`.
+    let quietWatch: QuietWatch?
     /// Set after a hand-over, when the app is in step but for the snapshots of the items at these ranks.
     var owedAfterHandOver: Set<Int>?
     var owedSnapshots: OwedSnapshots?
     var held = HeldLines()
-    private var pendingTimer: Timer?
+    var place = ReadingPlace()
 
     init(client: Client, view: View, request: SubscriptionRequest, demand: Demand) {
         self.client = client
@@ -40,6 +38,8 @@ final class Subscription: DemandListener {
         mode = request.table?.mode
         isMerge = mode == .merge
         interval = request.table.flatMap { $0.frequency.rate.isFinite ? .seconds(1 / $0.frequency.rate) : nil }
+        announcer = StateAnnouncer(environment: environment)
+        quietWatch = request.options.staleAfter.map { QuietWatch(patience: $0, environment: demand.server.environment) }
         client.subscriptions[view.number] = self
         client.lastSubNumber = max(client.lastSubNumber, view.number)
     }
@@ -48,7 +48,8 @@ final class Subscription: DemandListener {
         guard isActive else { return }
         reportLoss()
         isActive = false
-        pendingTimer.take()?.cancel()
+        announcer.cancel()
+        quietWatch?.stop()
         discardHeldLines()
         owedSnapshots = nil
         demand.end()
@@ -60,7 +61,7 @@ final class Subscription: DemandListener {
 
     @inline(__always) func offer(_ line: Line) {
         // Falling behind seals the outbox, so a lagging subscription never gets through here.
-        if !client.outbox.extend(from: line.start, by: line.count, upTo: client.easyLimit) { queue(line) }
+        if !client.outbox.extend(from: line.start, by: line.count, upTo: client.easyLimit) { offerApart(line) }
     }
 
     /// A line that was made for this app alone.
@@ -82,12 +83,16 @@ final class Subscription: DemandListener {
         (["event": .string(event), "sub": JSON(view.number)] + members).line
     }
 
-    func line(for gap: Gap) -> [UInt8] {
+    func line(for gap: Gap, at cursor: Cursor?) -> [UInt8] {
         var members: JSONObject = ["lost": gap.lost.map { JSON($0) } ?? .null, "reason": .string(gap.reason.rawValue)]
         members["item"] = gap.item.map(JSON.string)
         members["key"] = gap.key.map(JSON.string)
+        members["cursor"] = cursor.map { .string($0.description) }
         return line("gap", members)
     }
+
+    /// For a gap that goes ahead of the held lines.
+    func line(for gap: Gap) -> [UInt8] { line(for: gap, at: place.lastReleased) }
 
     func line(_ event: String, about source: Source) -> [UInt8] { line(event, ["item": .string(source.name)]) }
 
@@ -98,10 +103,27 @@ final class Subscription: DemandListener {
         sendInOrder(entry)
     }
 
+    @inline(never) private func offerApart(_ line: Line) {
+        noteEvent()
+        queue(line)
+    }
+
     private func queue(_ line: Line) {
         guard admits(line.count) else { return }
         client.outbox.append(line, from: .data(self))
+        // The next line must come by here too, to be noted. Other subscriptions pay nothing for that.
+        if quietWatch != nil { client.outbox.seal() }
         client.didQueue()
+    }
+
+    /// Call it when an event for this subscription arrives, before it is queued, paced or lost.
+    func noteEvent() {
+        // The event has the latest number, and is still owed.
+        if quietWatch?.noteEvent() == true { reportState(asOf: environment.lastNumber - 1) }
+    }
+
+    private func cursor(after number: Int) -> Cursor? {
+        place.cursor(after: number, in: demand, owedAfterHandOver: owedAfterHandOver)
     }
 
     // MARK: Falling behind
@@ -116,6 +138,7 @@ final class Subscription: DemandListener {
     func lose(_ count: Int) {
         guard !client.isClosed else { return }
         unreportedLoss += count
+        place.lostUpTo = environment.lastNumber
         client.lost += count
         demand.server.totals.lost += count
         guard !isLagging else { return }
@@ -133,6 +156,7 @@ final class Subscription: DemandListener {
     /// The app reads again.
     func catchUp() {
         guard isActive else { return }
+        discardBufferedUpdates()
         isLagging = false
         reportLoss()
         owedSnapshots = nil
@@ -141,14 +165,15 @@ final class Subscription: DemandListener {
 
     private func reportLoss() {
         guard unreportedLoss > 0 else { return }
-        sendInOrder(.control(line(for: Gap(reason: .slow, lost: exchange(&unreportedLoss, with: 0)))))
+        let gap = Gap(reason: .slow, lost: exchange(&unreportedLoss, with: 0))
+        sendInOrder(.gap(line(for: gap, at: nil), cursor(after: place.lostUpTo)))
     }
 
     private func catchUp(_ binding: Binding) {
         switch mode {
         case .merge?, .command?:
             (binding.owesSnapshot, binding.isCatchingUp, binding.snapshotSent) = (true, true, 0)
-            sourceBecameReady(binding)
+            startItem(binding)
         case .distinct?, .raw?: listenAfresh(binding)
         case nil: sendRoster(through: binding, clearingFirst: true)
         }
@@ -157,12 +182,14 @@ final class Subscription: DemandListener {
     // MARK: The demand
 
     func demandChanged() {
+        if demand.hasStarted { quietWatch?.start { [self] in demandChanged() } }
+        reportState(asOf: environment.lastNumber)
+    }
+
+    private func reportState(asOf number: Int) {
         let state = demand.state
-        if state == .pending, announced == nil, demand.server.status.isFlowing, pendingTimer == nil {
-            pendingTimer = environment.after(Self.pendingDelay) { [self] in demandChanged() }
-            return
-        }
         var members: JSONObject = ["state": .string(state.rawValue)]
+        if state != .live { members["error"] = demand.error?.json }
         if state == .live, let wanted = request.table?.frequency {
             let isFiltered = demand.uses.contains { $0.feed.isFiltered == true }
             if mode == .distinct, isFiltered {
@@ -175,27 +202,42 @@ final class Subscription: DemandListener {
                 $0 < wanted.rate ? JSON($0) : nil
             }
         }
-        if state != .pending { pendingTimer?.cancel() }
-        guard members != announced else { return }
-        announced = members
-        announceState(members)
+        if state == .live, quietWatch?.isQuiet == true {
+            members = ["state": .string(SubscriptionState.stale.rawValue), "reason": "quiet"]
+        }
+        announcer.report(members, mayWait: state == .pending && demand.server.status.isFlowing) { [self] in
+            announceState($0, asOf: number)
+        }
     }
 
     func demandFailed(_ error: ProxyError) {
+        // What is held must not overtake earlier messages that will never come.
+        if held.isAwaitingHistory { discardHeldLines() }
         releaseHeldLines(ignoringPace: true)
-        announceState(["state": .string(SubscriptionState.failed.rawValue), "error": error.json])
+        announceState(["state": .string(SubscriptionState.failed.rawValue), "error": error.json], asOf: 0)
         end()
     }
 
-    private func announceState(_ members: JSONObject) {
+    /// A state goes ahead of the held lines. Without any, the app has had every event up to `number`.
+    private func announceState(_ members: JSONObject, asOf number: Int) {
         reportLoss()
         owedSnapshots = nil
-        client.notify(line("subscription", members))
+        let cursor: Cursor? =
+            if members["state"] != "live" {
+                nil
+            } else if !place.hasBegun, owedAfterHandOver == nil {
+                place.start(of: demand, options)
+            } else {
+                held.isEmpty && !held.isAwaitingHistory ? cursor(after: number) : place.lastReleased
+            }
+        client.notify(line("subscription", members), at: cursor, of: self)
     }
 
     func begin(_ bindings: [Binding], isResuming: Bool) {
         let owed = owedAfterHandOver.take()
-        let wasInStep = owed != nil
+        let isStart = !isResuming && owed == nil
+        if isStart { place.lastReleased = place.start(of: demand, options) }
+        place.hasBegun = true
         for binding in bindings {
             binding.source.listen(binding)
             binding.isFresh = true
@@ -212,9 +254,10 @@ final class Subscription: DemandListener {
             if let owed { carryOn(binding, owesSnapshot: owed.contains(binding.rank)) }
         }
         switch mode {
-        case .merge?, .command?: bindings.filter(\.isFresh).forEach(sourceBecameReady)
-        case .distinct?, .raw?: if !isResuming, !wasInStep { beginStreams(bindings) }
-        case nil: for binding in bindings { beginChannel(binding, replaying: !isResuming && !wasInStep) }
+        case .merge?, .command?: bindings.filter(\.isFresh).forEach(isResuming ? sourceBecameReady : startItem)
+        case .distinct?, .raw?: if isStart { beginStreams(bindings) }
+        case nil where isStart && options.since != nil: beginStreams(bindings)
+        case nil: for binding in bindings { beginChannel(binding, replaying: isStart) }
         }
     }
 
@@ -235,9 +278,15 @@ final class Subscription: DemandListener {
     }
 
     func sourceBecameReady(_ binding: Binding) {
+        // A new session's DISTINCT snapshot is not for this app.
+        if binding.source.isReady, mode != .distinct { noteEvent() }
+        startItem(binding)
+    }
+
+    private func startItem(_ binding: Binding) {
         guard binding.source.isReady else {
             binding.source.listen(binding)
-            return observe(.snapshotGrew, through: binding)
+            return sendSnapshotPart(through: binding)
         }
         switch mode {
         case .merge?: startMerge(binding)
@@ -250,21 +299,35 @@ final class Subscription: DemandListener {
     func observe(_ event: SourceEvent, through binding: Binding) {
         switch event {
         case .merged(let update): observe(update, through: binding)
-        case .row(let change): observe(change, through: binding)
+        case .row(let change):
+            noteEvent()
+            observe(change, through: binding)
         case .kept(let event): observe(event, through: binding)
-        case .presence(let change, let time): observe(change, at: time, through: binding)
+        case .presence(let change, let time):
+            if options.wantsPresence { noteEvent() }
+            observe(change, at: time, through: binding)
         case .gap(let gap): announce(gap)
         case .notice(let name, let members): send(.control(line(name, members)))
-        case .snapshotGrew: if mode == .distinct { sendSnapshots(of: [binding]) } else { sendTable(through: binding) }
+        case .snapshotGrew:
+            if binding.owesSnapshot, mode != .distinct { noteEvent() }
+            sendSnapshotPart(through: binding)
         case .cleared where mode == nil: sendRoster(through: binding, clearingFirst: true)
         case .cleared:
+            flushBufferedUpdates(of: [binding])
             binding.snapshotSent = 0
             (binding.personal as? PersonalTable)?.clear()
             if !isLagging || mode != .command { send(.control(line("snapshot-clear", about: binding.source))) }
         }
     }
 
-    func announce(_ gap: Gap) { send(.control(line(for: gap))) }
+    private func sendSnapshotPart(through binding: Binding) {
+        if mode == .distinct { sendSnapshots(of: [binding]) } else { sendTable(through: binding) }
+    }
+
+    func announce(_ gap: Gap) {
+        if gap.item == nil { flushBufferedUpdates(of: demand.bindings) }
+        send(.gap(line(for: gap, at: nil), cursor(after: environment.lastNumber)))
+    }
 
     func encode(_ update: Update, for binding: Binding, map: [Int]? = nil) -> [UInt8] {
         environment.delivery.encoder.bytes(

@@ -13,6 +13,7 @@ struct SubscriptionOptions: Codable {
     var onOverflow = Overflow.gap
     var since: Cursor?
     var rewind: Rewind?
+    var staleAfter: Duration?
 }
 
 /// A checked `subscribe` or `get`.
@@ -21,11 +22,12 @@ struct SubscriptionRequest: Codable {
     var scope = FeedScope()
     var options = SubscriptionOptions()
 
-    init(reading reader: inout OptionReader, for server: Server) throws(ProxyError) {
+    init(reading reader: inout OptionReader, for server: Server, isLookup: Bool = false) throws(ProxyError) {
         options.onOverflow = try reader.choice("onOverflow") ?? .gap
         options.since = try reader.read("since", as: "the \"cursor\" of an earlier event") {
             $0.string.flatMap(Cursor.init)
         }
+        options.staleAfter = try reader.positiveDuration("staleAfter")
         if let channel = try reader.string("channel") {
             feed = .channel(ChannelRequest(name: channel))
             try readChannelOptions(&reader)
@@ -35,7 +37,9 @@ struct SubscriptionRequest: Codable {
         }
         scope = try server.upstream.scope(for: feed, options: &reader)
         switch feed {
-        case .channel(let channel): feed = .channel(ChannelRequest(name: channel.name, options: scope.options))
+        case .channel(let channel):
+            let rewind = isLookup ? options.rewind ?? .count(1) : options.since == nil ? options.rewind : nil
+            feed = .channel(ChannelRequest(name: channel.name, options: scope.options, rewind: rewind))
         case .table(var table):
             table.options = scope.options
             feed = .table(table)
@@ -116,11 +120,13 @@ struct SubscriptionRequest: Codable {
         }
         options.wantsSnapshot = mode != .raw && snapshot?.0 ?? (mode == .merge || mode == .command)
         options.snapshotLength = snapshot?.1
+        if case .snapshot(let length)? = options.since?.opening { options.snapshotLength = length }
         options.isChangedOnly = try reader.bool("changedOnly") ?? false
         guard options.since == nil || mode == .distinct || mode == .raw else {
             throw reader.error(
                 "since", "is for DISTINCT, RAW and channels; in other modes the snapshot has the current state")
         }
+        if mode == .raw { options.since?.opening = nil }
     }
 
     private mutating func readChannelOptions(_ reader: inout OptionReader) throws(ProxyError) {
