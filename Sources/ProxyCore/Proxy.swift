@@ -2,8 +2,10 @@ import ProxyProtocol
 
 /// The whole daemon, short of I/O and of reading JSON. Each public method is one event from outside.
 public final class Proxy {
-    /// How long sessions get to close, and operations to end before a hand-over.
+    /// How long sessions get to close, or to come to rest before a hand-over.
     static let gracePeriod = Duration.seconds(3)
+    /// How long operations get to end before that.
+    private static let operationsPatience = Duration.seconds(1.5)
 
     let environment: Environment
     let links = LinkRouter()
@@ -17,7 +19,7 @@ public final class Proxy {
     /// Hears the latest `UpstreamEvent.crashNote` of each server that has one.
     public var onCrashNotes: ([CrashNote]) -> Void = { _ in }
 
-    private enum Phase { case running, stopping, handingOver }
+    private enum Phase { case running, stopping, finishingOperations, handingOver }
 
     private var phase = Phase.running
     private var isGraceOver = false
@@ -160,6 +162,7 @@ public final class Proxy {
             environment.settle()
         }
         environment.timers.fire(at: now)
+        if phase == .finishingOperations, !hasOpenOperations { bringSessionsToRest() }
         environment.settle()
         environment.delivery.finishTurn()
         environment.settle()
@@ -246,31 +249,47 @@ public final class Proxy {
 
     public func stop() {
         begin(.stopping)
+        startGracePeriod()
         for server in servers { server.disconnect() }
         environment.settle()
     }
 
     /// Takes no more requests, and gives those under way a moment to end.
-    public func prepareHandOver() { begin(.handingOver) }
+    public func prepareHandOver() {
+        begin(.finishingOperations)
+        _ = environment.after(Self.operationsPatience) { [unowned self] in bringSessionsToRest() }
+    }
 
     public var isFinished: Bool {
         switch phase {
-        case .running: false
+        case .running, .finishingOperations: false
         case .stopping: isGraceOver || sessions.allSatisfy(\.isAtRest)
-        case .handingOver:
-            isGraceOver
-                || (retiring.isEmpty && !sessions.contains(where: \.hasOpenOperations)
-                    && clients.values.allSatisfy(\.lookups.isEmpty))
+        case .handingOver: isGraceOver || servers.allSatisfy(\.upstream.isReadyForHandOver)
         }
+    }
+
+    private var hasOpenOperations: Bool {
+        !retiring.isEmpty || sessions.contains(where: \.hasOpenOperations)
+            || clients.values.contains { !$0.lookups.isEmpty }
+    }
+
+    private func bringSessionsToRest() {
+        guard phase == .finishingOperations else { return }
+        phase = .handingOver
+        for server in servers { server.callUpstream { $0.prepareHandOver() } }
+        startGracePeriod()
     }
 
     private func begin(_ ending: Phase) {
         phase = ending
         environment.delivery.readsRequests = false
         for client in clients.sortedValues { client.updateInterest() }
-        _ = environment.after(ending == .stopping ? Self.gracePeriod : .seconds(1.5)) { [unowned self] in
+    }
+
+    private func startGracePeriod() {
+        _ = environment.after(Self.gracePeriod) { [unowned self] in
             isGraceOver = true
-            for session in sessions where ending == .stopping { session.abandonOperations() }
+            for session in sessions where phase == .stopping { session.abandonOperations() }
         }
     }
 }

@@ -6,6 +6,7 @@ extension CarrierPool {
     /// Feeds can share a subscription only if this is equal.
     private struct PackKind: Equatable {
         let scope: FeedScope
+        let hasSnapshot: Bool
         let tag: Int
     }
 
@@ -49,7 +50,7 @@ extension CarrierPool {
         let unwanted = Set(feed.sources.indices).subtracting(feed.allUses.flatMap { $0.items ?? [] }.map(\.position))
         guard 2 * (unwanted.count - feed.givenUpItems.count) >= feed.wantedItems.count else { return }
         guard let old = feed.carrier, old.isConfirmed, server.status.isFlowing, repack == nil, queue.isEmpty,
-            freePlaces > 0
+            freePlaces > 0, !packingPause.isRunning
         else { return narrowLater(feed) }
         server.feeds.giveUp(unwanted, of: feed)
         if let table = Carrier.union(of: old.riders) { replace([old], with: old.riders, as: table, newcomer: nil) }
@@ -64,17 +65,15 @@ extension CarrierPool {
         let packable = carriers.sortedValues.filter { Self.kind(of: $0.riders.first) != nil }
         let placesWanted = packable.isEmpty && Self.kind(of: feed) == nil ? 1 : 2
         guard free < placesWanted else { return subscribeAlone(feed) }
-        guard repack == nil, releasing.isEmpty else { return false }
-        if let unused = server.feeds.longestLingering {
+        guard repack == nil else { return false }
+        // Places are freed for all that wait at once, since each takes a round trip.
+        if free + releasing.count < placesWanted + queue.count - 1, let unused = server.feeds.longestLingering {
             server.feeds.release(unused)
             return true
         }
-        guard free == 1 else {
-            queue.popFirst()
-            let cause = "all \(server.feedLimit ?? 0) subscriptions that \(server.name.quoted) allows are in use"
-            feed.fail(ProxyError(.limit, "\(cause); unsubscribe from something first"))
-            return true
-        }
+        guard releasing.isEmpty else { return false }
+        guard free == 1 else { return turnAway(feed) }
+        if packingPause.isRunning { return packingPause.isLong && subscribeAlone(feed) }
         let sets = Self.sets(of: packable) { Self.kind(of: $0.riders.first) }
         let company = sets.first { Self.kind(of: $0[0].riders.first) == Self.kind(of: feed) } ?? []
         let preferred = sets.flatMap { Self.sets(of: $0) { $0.table?.fields } } + sets
@@ -82,6 +81,15 @@ extension CarrierPool {
         if (sets.filter { $0.count > 1 }.flatMap { $0 } + company).contains(where: { !$0.isConfirmed }) { return false }
         guard pack(company, with: feed) else { return subscribeAlone(feed) }
         queue.popFirst()
+        return true
+    }
+
+    private func turnAway(_ feed: Feed) -> Bool {
+        queue.popFirst()
+        let cause = "all \(server.feedLimit ?? 0) subscriptions that \(server.name.quoted) allows are in use"
+        let error = ProxyError(.limit, "\(cause); unsubscribe from something first")
+        // A feed that lost its place to a refusal goes on trying; one that a lowered limit leaves out does not.
+        if feed.phase == .away, feed.error == nil { feed.fail(error) } else { feed.handle(.refused(error)) }
         return true
     }
 
@@ -119,13 +127,15 @@ extension CarrierPool {
         subscribe(carrier)
     }
 
-    /// Unfiltered MERGE is left alone: its apps count on every update, and a change-over could cost one.
+    /// Unfiltered MERGE is left alone: its apps count on every update, and a change-over could cost one. So is a slow
+    /// feed without a snapshot, whose last update the server may still be holding back.
     private static func kind(of feed: Feed?) -> PackKind? {
         guard let feed, let table = feed.table, table.mode == .merge, table.frequency != .unfiltered,
-            table.items.list != nil, table.fields.list != nil
+            table.items.list != nil, table.fields.list != nil, table.hasSnapshot || table.frequency.rate >= 1
         else { return nil }
         return PackKind(
-            scope: FeedScope(options: feed.scope.options, namespace: feed.scope.namespace), tag: feed.packTag)
+            scope: FeedScope(options: feed.scope.options, namespace: feed.scope.namespace),
+            hasSnapshot: table.hasSnapshot, tag: feed.packTag)
     }
 
     private static func sets<Key: Equatable>(of carriers: [Carrier], by key: (Carrier) -> Key) -> [[Carrier]] {

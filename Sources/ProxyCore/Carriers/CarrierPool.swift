@@ -9,6 +9,7 @@ final class CarrierPool {
     /// Feeds that wait for a place.
     var queue = Deque<Feed>()
     var repack: Repack?
+    var packingPause = PackingPause()
     private(set) var admitsFeeds = true
 
     private var isAdmissionDue = false
@@ -53,11 +54,7 @@ final class CarrierPool {
         let feeds = carriers.sortedValues.flatMap { carrier in carrier.riders.filter { $0.carrier === carrier } }
         (carriers, releasing, lastUpdated) = ([:], [], nil)
         requeue(feeds)
-        for feed in feeds {
-            feed.handle(.lost(reason))
-            (feed.sources.first as? ChannelSource)?.areMembersOrphaned = true
-            for answer in exchange(&feed.backlogRequests, with: [:]).sortedValues { answer([], false) }
-        }
+        for feed in feeds { feed.loseSubscription(because: reason) }
     }
 
     // MARK: Carriers
@@ -132,14 +129,16 @@ final class CarrierPool {
             }
             affected.isConfirmed = false
             affected.forward(event)
-        case .refused:
+        case .refused(let error), .faulted(let error), .refusedForNow(let error):
             let refusedRepack = repack?.carrier === carrier ? repack : nil
             forget(carrier)
             if let refusedRepack {
-                split(after: refusedRepack)
+                if case .refused = event { split(after: refusedRepack) }
+                packingPause.begin(in: server)
                 requeue(refusedRepack.newcomer.map { [$0] } ?? [])
             } else if carrier.direct == nil {
-                // Nobody is to blame until refused alone.
+                // The server does not say which feed of a pack it refused, so each is tried alone.
+                carrier.forward(.delayed(error))
                 carrier.forward(.lost(.upstream))
                 requeue(carrier.riders)
             } else {
@@ -154,6 +153,7 @@ final class CarrierPool {
         carrier.isConfirmed = true
         carrier.forward(event)
         if let repack, repack.carrier === carrier {
+            packingPause = PackingPause()
             repack.timer = server.environment.after(Repack.patience) { [server] in server.carriers.finishRepack() }
         }
         admitLater()

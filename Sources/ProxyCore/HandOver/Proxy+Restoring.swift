@@ -26,7 +26,11 @@ extension Proxy {
         for id in present.sorted() where clients[id] == nil { environment.platform.close(id) }
         // Only now do apps hear anything, and only what differs from what they last heard.
         for (server, saved) in restored { try resume(server, from: saved, in: state) }
-        for subscription in subscriptions { subscription.demand.server.feeds.place(subscription.demand) }
+        let placements = Dictionary(state.clients.map { ($0.id, $0.placements ?? [:]) }) { first, _ in first }
+        for subscription in subscriptions {
+            let before = placements[subscription.client.id]?[subscription.view.number] ?? []
+            subscription.demand.server.feeds.place(subscription.demand, asBefore: before)
+        }
         environment.settle()
         for subscription in subscriptions {
             let demand = subscription.demand
@@ -146,6 +150,11 @@ extension Proxy {
     private func restore(_ feed: Feed, from saved: SavedState.SavedFeed, in state: SavedState) throws(UnreadableState) {
         (feed.createdAt, feed.phase, feed.outage) = (saved.createdAt, saved.phase, saved.outage)
         (feed.ceiling, feed.isFiltered, feed.givenUpItems) = (saved.ceiling, saved.isFiltered, Set(saved.givenUpItems))
+        feed.error = saved.error
+        if let retry = saved.retry {
+            feed.retry = FeedRetry(feed: feed)
+            feed.retry?.state = retry
+        }
         guard saved.phase != .unconfirmed else { return }
         guard feed.table.flatMap({ feed.problem(with: saved.shape, for: $0) }) == nil else {
             throw UnreadableState("a table has the wrong shape")
@@ -175,6 +184,7 @@ extension Proxy {
             try savedStream.events.map(load).forEach(stream.keep)
             if let source = source as? EventSource {
                 (source.arriving, source.snapshotAfter) = (rows, savedStream.snapshotAfter)
+                source.snapshotLength = max(savedStream.snapshotLength ?? source.snapshotLength, 0)
             }
             if let source = source as? ChannelSource {
                 (source.openedAt, source.areMembersOrphaned) = (feed.createdAt, savedStream.areMembersOrphaned == true)

@@ -68,8 +68,8 @@ extension Proxy {
         }
         return SavedState.SavedClient(
             id: client.id, peer: client.peer, name: client.name, connectedAt: client.connectedAt, lost: client.lost,
-            lastSubNumber: client.lastSubNumber, watch: client.watch, unwritten: unwritten, subscriptions: subscriptions
-        )
+            lastSubNumber: client.lastSubNumber, watch: client.watch, unwritten: unwritten,
+            placements: client.subscriptions.mapValues(\.demand.placements), subscriptions: subscriptions)
     }
 
     private func save(_ feed: Feed, in state: inout SavedState) -> SavedState.SavedFeed {
@@ -78,7 +78,7 @@ extension Proxy {
             outage: feed.outage,
             shape: feed.shape, ceiling: feed.ceiling, isFiltered: feed.isFiltered,
             givenUpItems: feed.givenUpItems.sorted(),
-            sources: feed.sources.map { save($0, in: &state) })
+            sources: feed.sources.map { save($0, in: &state) }, error: feed.error, retry: feed.retry?.state)
     }
 
     private func save(_ source: Source, in state: inout SavedState) -> SavedState.SavedSource {
@@ -99,6 +99,7 @@ extension Proxy {
         case let source as EventSource:
             saved.rows = source.arriving.map { save($0, in: &state) }
             saved.stream?.snapshotAfter = source.snapshotAfter
+            saved.stream?.snapshotLength = source.snapshotLength
         case let source as ChannelSource:
             saved.stream?.members = source.roster
             saved.stream?.areMembersOrphaned = source.areMembersOrphaned

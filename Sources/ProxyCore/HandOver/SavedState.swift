@@ -41,6 +41,8 @@ public struct SavedState: Codable {
         var isFiltered: Bool?
         var givenUpItems: [Int]
         var sources: [SavedSource]
+        var error: ProxyError?
+        var retry: FeedRetry.State?
     }
 
     struct SavedSource: Codable {
@@ -58,6 +60,7 @@ public struct SavedState: Codable {
         var openedAtNumber: Int
         var twinEndedAt: Int
         var snapshotAfter = 0
+        var snapshotLength: Int?
         var members: [ChannelSource.Member] = []
         var areMembersOrphaned: Bool?
     }
@@ -82,6 +85,8 @@ public struct SavedState: Codable {
         var lastSubNumber: Int
         var watch: Client.Watch
         var unwritten: Range<Int>
+        /// By the subscription's number.
+        var placements: [Int: [Placement]]?
         var subscriptions: [SavedSubscription]
     }
 

@@ -8,7 +8,7 @@ public enum FeedRequest: Equatable, Sendable, Codable {
     var table: TableRequest? { if case .table(let table) = self { table } else { nil } }
 }
 
-/// Items with fields. The whole snapshot is always wanted, except in RAW: late joiners get theirs from it.
+/// Items with fields.
 public struct TableRequest: Equatable, Sendable, Codable {
     public enum Names: Hashable, Sendable, Codable {
         case list([ExactString])
@@ -22,6 +22,15 @@ public struct TableRequest: Equatable, Sendable, Codable {
     public var frequency: Frequency
     /// `FeedScope.options`, as the upstream returned them.
     public var options: JSONObject
+    /// Optional, so that a state saved without it loads.
+    private var declinesSnapshot: Bool?
+
+    /// DISTINCT and COMMAND always take the snapshot, for late joiners. MERGE does only if the app wants it, since
+    /// nothing tells its snapshot from a first live update. Without it, send no update for an item's present state.
+    public var hasSnapshot: Bool {
+        get { mode != .raw && declinesSnapshot != true }
+        set { declinesSnapshot = mode == .merge && !newValue ? true : nil }
+    }
 
     public init(
         mode: SubscriptionMode, items: Names, fields: Names, frequency: Frequency = .unlimited,
@@ -69,6 +78,10 @@ public struct FeedScope: Equatable, Sendable, Codable {
     public var secondLevel: SecondLevel?
     /// The names that access patterns must match, where they differ from the item or channel names as written.
     public var accessNames: AccessNames
+    /// How many updates of a MERGE item wait for their turn before any is conflated; `Int.max` is unlimited.
+    public var bufferSize: Int?
+    /// How many events the server is taken to put into a DISTINCT snapshot, until it sends a longer one.
+    public var snapshotLength: Int?
 
     public struct SecondLevel: Equatable, Sendable, Codable {
         public var fields: [ExactString]
@@ -110,8 +123,11 @@ public enum FeedEvent: Equatable, Sendable {
     /// Why the feed is not confirmed, while the upstream keeps trying by itself. Apps see it until `confirmed`.
     case delayed(ProxyError)
     /// The upstream has dropped the feed, which needs no `unsubscribe`. If the feed has worked before, the core
-    /// subscribes again for 15 minutes; otherwise it fails.
+    /// subscribes again for 15 minutes; otherwise it fails. A `keyPath` of `["items"]` says that one item may be the
+    /// cause, which the core then looks for.
     case refused(ProxyError)
+    /// Like `refused`, for a failure of the server: a feed that has worked is subscribed again for ever.
+    case faulted(ProxyError)
     /// Like `refused`, for a cause that time can cure: the core subscribes again, with backoff and for ever.
     case refusedForNow(ProxyError)
     /// The rate that the server allows (nil: unlimited), and whether it may conflate or drop updates.

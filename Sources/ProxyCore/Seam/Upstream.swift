@@ -25,6 +25,8 @@ public protocol Upstream: AnyObject {
     func disconnect()
     /// The end of a pause after refused logins. `disconnect` forgets it; if it is then set, `connect` waits it out.
     var loginsPausedUntil: Instant? { get set }
+    /// Comes before `connect` if another session of this daemon has just ended, which the server may still count.
+    func expectLingeringSession()
     /// The machine has a new address or route: if waiting to retry after a network failure, try now.
     func networkChanged()
     /// The URL, free of secrets, that `rtctl doctor` tries DNS, TCP and TLS on.
@@ -81,6 +83,10 @@ public protocol Upstream: AnyObject {
     /// Applies changed settings to the running session. If that needs a new session, change nothing and return false:
     /// the core then disconnects this upstream and gives its feeds to a new one.
     func reconfigure(_ settings: Settings) -> Bool
+    /// A hand-over is near and operations have had their moment: bring the session to rest where nothing is on its way.
+    func prepareHandOver()
+    /// The core waits a few seconds at most for this.
+    var isReadyForHandOver: Bool { get }
     /// The process is about to be replaced. Answers every open operation truthfully, closes its links without ending
     /// the session, and returns what `takeOver` needs. The core first waits a moment for open operations to end.
     func handOver() -> [UInt8]
@@ -101,6 +107,10 @@ extension Upstream {
         set {}
     }
 
+    public var isReadyForHandOver: Bool { true }
+
+    public func expectLingeringSession() {}
+    public func prepareHandOver() {}
     public func isValidItem(_ name: String) -> Bool { true }
     public func itemsThatFit(in table: TableRequest) -> Int { .max }
     public func setFrequency(_ frequency: Frequency, of feed: FeedID) {}

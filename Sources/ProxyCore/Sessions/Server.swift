@@ -70,6 +70,7 @@ final class Server {
     }
 
     func predecessorClosed() {
+        callUpstream { $0.expectLingeringSession() }
         if connectsWhenClosed { connect() } else { releaseSlot() }
     }
 
@@ -127,6 +128,7 @@ final class Server {
     func takeFreeSlot() -> Bool {
         guard let blockage, proxy.slots.admits(blockage.claim) else { return false }
         self.blockage = nil
+        callUpstream { $0.expectLingeringSession() }
         connect()
         return true
     }
@@ -150,7 +152,8 @@ final class Server {
                 level, .session, server: name, new.state.rawValue + (new.detail.map { " (\($0))" } ?? "") + cause)
         }
         tellWatchers("state", stateMembers(previous: old.state))
-        if new.isFlowing != old.isFlowing || wasFirstAttempt != isMakingFirstAttempt {
+        let isNewRefusal = new.error != old.error && new.error?.code == .refused
+        if new.isFlowing != old.isFlowing || wasFirstAttempt != isMakingFirstAttempt || isNewRefusal {
             for demand in demands.sortedValues { demand.refresh() }
         }
         if new.state == .closed, connectsWhenClosed {

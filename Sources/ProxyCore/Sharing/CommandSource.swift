@@ -108,8 +108,10 @@ final class CommandSource: Source {
         for binding in bindings { binding.listener.observe(.notice(name: "row-error", members), through: binding) }
     }
 
+    func forgetError(ofRow key: ExactString) { rowErrors[key] = nil }
+
     func delete(_ key: ExactString) {
-        rowErrors[key] = nil
+        forgetError(ofRow: key)
         publish(.delete, key, deletion(of: key, isKnown: rows[key] != nil), isSnapshot: false, time: nil)
     }
 

@@ -34,11 +34,9 @@ final class FeedUse {
     }
 
     /// Whether a failure of the feed is one of this demand, and not perhaps of another app's item or field.
-    var needsWholeFeed: Bool {
-        guard let table = feed.table else { return true }
-        return (items?.count ?? 0) >= (table.items.list?.count ?? 0)
-            && (map?.count ?? .max) >= (table.fields.list?.count ?? 0)
-    }
+    var needsWholeFeed: Bool { needsAllItems && needsAllFields }
+    var needsAllItems: Bool { items?.count ?? 0 >= feed.table?.items.list?.count ?? 0 }
+    var needsAllFields: Bool { map?.count ?? .max >= feed.table?.fields.list?.count ?? 0 }
 
     fileprivate func unbind() {
         for binding in exchange(&bindings, with: []) {
@@ -56,6 +54,13 @@ final class FeedUse {
         for binding in bindings { binding.owesSnapshot = demand.unfinishedSnapshots.remove(binding.rank) != nil }
         return bindings
     }
+}
+
+/// Which feed serves which of a demand's items, so that a hand-over moves none to a feed that stands elsewhere.
+struct Placement: Codable {
+    let feed: FeedID
+    /// Nil for all.
+    let ranks: [Int]?
 }
 
 /// A wish for a table or a channel, spread over the feeds that cover it. It starts once all are confirmed, so that
@@ -94,6 +99,10 @@ final class Demand {
         uses.count == 1 ? uses[0].bindings : uses.flatMap(\.bindings).sorted { $0.rank < $1.rank }
     }
 
+    var placements: [Placement] {
+        uses.map { Placement(feed: $0.feed.id, ranks: uses.count == 1 ? nil : $0.items?.map(\.rank)) }
+    }
+
     /// False while a part whose feed has failed is being asked for again.
     var hasAllItems: Bool { replacements == 0 && uses.allSatisfy { !$0.bindings.isEmpty } }
     var ranksOwingSnapshots: [Int] { bindings.filter(\.owesSnapshot).map(\.rank) + unfinishedSnapshots.sorted() }
@@ -104,9 +113,9 @@ final class Demand {
     }
 
     /// Why the demand is not live, if that is known.
-    var error: ProxyError? {
-        server.status.isFlowing ? uses.lazy.compactMap(\.feed.error).first : server.status.error
-    }
+    var error: ProxyError? { server.status.isFlowing ? refusal : server.status.error }
+    /// What the server has against one of the feeds, which is being tried again.
+    var refusal: ProxyError? { uses.lazy.compactMap(\.feed.error).first }
 
     func open(for listener: any DemandListener) {
         if let failure { return listener.demandFailed(failure) }

@@ -7,10 +7,13 @@ final class EventSource: StreamSource {
     /// Snapshot events are numbered only as they are handed out, so that cursors grow in the order in which apps get them.
     private var unnumbered: [KeptEvent] = []
     private var arrivingSize = 0
+    /// How many events the server would put into a snapshot now, as far as that can be known.
+    var snapshotLength: Int
     private let hasSnapshot: Bool
 
-    init(name: String, feed: Feed, hasSnapshot: Bool) {
-        self.hasSnapshot = hasSnapshot
+    override init(name: String, feed: Feed) {
+        hasSnapshot = feed.table?.hasSnapshot == true
+        snapshotLength = feed.scope.snapshotLength ?? .max
         super.init(name: name, feed: feed)
     }
 
@@ -75,5 +78,6 @@ final class EventSource: StreamSource {
             arriving.append(event)
             keep(event)
         }
+        snapshotLength = max(snapshotLength, arriving.count)
     }
 }

@@ -17,7 +17,9 @@ final class Feed {
     /// Why events will be missing when the feed is next confirmed.
     var outage: GapReason?
     /// What the server said against the feed since it was last confirmed.
-    private(set) var error: ProxyError?
+    var error: ProxyError?
+    /// Made at the first refusal.
+    var retry: FeedRetry?
     private(set) var shape: TableShape?
     private(set) var sources: [Source] = []
     /// The rate to which the server holds the feed, if that is less than was asked for.
@@ -53,6 +55,8 @@ final class Feed {
     var wantedItems: [ExactString] {
         (table?.items.list ?? []).enumerated().filter { !givenUpItems.contains($0.offset) }.map(\.element)
     }
+    /// One capped item makes the server filter all, so such a feed serves only demands that need all its items.
+    var isFilteredStream: Bool { isFiltered == true && table?.mode == .distinct }
     var allUses: [FeedUse] { uses.sortedValues.flatMap { $0 } }
 
     // MARK: Demands
@@ -92,7 +96,9 @@ final class Feed {
         case .lost(let reason): goAway(losing: reason)
         case .gap(let reason, let lost, let item): noteGap(Gap(reason: reason, lost: lost), item: item)
         case .delayed(let error): delay(because: error)
-        case .refused(let error), .refusedForNow(let error): refuse(error)
+        case .refused(let error): refuse(error, .lasting)
+        case .faulted(let error): refuse(error, .fault)
+        case .refusedForNow(let error): refuse(error, .passing)
         case .granted(let frequency, let filtered): grant(frequency, isFiltered: filtered)
         case .snapshotEnded(let item): source(item)?.endSnapshot()
         case .snapshotCleared(let item): source(item)?.clear()
@@ -120,6 +126,19 @@ final class Feed {
         }
     }
 
+    /// Has some demands ask again for their part of the feed, which must no longer cover them.
+    func dismiss(where isDismissed: (FeedUse) -> Bool) {
+        for use in allUses where !use.demand.isOver && isDismissed(use) { use.demand.replace(use) }
+    }
+
+    /// The upstream has forgotten the feed, and with it who was present and what was asked of its history.
+    func loseSubscription(because reason: GapReason) {
+        carrier = nil
+        handle(.lost(reason))
+        (sources.first as? ChannelSource)?.areMembersOrphaned = true
+        for answer in exchange(&backlogRequests, with: [:]).sortedValues { answer([], false) }
+    }
+
     func failOverLimit() {
         fail(ProxyError(.limit, "the server's table, snapshot or presence set is past maxCacheEntries or maxCacheSize"))
     }
@@ -135,7 +154,7 @@ final class Feed {
             sources = table.items.labels(count: shape.itemCount).map { name in
                 switch table.mode {
                 case .merge: MergeSource(name: name, feed: self)
-                case .distinct, .raw: EventSource(name: name, feed: self, hasSnapshot: table.mode == .distinct)
+                case .distinct, .raw: EventSource(name: name, feed: self)
                 case .command:
                     CommandSource(
                         name: name, feed: self, fieldCount: shape.fieldCount, keyField: shape.keyField ?? 0,
@@ -147,10 +166,14 @@ final class Feed {
 
     private func confirm(_ shape: TableShape?) {
         if let table, let problem = problem(with: shape, for: table) { return fail(problem) }
+        // A demand that differs from the feed in wanting a snapshot could share it only while the state was known.
+        dismiss { $0.demand.table?.hasSnapshot != table?.hasSnapshot }
+        guard !isReleased else { return }
         // A table that is confirmed twice has been subscribed anew, whether or not the upstream said so.
         let outage = outage.take() ?? (table != nil && phase != .unconfirmed ? .reconnect : nil)
         adopt(shape)
         (phase, error) = (.confirmed, nil)
+        retry?.feedWasConfirmed()
         if let outage { keepGap(Gap(reason: outage)) }
         for source in sources where table != nil { source.awaitSnapshot() }
         for use in allUses where !use.demand.isOver {
@@ -201,9 +224,22 @@ final class Feed {
         for case let stream as StreamSource in sources { stream.keep(gap, number: number) }
     }
 
-    private func refuse(_ error: ProxyError) {
+    private func refuse(_ error: ProxyError, _ refusal: FeedRetry.Refusal) {
+        guard error.code != .tooLarge else { return splitLater(orFailWith: error) }
         environment.log(.info, .subscriptions, server: server.name, "a subscription was refused: \(error.message)")
-        fail(error)
+        retry = retry ?? FeedRetry(feed: self)
+        retry?.feedWasRefused(error, refusal)
+    }
+
+    /// The list was cut to size before this session had named its request limit.
+    private func splitLater(orFailWith error: ProxyError) {
+        environment.later { [self] in
+            guard let table, server.upstream.itemsThatFit(in: table) < table.items.list?.count ?? 0 else {
+                return fail(error)
+            }
+            server.feeds.release(self)
+            dismiss { _ in true }
+        }
     }
 
     private func grant(_ frequency: Double?, isFiltered: Bool) {
@@ -211,6 +247,7 @@ final class Feed {
         let ceiling = frequency.flatMap { $0 < 0.98 * (table?.frequency.rate ?? .infinity) ? $0 : nil }
         guard (ceiling, isFiltered) != (self.ceiling, self.isFiltered) else { return }
         (self.ceiling, self.isFiltered) = (ceiling, isFiltered)
+        if isFilteredStream { dismiss { !$0.needsAllItems } }
         for use in allUses where phase == .confirmed { use.demand.refresh() }
     }
 }

@@ -2,7 +2,7 @@ import ProxyProtocol
 
 /// One server's feeds. It finds those that cover a demand, makes new ones for the rest, and lets unused ones go.
 ///
-/// Each item of a demand is served by one feed, the oldest that has all its fields. Feeds never grow: an overlap of
+/// Each item of a demand is served by one feed, the oldest that suits it. Feeds never grow: an overlap of
 /// an old and a wider subscription would repeat events, and one app's bad field would endanger the others.
 final class FeedDirectory {
     private struct Key: Hashable {
@@ -30,17 +30,27 @@ final class FeedDirectory {
     // MARK: Placing demands
 
     /// Finds feeds for the items at `ranks` of the demand's request, or for all of it. It may fail the demand.
-    func place(_ demand: Demand, ranks: [Int]? = nil) {
+    func place(_ demand: Demand, ranks: [Int]? = nil, asBefore placements: [Placement] = []) {
         do {
             let keys = Self.keys(of: demand.request, demand.scope)
             let ranks = ranks ?? Array(keys.indices)
             for rank in ranks { try clearConflicts(with: demand, at: keys[rank]) }
+            var earlier: [Int: FeedID] = [:]
+            for placement in placements { for rank in placement.ranks ?? ranks { earlier[rank] = placement.feed } }
             var candidates: [FeedID: FeedUse?] = [:]
             var chosen: [FeedUse] = []
             var uncovered: [Int] = []
             for rank in ranks {
+                let kept = earlier[rank].flatMap { feeds[$0] }
                 let found = index[keys[rank]]?.lazy.compactMap { entry -> (FeedUse, Int)? in
-                    let use = candidates[entry.feed.id] ?? Self.use(of: entry.feed, by: demand)
+                    guard kept.map({ $0 === entry.feed }) ?? Self.suitsSnapshotWish(of: demand, entry) else {
+                        return nil
+                    }
+                    let use =
+                        candidates[entry.feed.id]
+                        ?? Self.use(of: entry.feed, by: demand).flatMap {
+                            kept != nil || Self.isSafe($0, ranks: ranks) ? $0 : nil
+                        }
                     candidates[entry.feed.id] = use
                     return use.map { ($0, entry.position) }
                 }.first { _ in true }
@@ -113,6 +123,23 @@ final class FeedDirectory {
         return FeedUse(demand: demand, feed: feed, items: items, map: need.compactMap { feed.fieldPositions[$0] })
     }
 
+    /// In MERGE nothing tells a snapshot from a first live update, so apps that differ in wanting one share an item
+    /// only once its state is known.
+    private static func suitsSnapshotWish(of demand: Demand, _ entry: Entry) -> Bool {
+        entry.feed.table?.hasSnapshot == demand.table?.hasSnapshot
+            || (entry.feed.phase == .confirmed && entry.feed.source(entry.position)?.isReady == true)
+    }
+
+    /// Whether the demand would be spared trouble that another app's item or field may have brought on the feed.
+    private static func isSafe(_ use: FeedUse, ranks: [Int]) -> Bool {
+        let isSuspect = use.feed.retry?.state.isSuspect == true
+        guard isSuspect || use.feed.isFilteredStream else { return true }
+        let wanted = use.demand.table?.items.list.map { names in ranks.map { names[$0] } } ?? []
+        let offered = use.feed.table?.items.list ?? []
+        return offered.count <= wanted.count && Set(wanted).isSuperset(of: offered)
+            && (use.needsAllFields || !isSuspect)
+    }
+
     /// A server accepts an item in a second mode and then stays silent; a channel has only one attachment.
     private func clearConflicts(with demand: Demand, at key: Key) throws(ProxyError) {
         for feed in index[key]?.map(\.feed) ?? [] {
@@ -163,7 +190,9 @@ final class FeedDirectory {
     func noteUnused(_ feed: Feed) {
         // A second timer would outlive `stopLingering`, and release the feed under its next app.
         guard !feed.isReleased, feed.lingerTimer == nil else { return }
-        guard feed.isStream, feed.phase != .unconfirmed, server.settings.linger > .zero else { return release(feed) }
+        guard feed.isStream, feed.phase != .unconfirmed, feed.retry?.state.isSuspect != true,
+            server.settings.linger > .zero
+        else { return release(feed) }
         lingering[feed.id] = feed
         feed.lingerTimer = server.environment.after(server.settings.linger) { [self] in release(feed) }
         server.carriers.admitLater()
@@ -180,6 +209,7 @@ final class FeedDirectory {
         feed.isReleased = true
         stopLingering(feed)
         feed.narrowingTimer.take()?.cancel()
+        feed.retry?.cancel()
         feeds[feed.id] = nil
         for key in Self.keys(of: feed.request, feed.scope) {
             unlist(feed, at: key)

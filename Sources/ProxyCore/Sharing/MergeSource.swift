@@ -3,6 +3,12 @@ final class MergeSource: Source {
     var row: FieldRow?
     /// While feeds are being packed: whether this item follows the new upstream subscription already.
     var hasSwitched = false
+    private let hasSnapshot: Bool
+
+    override init(name: String, feed: Feed) {
+        hasSnapshot = feed.table?.hasSnapshot == true
+        super.init(name: name, feed: feed)
+    }
 
     override func update(_ incoming: FieldRow) -> Bool {
         if incoming === row, isReady { publish(incoming) } else { adopt(incoming) }
@@ -23,7 +29,12 @@ final class MergeSource: Source {
     @inline(never) private func adopt(_ incoming: FieldRow, arrivedAt time: Int? = nil) {
         let previous = exchange(&row, with: incoming)
         guard isReady, let previous else {
-            _ = noteArrival(at: time)
+            let update = Update(row: incoming, time: noteArrival(at: time))
+            if !hasSnapshot {
+                isReady = true
+                for field in 0..<incoming.fieldCount { incoming.mark(field) }
+                tellListeners(.merged(update))
+            }
             return becomeReady()
         }
         previous.absorb(incoming, through: Array(0..<incoming.fieldCount))

@@ -34,7 +34,9 @@ final class TwoLevelJoin: DemandListener {
     }
 
     func demandChanged() {
-        guard let firstLevel, feed.phase == .confirmed else { return }
+        guard let firstLevel else { return }
+        if let error = firstLevel.refusal, error != feed.error { feed.handle(.delayed(error)) }
+        guard feed.phase == .confirmed else { return }
         // A stall or a recovery of the whole session shows by itself.
         if firstLevel.uses.contains(where: { $0.feed.phase != .confirmed }) { feed.handle(.suspended) }
     }
@@ -115,6 +117,7 @@ private final class RowDetail: DemandListener {
     private let feed: Feed
     private var demand: Demand?
     private var isOver = false
+    private var reported: ProxyError?
 
     init(key: ExactString, of table: CommandSource, in feed: Feed) {
         self.key = key
@@ -144,7 +147,12 @@ private final class RowDetail: DemandListener {
         demand.open(for: self)
     }
 
-    func demandChanged() {}
+    /// A second level that has worked is tried again, and meanwhile must not pass for current.
+    func demandChanged() {
+        guard let error = demand?.refusal, error != reported, demand?.hasStarted == true else { return }
+        reported = error
+        demandFailed(error)
+    }
 
     func begin(_ bindings: [Binding], isResuming: Bool) {
         for binding in bindings {
@@ -156,6 +164,7 @@ private final class RowDetail: DemandListener {
     func sourceBecameReady(_ binding: Binding) {
         // The cache of a lost session must not pass for current in a table that is live again.
         guard demand?.uses.first?.feed.phase == .confirmed || feed.phase == .away else { return }
+        if demand?.refusal == nil, reported.take() != nil, !isMuted { table.forgetError(ofRow: key) }
         if let row = (binding.source as? MergeSource)?.row { put(row, through: binding, isSnapshot: true) }
     }
 
