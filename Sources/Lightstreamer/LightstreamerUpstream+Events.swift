@@ -13,6 +13,7 @@ extension LightstreamerUpstream {
     }
 
     public func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
+        logsLines = context.logsTraffic
         guard link == connection.socketLink else { return receive(bytes, overHTTP: link) }
         connection.heard()
         LineSplitter.split(message: bytes) { line in
@@ -42,6 +43,7 @@ extension LightstreamerUpstream {
 
     @inline(__always)
     private func read(_ line: Span<UInt8>) {
+        if logsLines { connection.log(line) }
         do throws(ServerFault) {
             if line.count >= 2, line[0] == UInt8(ascii: "U"), line[1] == .comma {
                 if connection.progress.admit(), try !subscriptions.update(line) { needsFlush = true }
@@ -67,6 +69,9 @@ extension LightstreamerUpstream {
         case .messageFailed(let sequence, let number, let fault):
             messages.failed(Sequences.Position(sequence: sequence, number: number), connection.redacted(fault))
         case .push(let notice): push.handle(notice)
+        case .unparsableRequest:
+            requests.repeatLater()
+            connection.handle(line)
         default: connection.handle(line)
         }
     }
@@ -89,9 +94,9 @@ extension LightstreamerUpstream: ConnectionObserver {
     func requestsWereCut() { requests.cut() }
     func factsChanged() { optionDesk.announceChanges() }
 
-    func needsRebind(_ isNeeded: Bool) {
-        if isNeeded {
-            requests.ledger.submit(.forceRebind, ["LS_op": "force_rebind"])
+    func needsRebind(_ request: Form?) {
+        if let request {
+            requests.ledger.submit(.forceRebind, request)
         } else {
             requests.ledger.withdraw(.forceRebind)
         }
@@ -105,6 +110,7 @@ extension LightstreamerUpstream: RequestChannelDelegate {
 
     func requestWasWritten(_ purpose: Purpose) {
         if case .message(let operation) = purpose { messages.delivered(operation) }
+        if purpose == .forceRebind { connection.rebindWasWritten() }
     }
 
     func requestWasCut(_ purpose: Purpose) {
@@ -117,7 +123,7 @@ extension LightstreamerUpstream: RequestChannelDelegate {
         case .message(let operation): messages.request(operation, wasAnswered: fault)
         case .constrain: bandwidth.answered(fault)
         case .push: push.requestWasAnswered(fault)
-        case .forceRebind: break
+        case .forceRebind: if fault != nil { connection.bind?.loopDeadline = nil }
         }
     }
 }

@@ -24,6 +24,8 @@ public final class LightstreamerUpstream: Upstream {
     private var settings: LightstreamerSettings
     /// Whether a line may have led to a request. An ordinary update does not.
     var needsFlush = false
+    /// `context.logsTraffic`, asked once for each frame.
+    var logsLines = false
 
     public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
         -> LightstreamerSettings
@@ -64,6 +66,7 @@ public final class LightstreamerUpstream: Upstream {
 
     public func connect() { connection.connect() }
     public func networkChanged() { connection.networkChanged() }
+    public func expectLingeringSession() { connection.patience.sessionEnded(at: context.now) }
 
     public func disconnect() {
         abortOperations("the server was disconnected")
@@ -111,7 +114,9 @@ public final class LightstreamerUpstream: Upstream {
             throw ProxyError(
                 .unsupported, "\(settings.common.name) is a Lightstreamer server: subscribe with items and fields")
         }
-        return try table.scope(reading: &options)
+        var scope = try table.scope(reading: &options)
+        scope.snapshotLength = settings.distinctSnapshotLength
+        return scope
     }
 
     public func isValidItem(_ name: String) -> Bool { NameRules.isValidItem(name) }
@@ -201,6 +206,13 @@ public final class LightstreamerUpstream: Upstream {
         var requestedBandwidth: Double?
         var presetCookies: [String]
     }
+
+    public func prepareHandOver() {
+        connection.comeToRest()
+        flush()
+    }
+
+    public var isReadyForHandOver: Bool { connection.bind == nil }
 
     public func handOver() -> [UInt8] {
         abortOperations("the daemon restarted")

@@ -4,8 +4,8 @@ import ProxyProtocol
 /// A checked `send` request.
 struct Message {
     private static let unorderedName = "UNORDERED_MESSAGES"
-    /// The most that the sequence, the number and the flags add to `form`.
-    private static let numberingSize = 56
+    /// The most that the sequence, the number, the flags and `skipMissing` add to `form`.
+    private static let numberingSize = 72
 
     let operation: OperationID
     let client: ClientID
@@ -54,6 +54,10 @@ struct Message {
         }
         return form
     }
+
+    /// For a message whose predecessor was given up and may never arrive; the server would wait 30 s for it. The short
+    /// wait is for earlier ones that travel with it.
+    static func skipMissing(_ form: inout Form) { form.limit("LS_max_wait", toMilliseconds: 500) }
 
     private static func isSequenceName(_ name: String) -> Bool {
         (1...128).contains(name.utf8.count)

@@ -66,8 +66,9 @@ final class MessageDesk {
             flights[message.operation] = Flight(client: message.client, position: position)
             if let position { operations[position] = message.operation }
             expiries.insert(Expiry(deadline: message.deadline, operation: message.operation))
-            requests.ledger.submit(
-                .message(message.operation), message.form(at: position, overWebSocket: overWebSocket))
+            var form = message.form(at: position, overWebSocket: overWebSocket)
+            if let position, sequences.followsHole(position) { Message.skipMissing(&form) }
+            requests.ledger.submit(.message(message.operation), form)
             return true
         }
         return false
@@ -96,7 +97,10 @@ final class MessageDesk {
     func request(_ operation: OperationID, wasAnswered fault: ServerFault?) {
         guard let fault else { return delivered(operation) }
         guard let flight = flights[operation], !fault.meansDuplicateMessage else { return }
-        if let position = flight.position { sequences.skipped(position) }
+        if let position = flight.position {
+            noteHole(at: position)
+            sequences.skipped(position)
+        }
         land(operation, .failed, fault.requestError(server: server, what: "the message"))
     }
 
@@ -150,7 +154,16 @@ final class MessageDesk {
         let message =
             "the message was sent, and \(cause) before \(server) answered; it may have been processed, "
             + "so check before sending it again"
+        flights[operation]?.position.map(noteHole)
         land(operation, .aborted, ProxyError(.outcomeUnknown, message))
+    }
+
+    /// The message will not be sent again, so the next of its sequence must not wait for it.
+    private func noteHole(at position: Sequences.Position) {
+        guard position.sequence != Sequences.unordered else { return }
+        sequences.gaveUp(position)
+        let next = Sequences.Position(sequence: position.sequence, number: position.number + 1)
+        if let operation = operations[next] { requests.ledger.amend(.message(operation), Message.skipMissing) }
     }
 
     private func abort(_ message: Message, _ error: ProxyError) {

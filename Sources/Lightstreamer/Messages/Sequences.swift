@@ -34,6 +34,8 @@ struct Sequences {
         var issued = 0
         /// The highest number with an outcome; all before it are over too.
         var settled = 0
+        /// The highest number that will not be sent again, though the server may lack it.
+        var givenUp = 0
     }
 
     private var counters: (names: UInt32, unordered: UInt32) = (0, 0)
@@ -52,7 +54,8 @@ struct Sequences {
     mutating func takeOver(_ saved: Saved) {
         counters = (saved.names, saved.unordered)
         for lane in saved.unsettled ?? [] {
-            lanes[lane.name] = Lane(user: (lane.client, lane.sequence), issued: Int(lane.issued))
+            lanes[lane.name] = Lane(
+                user: (lane.client, lane.sequence), issued: Int(lane.issued), givenUp: Int(lane.issued))
             names[lane.client, default: [:]][lane.sequence] = lane.name
         }
     }
@@ -80,6 +83,15 @@ struct Sequences {
         }
         names[user.client]?[user.sequence] = nil
         spare(position.sequence)
+    }
+
+    mutating func gaveUp(_ position: Position) {
+        guard let lane = lanes[position.sequence] else { return }
+        lanes[position.sequence]?.givenUp = max(lane.givenUp, position.number)
+    }
+
+    func followsHole(_ position: Position) -> Bool {
+        lanes[position.sequence].map { $0.givenUp == position.number - 1 && $0.settled < $0.givenUp } ?? false
     }
 
     /// The server will never see this number, and would make the next message wait for it. If nothing else is under

@@ -61,8 +61,9 @@ extension PushService {
         case (.list, .snapshotCleared):
             for (id, _) in device.subscriptions(matching: .all) { remove(id, from: device) }
         case (.list, .lost): forgetList(of: device)
-        case (.list, .refused(let error)): device.listError = error
-        case (.details(_, let id), .refused): device.subscriptions[id]?.awaitsDetails = false
+        case (.list, .refused(let error)), (.list, .faulted(let error)): device.listError = error
+        case (.details(_, let id), .refused), (.details(_, let id), .faulted):
+            device.subscriptions[id]?.awaitsDetails = false
         default: break
         }
     }

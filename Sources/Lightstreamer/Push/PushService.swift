@@ -103,7 +103,7 @@ final class PushService {
             form.add("PN_trigger", details["trigger"]?.string)
             form.add("PN_coalescing", coalescing ? "true" : nil)
             form.add("LS_requested_max_frequency", details["maxFrequency"]?.string)
-            form.add("LS_requested_buffer_size", details["bufferSize"]?.string)
+            form.add(bufferSize: details["bufferSize"]?.string)
             return form
         case .modify(let id, let format, let trigger):
             guard let details = device.subscriptions[id]?.details else {

@@ -16,13 +16,14 @@ protocol RequestChannelDelegate: AnyObject {
 final class RequestChannel {
     private struct Batch {
         let exchange: Exchange
-        let ids: [Int]
+        var ids: [Int]
         let deadline: Instant
     }
 
     /// The request's name, its id and the line ends.
     private static let framingSize = 32
     private static let longestAnswer = 1 << 20
+    private static let repeatBackoff = Backoff(first: .milliseconds(250), cap: .seconds(15), steadyAttempts: 3)
 
     var ledger = RequestLedger()
     weak var delegate: (any RequestChannelDelegate)?
@@ -30,6 +31,11 @@ final class RequestChannel {
     private let context: any UpstreamContext
     private var batch: Batch?
     private var pausedUntil: Instant?
+    /// The server has failed a request without naming it: how often lately, and when the unanswered ones go again.
+    private var repeats: (count: Int, last: Instant)?
+    private var repeatAt: Instant?
+    /// A slow adapter's refusal comes only as the answer to its request, so each timeout doubles the next.
+    private var batchTimeouts = 0
     private var lastBatchName = RequestName.message
     private var lastRequestLimit = Session.usualRequestLimit
 
@@ -69,14 +75,15 @@ final class RequestChannel {
         repeat {
             for name in [RequestName.control, .message] {
                 while let request = ledger.takeNext(name) {
-                    context.send(name.frame(request.line + suffix), on: link)
+                    connection.dialer.send(name, request.line + suffix, on: link)
                     connection.lastRequestAt = context.now
                     delegate?.requestWasWritten(request.purpose)
+                    if request.purpose == .forceRebind { return }
                 }
             }
         } while delegate?.submitMessage(upTo: largestForm, overWebSocket: true) == true
         if isHeartbeatDue {
-            context.send(RequestName.heartbeat.frame(""), on: link)
+            connection.dialer.send(.heartbeat, "", on: link)
             connection.lastRequestAt = context.now
         }
     }
@@ -108,9 +115,10 @@ final class RequestChannel {
     }
 
     private func post(_ name: RequestName, _ requests: [(id: Int, line: String)], to session: Session) {
+        let timeout = connection.schedule.stepTimeout(connection.options) * (1 << min(batchTimeouts, 4))
         batch = Batch(
             exchange: connection.post(name, requests.map(\.line).joined(separator: "\r\n"), to: session),
-            ids: requests.map(\.id), deadline: context.now + connection.schedule.stepTimeout(connection.options))
+            ids: requests.map(\.id), deadline: context.now + timeout)
         connection.lastRequestAt = context.now
     }
 
@@ -121,6 +129,7 @@ final class RequestChannel {
     /// REQOK or REQERR, from either route.
     func answered(_ id: Int, fault: ServerFault?) {
         guard let purpose = ledger.answered(id) else { return }
+        if repeatAt == nil { batchTimeouts = 0 }
         let fault = fault.map(connection.redacted)
         if let fault, fault.meansSessionIsGone {
             return connection.replaceSession(fault.requestError(server: connection.serverName, what: "a request"))
@@ -128,12 +137,27 @@ final class RequestChannel {
         delegate?.request(purpose, wasAnswered: fault)
     }
 
+    /// After an ERROR, which names no request. It is also the answer to a repeated `add` that the adapter is still
+    /// handling, and if the adapter then refuses, nobody hears of it but a later copy.
+    func repeatLater() {
+        guard repeatAt == nil else { return }
+        let now = context.now
+        let count = 1 + (repeats.flatMap { now - $0.last < Self.repeatBackoff.cap * 2 ? $0.count : nil } ?? 0)
+        repeats = (count, now)
+        repeatAt = now + Self.repeatBackoff.delay(attempt: count, chance: context.randomFraction())
+    }
+
     func received(_ bytes: Span<UInt8>) {
         guard let batch else { return }
         let outcome = batch.exchange.lines.split(bytes, limit: Self.longestAnswer) { line in
+            if context.logsTraffic { connection.log(line) }
             switch try? ServerLine(line) {
             case .accepted(let id?): answered(id, fault: nil)
             case .refused(let id, let fault): answered(id, fault: fault)
+            case .unparsableRequest(let fault) where fault.isFailure:
+                // Any of the batch may have been carried out. What is left in it is sent again when it ends.
+                self.batch?.ids.removeAll(where: ledger.isRepeatable)
+                repeatLater()
             case .unparsableRequest(let fault): for id in batch.ids { answered(id, fault: fault) }
             default: break
             }
@@ -178,7 +202,7 @@ final class RequestChannel {
 
     func sessionEnded() {
         batch.take().map { context.close($0.exchange.link) }
-        pausedUntil = nil
+        (pausedUntil, repeatAt, batchTimeouts) = (nil, nil, 0)
         ledger = RequestLedger()
     }
 
@@ -189,11 +213,17 @@ final class RequestChannel {
     var deadline: Instant? {
         let isBusy = batch != nil || pausedUntil != nil
         let heartbeat = connection.nextHeartbeat.flatMap { isBusy || connection.route == nil ? nil : $0 }
-        return earlier(batch?.deadline, earlier(pausedUntil, heartbeat))
+        return earlier(earlier(batch?.deadline, repeatAt), earlier(pausedUntil, heartbeat))
     }
 
     func wake() {
         if let pausedUntil, pausedUntil <= context.now { self.pausedUntil = nil }
-        if let batch, batch.deadline <= context.now { endBatch(isLinkOpen: true, problem: "it timed out") }
+        if let repeatAt, repeatAt <= context.now {
+            self.repeatAt = nil
+            ledger.repeatUnanswered()
+        }
+        guard let batch, batch.deadline <= context.now else { return }
+        batchTimeouts += 1
+        endBatch(isLinkOpen: true, problem: "it timed out")
     }
 }

@@ -9,15 +9,25 @@ enum Purpose: Hashable {
     case message(OperationID)
 
     var requestName: RequestName { if case .message = self { .message } else { .control } }
+
+    /// Whether a second copy does no harm while the first may still be under way.
+    var isRepeatable: Bool {
+        switch self {
+        case .add, .delete, .reconfigure, .constrain: true
+        case .forceRebind, .push, .message: false
+        }
+    }
 }
 
 /// The requests that have neither an answer nor an effect yet. Answers are not replayed after a cut, so these are
 /// sent again, under new ids and in their first order.
 struct RequestLedger {
     private struct Entry {
-        let form: Form
+        var form: Form
         let order: Int
         var requestID: Int?
+        /// The ids of earlier copies, whose answers may still come.
+        var earlierIDs: [Int] = []
         var wasEverSent: Bool
     }
 
@@ -30,6 +40,7 @@ struct RequestLedger {
     private var lastOrder = 0
 
     func isOpen(_ purpose: Purpose) -> Bool { entries[purpose] != nil }
+    func isRepeatable(_ id: Int) -> Bool { purposes[id]?.isRepeatable == true }
     func wasEverSent(_ purpose: Purpose) -> Bool { entries[purpose]?.wasEverSent ?? true }
 
     mutating func submit(_ purpose: Purpose, _ form: Form, wasEverSent: Bool = false) {
@@ -41,7 +52,16 @@ struct RequestLedger {
 
     /// The request has had its effect, or is no longer wanted.
     mutating func withdraw(_ purpose: Purpose) {
-        if let id = entries.removeValue(forKey: purpose)?.requestID { purposes[id] = nil }
+        guard let entry = entries.removeValue(forKey: purpose) else { return }
+        if let id = entry.requestID { purposes[id] = nil }
+        for id in entry.earlierIDs { purposes[id] = nil }
+    }
+
+    /// Changes a request for whenever it is next sent.
+    mutating func amend(_ purpose: Purpose, _ change: (inout Form) -> Void) {
+        guard var form = entries[purpose]?.form else { return }
+        change(&form)
+        entries[purpose]?.form = form
     }
 
     /// Closes the request with that id, if it is open.
@@ -77,10 +97,23 @@ struct RequestLedger {
         let cut = (ids ?? purposes.keys.sorted()).compactMap { purposes.removeValue(forKey: $0) }
         guard !cut.isEmpty else { return [] }
         for purpose in cut { entries[purpose]?.requestID = nil }
+        queueUnsent()
+        return cut
+    }
+
+    /// Queues another copy of each repeatable request that has no answer.
+    mutating func repeatUnanswered() {
+        for (id, purpose) in purposes where purpose.isRepeatable && entries[purpose]?.requestID == id {
+            entries[purpose]?.earlierIDs.append(id)
+            entries[purpose]?.requestID = nil
+        }
+        queueUnsent()
+    }
+
+    private mutating func queueUnsent() {
         unsent = [:]
         for (purpose, entry) in entries.filter({ $0.value.requestID == nil }).sorted(by: { $0.1.order < $1.1.order }) {
             unsent[purpose.requestName, default: Deque()].append((purpose, entry.order))
         }
-        return cut
     }
 }

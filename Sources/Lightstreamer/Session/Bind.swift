@@ -24,6 +24,8 @@ struct Bind {
     /// When an unconfirmed bind is given up.
     var deadline: Instant?
     var isRebindRequested = false
+    /// Set once a `force_rebind` has left on this bind's WebSocket: when LOOP is waited for no longer.
+    var loopDeadline: Instant?
     /// The reverse heartbeat that the request promised.
     var promisedHeartbeat = Duration.zero
     var lag = LagMeter()

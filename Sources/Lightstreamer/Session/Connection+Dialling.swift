@@ -11,8 +11,14 @@ extension Connection {
     private static let overloadedTimeout = Duration.seconds(60)
     private static let strayBindLifetime = Duration.seconds(60)
     static let slowestForcedPolling = Duration.seconds(1)
+    /// How long after a `force_rebind` the server is asked to keep the session, whose LOOP may arrive very late.
+    static let rebindAllowance = Duration.seconds(30)
 
     func attempt() {
+        guard !isComingToRest else {
+            phase = .idle
+            return
+        }
         if let recovery, recovery.deadline <= context.now { dropSession(isEnded: false) }
         schedule.attemptStarted(at: context.now)
         socketError = nil
@@ -101,6 +107,7 @@ extension Connection {
         guard let address = new.login?.address ?? session?.address else { return }
         context.log(.debug, .transport, "binding over \(new.transport.rawValue) at \(address.hostAndPort)")
         bind = new
+        observer?.needsRebind(nil)
         guard new.transport.usesWebSocket, socket == nil else { return sendBindRequest() }
         let headers = session.map(laterHeaders) ?? new.login?.headers ?? options.extraHeaders
         socket = dialer.openWebSocket(to: address, version: version, headers: headers)
@@ -124,7 +131,8 @@ extension Connection {
     func sendBindRequest() {
         guard var bind else { return }
         var form = bind.login.map(creationForm) ?? ["LS_session": session?.id]
-        if bind.purpose == .recover { strayBindsUntil = context.now + Self.strayBindLifetime }
+        if bind.purpose == .recover, !hasReadToLoop { strayBindsUntil = context.now + Self.strayBindLifetime }
+        hasReadToLoop = false
         if bind.login == nil, let strayBindsUntil, context.now < strayBindsUntil {
             form.add("LS_recovery_from", String(progress.received))
         }
@@ -143,7 +151,12 @@ extension Connection {
         bind.stage = .sent
         bind.deadline = context.now + timeout
         self.bind = bind
-        lastRequestAt = context.now
+        // Polls travel on another connection than requests, so they put off no heartbeat.
+        if bind.transport != .httpPolling || bind.isPreflight { lastRequestAt = context.now }
+        if bind.login != nil {
+            patience.requestWasSent(at: context.now)
+            reportCrashNote()
+        }
         transmit(form, of: bind)
         // The CONOK of a poll may come only with its end.
         if bind.transport.isPolling, !bind.isPreflight {
@@ -156,7 +169,7 @@ extension Connection {
 
     private func transmit(_ form: Form, of bind: Bind) {
         if let socket {
-            context.send((bind.login == nil ? RequestName.bind : .create).frame(form.text), on: socket.link)
+            dialer.send(bind.login == nil ? .bind : .create, form.text, on: socket.link)
             if socketState != .confirmed { socketState = .carrying }
         } else if let login = bind.login {
             let headers = login.headers ?? options.extraHeaders
@@ -188,6 +201,11 @@ extension Connection {
     func requestRebind() {
         guard bind?.isRebindRequested == false else { return }
         bind?.isRebindRequested = true
-        observer?.needsRebind(true)
+        var form: Form = ["LS_op": "force_rebind", "LS_close_socket": socket == nil ? nil : "true"]
+        form.add("LS_polling_millis", milliseconds: Self.rebindAllowance)
+        observer?.needsRebind(form)
     }
+
+    /// The server closes the socket after LOOP, so further requests wait for the next one.
+    func rebindWasWritten() { bind?.loopDeadline = context.now + Self.rebindAllowance + schedule.stepTimeout(options) }
 }

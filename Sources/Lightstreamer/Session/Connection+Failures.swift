@@ -1,8 +1,12 @@
 import ProxyCore
 import ProxyProtocol
+import UpstreamSupport
 
 /// What follows when a bind ends badly: another transport, a recovery, a new session, or a stop.
 extension Connection {
+    /// A session that is lost this soon after its stream ran late is followed by one that polls.
+    private static let slowingMemory = Duration.seconds(600)
+
     func timedOut(_ bind: Bind) {
         if bind.transport == .httpStreaming, provenTransport != .httpStreaming, !bind.isRebindRequested {
             sense.failed(.httpStreaming)
@@ -34,6 +38,7 @@ extension Connection {
         if failure.cause == .tooLarge, session != nil { return replaceSession(failure.error) }
         if bind.stage == .confirmed { return connectionLost(failure.error) }
         closeLinks()
+        if [.dns, .connect, .tls, .proxy].contains(failure.cause) { patience.requestMadeNoSession() }
         if bind.purpose == .resume { return resumeFailed(bind, failure.error) }
 
         // Where the host cannot be reached or trusted, HTTP would fare no better.
@@ -62,6 +67,7 @@ extension Connection {
             version.knowsWebSocketCheck, !serverRejectsSocketCheck
         else { return false }
         serverRejectsSocketCheck = true
+        patience.requestMadeNoSession()
         closeLinks()
         start(bind.purpose)
         return true
@@ -71,6 +77,8 @@ extension Connection {
     func serverEnded(with received: ServerFault) {
         let fault = redacted(received)
         let isCreating = session == nil
+        patience.requestMadeNoSession()
+        if isCreating { reportCrashNote() }
         if isCreating, fault.code == 65, let purpose = bind?.purpose {
             if let older = version.older {
                 context.log(.debug, .protocol, "\(version.name) was refused; trying \(older.name)")
@@ -86,7 +94,9 @@ extension Connection {
         // After these refusals of a bind the session itself lives on.
         dropSession(isEnded: ![3, 4, 21, 40, 65, 67, 68, 69].contains(fault.code))
 
-        switch fault.sessionAction(isCreating: isCreating) {
+        let action = fault.sessionAction(isCreating: isCreating)
+        if isCreating, action != .retry, !fault.isFinal, waitedForRefusalToPass(fault, error) { return }
+        switch action {
         case .stop: return fail(error)
         case .logInAgain:
             guard credentials.hasCommand else { return fail(error) }
@@ -103,12 +113,30 @@ extension Connection {
         }
     }
 
+    /// Returns false if the refusal stands.
+    private func waitedForRefusalToPass(_ fault: ServerFault, _ error: ProxyError) -> Bool {
+        switch patience.refused(
+            isAdapters: fault.isAdapters, hasWorked: credentials.hasWorked, retryDelay: options.retryDelay,
+            chance: context.randomFraction())
+        {
+        case .retry(let delay, let isFirst):
+            // The adapter may mean that a token has expired; a fresh one need not be fetched again.
+            if isFirst, fault.isAdapters { credentials.discard() }
+            wait(until: context.now + delay, error: error)
+            return true
+        case .pause:
+            credentials.refusals = CredentialSource.refusalsBeforePause
+            return pausedAfterRefusedLogin(error)
+        case .stands: return false
+        }
+    }
+
     /// Counts the refusal. Returns false if the usual backoff will do.
     func pausedAfterRefusedLogin(_ cause: ProxyError) -> Bool {
         guard let pause = credentials.loginRefused() else { return false }
         lockedOutUntil = context.now + pause
         var error = cause
-        error.message += "; after three refusals, logins are 15 minutes apart so that the account is not locked"
+        error.message += "; after repeated refusals, logins are 15 minutes apart so that the account is not locked"
         wait(until: context.now + pause, error: error)
         return true
     }
@@ -150,6 +178,7 @@ extension Connection {
     /// Ends the session in good order and stops trying.
     func shutDown() {
         if let session { sayFarewell(to: session) }
+        slowedAt = nil
         dropSession(isEnded: false)
         closeLinks()
         finishedResponse.take().map(context.close)
@@ -162,7 +191,9 @@ extension Connection {
         guard let old = session.take() else { return }
         let reason = recovery.take()?.reason ?? .reconnect
         abandoned = isEnded ? nil : old
+        if isEnded { patience.sessionEnded(at: context.now) } else { patience.sessionWasAbandoned(at: context.now) }
         sense = StreamSense()
+        if let slowedAt, context.now - slowedAt < Self.slowingMemory { sense.fellBehind() }
         provenTransport = nil
         observer?.sessionEnded(reason)
         facts = ServerFacts()

@@ -44,6 +44,10 @@ extension Connection {
         var credentials: CredentialSource.State
         var lockedOutUntil: Instant?
         var error: ProxyError?
+        // The rest is optional, so that a state saved without it loads.
+        var hasReadToLoop: Bool?
+        var strayBindsUntil: Instant?
+        var patience: LoginPatience?
 
         /// Saved state is input too: its numbers must be ones that the parser would have let through.
         var isPlausible: Bool {
@@ -54,7 +58,8 @@ extension Connection {
     }
 
     private struct CrashNote: Codable {
-        var session: Session
+        /// Nil for a session whose greeting has not come.
+        var session: Session?
         var cookies: CookieJar
     }
 
@@ -65,7 +70,7 @@ extension Connection {
         if case .webSocket(let link, let knowsSession) = route {
             form.add("LS_close_socket", "true")
             form.add("LS_session", knowsSession ? nil : session.id)
-            context.send(RequestName.control.frame(form.text), on: link)
+            dialer.send(.control, form.text, on: link)
             socket = nil
             farewell = Farewell(link: link, isWebSocket: true, deadline: deadline)
         } else {
@@ -81,19 +86,36 @@ extension Connection {
     }
 
     func reportCrashNote() {
-        let note = session.map { Saving.bytes(of: CrashNote(session: $0, cookies: dialer.cookies)) }
-        context.report(.crashNote(note.map { String(decoding: $0, as: UTF8.self) }))
+        let known = session ?? abandoned
+        guard known != nil || patience.isRequestOpen else { return context.report(.crashNote(nil)) }
+        let note = Saving.bytes(of: CrashNote(session: known, cookies: dialer.cookies))
+        context.report(.crashNote(String(decoding: note, as: UTF8.self)))
     }
 
     func endAbandonedSession(note text: String) {
         guard let note = try? Saving.load(CrashNote.self, from: text.utf8) else { return }
-        abandoned = note.session
+        patience.sessionWasAbandoned(at: context.now)
+        guard let session = note.session else { return }
+        abandoned = session
+        credentials.hasWorked = true
         // The configured headers must not reach a server that the configuration no longer names.
-        guard note.session.origin == options.address else { return }
+        guard session.origin == options.address else { return }
         let preset = dialer.cookies
         dialer.cookies = note.cookies
-        sayFarewell(to: note.session)
+        sayFarewell(to: session)
         dialer.cookies = preset
+    }
+
+    /// Ends the current bind and reads it to its end. A server keeps too little for a recovery to bridge a busy feed.
+    func comeToRest() {
+        isComingToRest = true
+        guard let bind, bind.stage != .dialling, !silence.isStalled else {
+            closeLinks()
+            credentials.cancel(context)
+            phase = .idle
+            return
+        }
+        if !bind.isPreflight, session != nil, recovery == nil { requestRebind() }
     }
 
     /// Lets go of every link and leaves the session alive on the server.
@@ -103,12 +125,14 @@ extension Connection {
         farewell.take().map { context.close($0.link) }
         credentials.cancel(context)
         phase = .idle
-        let deadline = recovery?.deadline ?? context.now + options.sessionRecoveryTimeout
+        let allowance = max(options.sessionRecoveryTimeout, hasReadToLoop ? Self.rebindAllowance : .zero)
+        let deadline = recovery?.deadline ?? context.now + allowance
         recovery = session.map { _ in Recovery(deadline: deadline, reason: .restart) }
         return Saved(
             session: session, progress: progress, recoveryDeadline: deadline, abandoned: abandoned, facts: facts,
             version: version, sense: sense, isHeldToPolling: isHeldToPolling, cookies: dialer.cookies,
-            credentials: credentials.state, lockedOutUntil: lockedOutUntil, error: status.error)
+            credentials: credentials.state, lockedOutUntil: lockedOutUntil, error: status.error,
+            hasReadToLoop: hasReadToLoop, strayBindsUntil: strayBindsUntil, patience: patience)
     }
 
     func takeOver(_ saved: Saved) {
@@ -124,6 +148,9 @@ extension Connection {
         credentials.state = saved.credentials
         lockedOutUntil = saved.lockedOutUntil
         status.error = saved.error
+        (hasReadToLoop, strayBindsUntil) = (saved.hasReadToLoop == true, saved.strayBindsUntil)
+        patience = saved.patience ?? LoginPatience()
+        if session != nil { credentials.hasWorked = true }
         // The session keeps its slot, before a server that was held back can ask for it.
         if let claim = session.flatMap({ Self.slot(for: bestTransport, at: $0.origin) }) {
             _ = context.claimSlot(claim)

@@ -32,6 +32,7 @@ extension Connection {
             credentials.received(bytes)
         } else if let farewell, link == farewell.link, farewell.isAnswered(by: bytes) {
             abandoned = nil
+            reportCrashNote()
             farewellEnded()
         }
     }
@@ -89,6 +90,7 @@ extension Connection {
             if bind?.login == nil || bind?.stage == .confirmed {
                 context.log(.warning, .protocol, error.message)
             } else if !retriedWithoutSocketCheck() {
+                patience.requestMadeNoSession()
                 attemptFailed(error)
             }
         case .serverName(let name): facts.socketName = String(name.prefix(256))
@@ -124,7 +126,7 @@ extension Connection {
         if !bind.isPreflight, !bind.isRebindRequested { provenTransport = bind.transport }
         reportConnected()
         if bind.login != nil { observer?.sessionStarted() }
-        if !bind.isPreflight, bind.transport != bestTransport { requestRebind() }
+        if !bind.isPreflight, bind.transport != bestTransport || isComingToRest { requestRebind() }
     }
 
     private func begin(_ greeting: ServerLine.Greeting, login: Login) {
@@ -144,6 +146,7 @@ extension Connection {
         strayBindsUntil = nil
         abandoned = nil
         serverIsOverloaded = false
+        patience = LoginPatience()
         credentials.loginAccepted()
         context.log(.debug, .session, "a new session speaks \(version.name)")
         reportCrashNote()
@@ -159,14 +162,22 @@ extension Connection {
     private func loop(after granted: Duration) {
         guard let bind, bind.stage == .confirmed else { return }
         silence.stop()
-        observer?.needsRebind(false)
+        hasReadToLoop = true
+        observer?.needsRebind(nil)
+        // The server may be closing this socket, and a bind there could end the session.
+        if bind.isRebindRequested || !bind.transport.isPolling { closeSocket() }
         if let finished = response.take() {
             finishedResponse.map(context.close)
             finishedResponse = finished.link
         }
+        guard !isComingToRest else {
+            phase = .idle
+            return
+        }
         var delay = Duration.zero
         if bind.transport.isPolling, !bind.isPreflight {
-            facts.pollingInterval = granted
+            let granted = bind.isRebindRequested ? .zero : granted
+            if !bind.isRebindRequested { facts.pollingInterval = min(granted, pollingInterval) }
             // Nothing watches a pause, so a server cannot make it longer than was asked for.
             delay = max(min(granted, pollingInterval), isHeldToPolling ? Self.slowestForcedPolling : .zero)
             // A server that starts earlier than it was asked to answers every such poll at once.
@@ -182,6 +193,7 @@ extension Connection {
         self.bind = bind
         guard isBehind else { return }
         sense.fellBehind()
+        slowedAt = context.now
         guard bestTransport != bind.transport else { return }
         context.log(.warning, .stream, "updates arrive more than 7 s late; changing to \(bestTransport.rawValue)")
         requestRebind()
@@ -189,14 +201,22 @@ extension Connection {
 
     /// A server may quote the request in its error text.
     func redacted(_ fault: ServerFault) -> ServerFault {
-        var fault = fault
+        ServerFault(code: fault.code, text: concealingSecrets(in: fault.text))
+    }
+
+    @inline(never)
+    func log(_ line: Span<UInt8>) {
+        let text = TrafficText.line(line)
+        context.log(.debug, .protocol, concealingSecrets(in: text))
+    }
+
+    private func concealingSecrets(in text: String) -> String {
         let logins: [String?] = [session?.id, abandoned?.id, bind?.login?.password, options.password]
         let headers: [[HTTPHeader]?] = [options.extraHeaders, bind?.login?.headers, session?.loginHeaders]
         // A scheme such as "Bearer" may stand before the secret.
         let values = headers.flatMap { $0 ?? [] }.flatMap { [$0.value, String($0.value.drop { $0 != " " }).trimmed] }
         let cookies = dialer.cookies.all(at: context.wallTime).map(\.value)
-        fault.text = fault.text.concealing(logins.compactMap(\.self) + values + cookies)
-        return fault
+        return text.concealing(logins.compactMap(\.self) + values + cookies)
     }
 }
 

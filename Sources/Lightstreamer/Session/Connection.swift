@@ -10,8 +10,8 @@ protocol ConnectionObserver: AnyObject {
     func sessionEnded(_ reason: GapReason)
     /// Requests that were sent and have no answer yet will get none.
     func requestsWereCut()
-    /// Whether a `force_rebind` is wanted.
-    func needsRebind(_ isNeeded: Bool)
+    /// The `force_rebind` request that is wanted; nil if none is any more.
+    func needsRebind(_ request: Form?)
     func factsChanged()
 }
 
@@ -62,6 +62,10 @@ final class Connection {
     /// Until then, a bind that a recovery gave up on may still reach the server between two of ours, and move its
     /// position in the stream.
     var strayBindsUntil: Instant?
+    /// The last bind was read up to its LOOP and none has been sent since, so a plain bind loses nothing.
+    var hasReadToLoop = false
+    /// A hand-over is near: the current bind is ended, and no other is opened.
+    var isComingToRest = false
     var progress = Progress()
     var recovery: Recovery?
     /// A session that may still count against the account; the next `create_session` ends it.
@@ -72,11 +76,14 @@ final class Connection {
 
     var version = TLCPVersion.newest
     var sense = StreamSense()
+    /// When a stream last ran so late that the session turned to polling.
+    var slowedAt: Instant?
     /// The transport of the last bind; nil from a preflight until a bind has got through.
     var provenTransport: Transport?
     /// The session limit's USE-POLLING applies to this session.
     var isHeldToPolling = false
     var schedule = RetrySchedule()
+    var patience = LoginPatience()
     var silence = SilenceWatch()
     /// After refused logins, no attempt but an operator's is made before this.
     var lockedOutUntil: Instant?
@@ -115,7 +122,7 @@ final class Connection {
     var bestTransport: Transport { isHeldToPolling ? .httpPolling : sense.best(forced: options.forcedTransport) }
 
     var route: Route? {
-        guard session != nil, recovery == nil else { return nil }
+        guard session != nil, recovery == nil, bind?.loopDeadline == nil else { return nil }
         if response != nil, bind?.isPreflight == false { return .http }
         guard let socket else { return (provenTransport ?? bestTransport).usesWebSocket ? nil : .http }
         switch socketState {
@@ -124,10 +131,12 @@ final class Connection {
         }
     }
 
-    /// When a reverse heartbeat is due: a little early, since the promise counts on arrival.
+    /// When a reverse heartbeat is due: a little early, since the promise counts on arrival. Polls promise none, but
+    /// over HTTP it keeps the connection for requests open.
     var nextHeartbeat: Instant? {
-        guard let bind, bind.stage == .confirmed, bind.promisedHeartbeat > .zero else { return nil }
         let wanted = options.reverseHeartbeatInterval
+        if provenTransport == .httpPolling { return wanted > .zero ? lastRequestAt + wanted : nil }
+        guard let bind, bind.stage == .confirmed, bind.promisedHeartbeat > .zero else { return nil }
         return lastRequestAt + (wanted > .zero ? min(wanted, bind.promisedHeartbeat) : bind.promisedHeartbeat) * 0.9
     }
 
@@ -194,7 +203,7 @@ final class Connection {
         switch phase {
         case .idle, .loggingIn: nil
         case .waiting(let until), .pausing(let until): until
-        case .binding(let bind): bind.deadline
+        case .binding(let bind): earlier(bind.deadline, bind.loopDeadline)
         }
     }
 

@@ -108,9 +108,14 @@ struct CookieJar: Codable, Equatable {
 
     /// The `name=value` pairs of a Cookie header.
     func pairs(for address: WebAddress, path: String, wallTime: Int) -> [String] {
-        all(at: wallTime)
-            .filter { $0.isFor(host: address.host) && $0.isFor(path: path) && (address.isSecure || !$0.isSecure) }
-            .map { "\($0.name)=\($0.value)" }
+        matching(address, path: path, wallTime: wallTime).map { "\($0.name)=\($0.value)" }
+    }
+
+    /// The cookies that go with a request for `path`, or for any path if that is nil.
+    func matching(_ address: WebAddress, path: String?, wallTime: Int) -> [Cookie] {
+        all(at: wallTime).filter {
+            $0.isFor(host: address.host) && path.map($0.isFor(path:)) != false && (address.isSecure || !$0.isSecure)
+        }
     }
 
     private mutating func insert(_ cookie: Cookie, wallTime: Int) {

@@ -17,7 +17,8 @@ struct Session: Codable, Equatable {
     var loginHeaders: [HTTPHeader]?
     var requestLimit = usualRequestLimit
 
-    /// Completes a control link from the address at which the session was created. It never turns TLS off.
+    /// Completes a control link with the scheme and port of the address at which the session was created. It never
+    /// turns TLS off.
     static func address(ofControlLink link: String, origin: WebAddress) -> WebAddress? {
         let parts = link.split(separator: "://", maxSplits: 1, omittingEmptySubsequences: false)
         let wantsTLS = parts.count == 2 && ["https", "wss"].contains(parts[0].lowercased())
@@ -27,9 +28,7 @@ struct Session: Codable, Equatable {
         let path = rest[authority.endIndex...]
         let hasPort = authority.contains(":") && !authority.hasSuffix("]")
         let keepsUsualPort = hasPort || origin.authority == origin.host
-        let text =
-            "\(isSecure ? "https" : "http")://\(authority)\(keepsUsualPort ? "" : ":\(origin.port)")"
-            + (path.isEmpty ? origin.path : String(path))
+        let text = "\(isSecure ? "https" : "http")://\(authority)\(keepsUsualPort ? "" : ":\(origin.port)")\(path)"
         return (try? WebAddress(parsing: text)).flatMap { $0.query == nil ? $0 : nil }
     }
 }
@@ -76,7 +75,20 @@ final class Dialer {
             headers: [HTTPHeader("Content-Type", "application/x-www-form-urlencoded; charset=utf-8")]
                 + addingCookies(to: headers, address: address, path: path),
             body: Array((body.isEmpty ? "\r\n" : body).utf8))
+        log(name, body)
         return Exchange(link: context.open(.http(request)), host: address.host, path: path)
+    }
+
+    func send(_ name: RequestName, _ parameters: String, on link: LinkID) {
+        log(name, parameters)
+        context.send(name.frame(parameters), on: link)
+    }
+
+    private func log(_ name: RequestName, _ body: String) {
+        guard context.logsTraffic else { return }
+        for parameters in body.split(separator: "\r\n", omittingEmptySubsequences: false) {
+            context.log(.debug, .protocol, TrafficText.request(name, parameters))
+        }
     }
 
     func keepCookies(from response: HTTPResponseHead, of exchange: Exchange) {

@@ -8,12 +8,15 @@ public struct LightstreamerSettings: Equatable {
     /// As in Set-Cookie headers.
     let cookies: [String]
     let maxSubscriptions: Int?
+    /// A server never says how long its DISTINCT snapshots are; the vendor's adapters make them 10 by default.
+    let distinctSnapshotLength: Int
 
     init(reading reader: inout OptionReader, common: CommonSettings) throws(ProxyError) {
         self.common = common
         options = try Options().applying(&reader)
         cookies = try reader.cookies("cookies") ?? []
         maxSubscriptions = try reader.int("maxSubscriptions", in: 1...Int.max)
+        distinctSnapshotLength = try reader.int("distinctSnapshotLength", in: 0...Int.max) ?? 10
         guard options.address != nil || common.credentialsCommand != nil else { throw reader.missing("address") }
     }
 

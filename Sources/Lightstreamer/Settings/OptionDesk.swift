@@ -1,5 +1,6 @@
 import ProxyCore
 import ProxyProtocol
+import UpstreamSupport
 
 /// The operations `options`, `set` and `cookies`, and the `property` events.
 final class OptionDesk {
@@ -87,15 +88,25 @@ final class OptionDesk {
 
     private static let fixedNames = [
         "realMaxBandwidth", "serverSocketName", "clientIp", "serverInstanceAddress", "sessionId", "maxSubscriptions",
+        "distinctSnapshotLength",
     ]
 
     func cookies(_ operation: Operation) throws(ProxyError) -> JSONObject {
         var arguments = operation.arguments
         let added = try arguments.cookies("add") ?? []
+        let url = try arguments.address("url")
         try arguments.finish()
-        let wallTime = connection.context.wallTime
-        connection.dialer.cookies.preset(added, wallTime: wallTime)
-        return ["cookies": .array(connection.dialer.cookies.all(at: wallTime).map(\.json))]
+        let (dialer, wallTime) = (connection.dialer, connection.context.wallTime)
+        guard let url else {
+            dialer.cookies.preset(added, wallTime: wallTime)
+            return ["cookies": .array(dialer.cookies.all(at: wallTime).map(\.json))]
+        }
+        guard added.allSatisfy({ Cookie(parsing: $0, wallTime: wallTime)?.isFor(host: url.host) == true }) else {
+            throw arguments.error("add", "has a cookie whose Domain does not cover the host of \"url\"")
+        }
+        for line in added { dialer.cookies.accept(line, host: url.host, path: url.path, wallTime: wallTime) }
+        let path = url.path.isEmpty ? nil : url.path
+        return ["cookies": .array(dialer.cookies.matching(url, path: path, wallTime: wallTime).map(\.json))]
     }
 
     /// A value that the file changes wins over an earlier `set`.

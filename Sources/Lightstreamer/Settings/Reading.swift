@@ -72,7 +72,7 @@ extension OptionReader {
         try read(key, as: "a name that is not empty") { $0.string.flatMap { $0.trimmed.isEmpty ? nil : $0.trimmed } }
     }
 
-    /// The value of `LS_requested_buffer_size`.
+    /// A number, or "unlimited".
     mutating func bufferSize(_ key: String) throws(ProxyError) -> String? {
         try read(key, as: "a whole number above zero, or \"unlimited\"") { value in
             if value.isWord("unlimited") { return "unlimited" }

@@ -187,16 +187,20 @@ final class SubscriptionTable {
     private func addWasRefused(_ subscription: Subscription, _ fault: ServerFault) {
         if fault.barsUnfiltered, subscription.state.frequency == .unfilteredIfAllowed {
             subscription.state.isUnfilteredBarred = true
+            // Said early, so that apps which need only some of the items can leave before it starts.
+            report(.granted(frequency: nil, filtered: true), to: subscription.state.owner)
         } else {
-            refuse(subscription, fault.requestError(server: common.name, what: "the subscription"))
+            var error = fault.requestError(server: common.name, what: "the subscription")
+            if fault.mayLieInOneItem { error.keyPath = ["items"] }
+            refuse(subscription, error, isFailure: fault.isFailure)
         }
         ended(subscription)
     }
 
-    func refuse(_ subscription: Subscription, _ error: ProxyError) {
+    func refuse(_ subscription: Subscription, _ error: ProxyError, isFailure: Bool = false) {
         let owner = subscription.state.owner
         disown(subscription)
-        report(.refused(error), to: owner)
+        report(isFailure ? .faulted(error) : .refused(error), to: owner)
     }
 
     /// The server does not have the subscription, or no longer. If it is still wanted, it is made again.
@@ -269,7 +273,7 @@ final class SubscriptionTable {
         )
     }
 
-    /// Requests that were open are made again; the server takes repeats calmly.
+    /// Requests that were open are made again.
     func takeOver(_ saved: Saved, hasSession: Bool) throws(ServerFault) {
         let counters = 0..<Int.max / 2
         guard counters.contains(saved.lastID), saved.subscriptions.allSatisfy({ counters.contains($0.state.order) })

@@ -64,9 +64,11 @@ extension TableRequest {
         guard options["bufferSize"] == nil || mode == .merge || mode == .distinct else {
             throw reader.error("bufferSize", "applies only to the modes MERGE and DISTINCT")
         }
-        return FeedScope(
+        var scope = FeedScope(
             options: options, namespace: adapter, secondLevel: try secondLevel(reading: &reader),
             accessNames: items.count == nil ? .unbounded : .asWritten)
+        scope.bufferSize = options["bufferSize"]?.string.map { Int($0) ?? .max }
+        return scope
     }
 
     private func secondLevel(reading reader: inout OptionReader) throws(ProxyError) -> FeedScope.SecondLevel? {
@@ -92,9 +94,9 @@ extension TableRequest {
         form.add("LS_data_adapter", adapter == NameRules.defaultAdapter ? nil : adapter)
         form.add("LS_selector", options["selector"]?.string)
         guard mode != .raw else { return form }
-        form.add("LS_snapshot", "true")
+        form.add("LS_snapshot", hasSnapshot ? "true" : nil)
         form.add("LS_requested_max_frequency", frequency == .unlimited ? nil : frequency.wireText)
-        form.add("LS_requested_buffer_size", options["bufferSize"]?.string)
+        form.add(bufferSize: options["bufferSize"]?.string)
         return form
     }
 

@@ -12,15 +12,23 @@ extension ServerFault {
     }
 
     /// For CONERR and END. `isCreating` tells a refused `create_session` from the end of a session that existed.
+    /// `LoginPatience` may overrule it.
     func sessionAction(isCreating: Bool) -> SessionAction {
         switch code {
         case ...1: .logInAgain
-        case 2, 11, 35, 60, 70, 71: .stop
-        case 3, 64, 65, 67: isCreating ? .stop : .retry
+        case 35: .stop
+        case 2, 3, 11, 60, 64, 65, 67, 70, 71: isCreating ? .stop : .retry
         default: .retry
         }
     }
 
+    var isAdapters: Bool { code <= 0 }
+    /// A wrong password, or being ousted.
+    var isFinal: Bool { code == 1 || code == 35 }
+    /// The server or its adapter failed, rather than said no.
+    var isFailure: Bool { code == 66 || code == 68 }
+    /// Whether one item of a list can cause this answer to an `add`.
+    var mayLieInOneItem: Bool { isAdapters || [21, 22, 24, 26, 27, 66].contains(code) }
     /// A REQERR that says the session is out of reach, and nothing about the request.
     var meansSessionIsGone: Bool { code == 20 || code == 11 }
     var barsUnfiltered: Bool { (26...28).contains(code) }

@@ -19,6 +19,19 @@ struct Form: ExpressibleByDictionaryLiteral, Equatable {
         add(name, duration.map { String($0.milliseconds) })
     }
 
+    /// Server 7.2 refuses the word "unlimited", and takes 0 for it.
+    mutating func add(bufferSize: String?) {
+        add("LS_requested_buffer_size", bufferSize == "unlimited" ? "0" : bufferSize)
+    }
+
+    /// Gives a parameter this value, unless it has a smaller one.
+    mutating func limit(_ name: String, toMilliseconds limit: Int) {
+        var parameters = text.split(separator: "&")
+        let given = parameters.firstIndex { $0.hasPrefix(name + "=") }.map { parameters.remove(at: $0) }
+        text = parameters.joined(separator: "&")
+        add(name, String(min(given.flatMap { Int($0.dropFirst(name.count + 1)) } ?? limit, limit)))
+    }
+
     /// A rate as plain decimal digits; `String(Double)` would write a small or large one with an exponent.
     static func decimal(_ value: Double) -> String {
         let millionths = Int((min(max(value, 1e-6), 1e9) * 1e6).rounded())
