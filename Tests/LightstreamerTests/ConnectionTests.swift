@@ -35,7 +35,8 @@ final class ConnectionTests: XCTestCase {
         XCTAssertEqual(dialogue.header("Sec-WebSocket-Protocol"), "TLCP-2.1.0.lightstreamer.com")
         dialogue.accept()
         dialogue.say("CONERR,65,Unsupported protocol version")
-        XCTAssertEqual(dialogue.context.status.state, .failed)
+        dialogue.waitForRetry()
+        XCTAssertEqual(dialogue.header("Sec-WebSocket-Protocol"), "TLCP-2.5.0.lightstreamer.com")
     }
 
     func testAServerThatBreaksOffAtWsokIsAskedWithoutIt() throws {

@@ -104,6 +104,13 @@ final class Dialogue {
         return request
     }
 
+    /// Accepts the socket that follows a LOOP, and returns the bind request.
+    @discardableResult func acceptRebind() -> WireRequest? {
+        accept()
+        say("WSOK")
+        return requests().last
+    }
+
     func say(_ lines: String...) { upstream.link(stream, receivedText: lines.map { $0 + "\r\n" }.joined()) }
 
     /// A whole response to the newest HTTP request.

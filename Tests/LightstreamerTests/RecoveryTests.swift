@@ -77,12 +77,12 @@ final class RecoveryTests: XCTestCase {
         dialogue.subscribeAndConfirm()
         dialogue.cutAndRecover()
         dialogue.say("PROG,0", "SUBOK,1,1,2", "U,1,1,x|1", "LOOP,0")
-        XCTAssertEqual(try dialogue.request()["recovery_from"], "2")
+        XCTAssertEqual(dialogue.acceptRebind()?["recovery_from"], "2")
         dialogue.say("CONOK,\(Dialogue.session),50000,90000,*", "PROG,2")
         dialogue.advance(60)
         _ = dialogue.requests()
         dialogue.say("LOOP,0")
-        XCTAssertNil(try dialogue.request()["recovery_from"])
+        XCTAssertEqual(dialogue.acceptRebind()?.parameters, ["LS_session": Dialogue.session])
     }
 
     func testANewSessionOwesNothingToTheRecoveryOfTheLast() throws {
@@ -94,7 +94,7 @@ final class RecoveryTests: XCTestCase {
         dialogue.waitForRetry()
         dialogue.acceptSession("Snew")
         dialogue.say("LOOP,0")
-        XCTAssertNil(try dialogue.request()["recovery_from"])
+        XCTAssertEqual(dialogue.acceptRebind()?.parameters, ["LS_session": "Snew"])
     }
 
     func testPollsThatBringOnlyRepeatsArePaced() throws {

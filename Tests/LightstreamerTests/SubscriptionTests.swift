@@ -26,7 +26,7 @@ final class SubscriptionTests: XCTestCase {
         let expected = [
             "LS_reqId": "1", "LS_op": "add", "LS_subId": "1", "LS_mode": "DISTINCT", "LS_group": "my list",
             "LS_schema": "a b&c", "LS_data_adapter": "QUOTES", "LS_selector": "big", "LS_snapshot": "true",
-            "LS_requested_max_frequency": "0.5", "LS_requested_buffer_size": "unlimited",
+            "LS_requested_max_frequency": "0.5", "LS_requested_buffer_size": "0",
         ]
         XCTAssertEqual(try dialogue.request().parameters, expected)
     }

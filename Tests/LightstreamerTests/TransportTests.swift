@@ -150,6 +150,7 @@ final class TransportTests: XCTestCase {
             }
             XCTAssertEqual(dialogue.requests().map { $0["op"] }, isEnabled ? ["force_rebind"] : [])
             dialogue.say("LOOP,0")
+            dialogue.acceptRebind()
             XCTAssertEqual(dialogue.detail, isEnabled ? "CONNECTED:WS-POLLING" : "CONNECTED:WS-STREAMING")
         }
     }

@@ -115,7 +115,8 @@ final class WireTests: XCTestCase {
     func testAControlLinkIsCompletedAndNeverDowngradesTLS() throws {
         let cases: [(String, String, String?)] = [
             ("node2", "https://push.example.com", "https://node2"),
-            ("node2", "https://push.example.com:8443/feed", "https://node2:8443/feed"),
+            ("node2", "https://push.example.com:8443/feed", "https://node2:8443"),
+            ("node2/own", "https://push.example.com/feed", "https://node2/own"),
             ("node2:9000", "wss://push.example.com:8443", "https://node2:9000"),
             ("http://node2:80", "https://push.example.com", "https://node2:80"),
             ("https://node2", "http://push.example.com", "https://node2"),
