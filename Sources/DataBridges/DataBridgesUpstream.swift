@@ -15,6 +15,7 @@ public final class DataBridgesUpstream: Upstream {
         let rpcServers: [Place]
         let functions: [ClientFunctions.Registration]
         let lockout: CredentialSource.Lockout?
+        let hasWorked: Bool?
     }
 
     public static let protocolName = "databridges"
@@ -114,9 +115,12 @@ public final class DataBridgesUpstream: Upstream {
     private func handle(_ event: Connection.Event?) {
         switch event {
         case nil: break
-        case .opened, .established:
+        case .opened:
             announceSession()
+            // Sent now, so that `rtt` is known by the time the session counts as connected.
+            connection.send(probes.start(for: nil, timeout: connection.settings.connectionTimeout))
             seats.reviewAll()
+        case .established: seats.reviewAll()
         case .message(let message): route(message)
         case .unreadable:
             context.log(.warning, .protocol, "dropped an event from the router that is not valid JSON")
@@ -167,6 +171,7 @@ public final class DataBridgesUpstream: Upstream {
                 switch change {
                 case .online(let place): channels.entered(place)
                 case .offline(let place): channels.exited(place, reason: reason)
+                case .listeningDelayed(let place, let error): channels.delay(place, error)
                 case .listeningRefused(let place, let error): channels.refuse(place, error)
                 case .holdsRefused(let place, let error): outbox.refuse(place, error)
                 }
@@ -253,7 +258,7 @@ public final class DataBridgesUpstream: Upstream {
         settle(losing: nil)
         let saved = Saved(
             listeners: channels.listeners.values.sorted { $0.feed < $1.feed }, rpcServers: seats.all(.rpcServer),
-            functions: functions.registrations, lockout: lockout)
+            functions: functions.registrations, lockout: lockout, hasWorked: connection.hasWorked)
         return Saving.bytes(of: saved)
     }
 
@@ -263,6 +268,7 @@ public final class DataBridgesUpstream: Upstream {
             throw ProxyError(.unsupported, "unknown version of saved state")
         }
         if let lockout = saved.lockout { connection.lockout = lockout }
+        connection.hasWorked = saved.hasWorked ?? saved.listeners.contains(where: \.wasConfirmed)
         for entry in saved.functions { try functions.register(entry.function.text, for: entry.client) }
         for place in saved.rpcServers { seats.keep(place) }
         for listener in saved.listeners {

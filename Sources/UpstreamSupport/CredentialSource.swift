@@ -40,7 +40,7 @@ public struct CredentialSource {
 
     public static let refusalsBeforePause = 3
     /// EX_NOPERM, by which a command says that its own login was refused.
-    static let refusalExitStatus = 77
+    public static let refusalExitStatus = 77
     public static let pause = Duration.seconds(15 * 60)
     private static let longestComplaint = 500
     private static let secretKeys = ["password", "token", "key", "appKey", "appSecret"]

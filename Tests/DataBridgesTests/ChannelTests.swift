@@ -84,7 +84,7 @@ final class ChannelTests: XCTestCase {
         rig.pass(10)
         XCTAssertEqual(try rig.accept(.subscribe), first)
         rig.settle(first, "fail_error")
-        XCTAssertEqual(rig.feedSummary(), ["confirmed"])
+        XCTAssertEqual(rig.feedSummary(), ["delayed", "confirmed"])
     }
 
     func testARefusedListenerDoesNotCostASenderItsSend() throws {
@@ -113,7 +113,7 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(rig.error(of: rig.ask("send", ["channel": "news"]))?.code, .refused)
         rig.pass(2)
         try rig.accept(.subscribe)
-        XCTAssertEqual(rig.feedSummary(), ["confirmed", "lost reconnect", "confirmed"])
+        XCTAssertEqual(rig.feedSummary(), ["confirmed", "lost reconnect", "delayed", "confirmed"])
     }
 
     func testATokenMadeForAnOlderSessionIsDropped() throws {
@@ -138,7 +138,7 @@ final class ChannelTests: XCTestCase {
         rig.answer(#"{"statuscode":0,"accesskey":""}"#)
         rig.answer(#"{"accesskey":"x"}"#, status: 500)
         rig.pass(10)
-        XCTAssertEqual(rig.feedSummary(), [String](repeating: "refused", count: 10))
+        XCTAssertEqual(rig.feedSummary(), ["refused", "refused"] + [String](repeating: "delayed", count: 8))
         XCTAssertEqual(rig.heard(), [])
     }
 

@@ -77,7 +77,7 @@ final class RecordingTests: XCTestCase {
             let arguments = try XCTUnwrap(JSONReader.parse(String(header.dropFirst(4))).array)
             let theirs = try XCTUnwrap(Message(event: arguments, attachments: [Array(attachment.dropFirst(prefix))]))
             rig.context.sent.removeAll { $0.kind == .text && !$0.text.hasPrefix("451-") }
-            // The probe behind a presence channel's join is ours alone.
+            // The probes at a session's start and behind a presence channel's join are ours alone.
             if rig.context.sent.first?.text.contains("rttping") == true { rig.context.sent.removeFirst(2) }
             if rig.context.sent.isEmpty { provoke(theirs) }
             rig.pass(0.01)

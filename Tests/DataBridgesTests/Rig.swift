@@ -64,12 +64,19 @@ final class Rig {
         text("40")
     }
 
-    /// Answers the attempt that is under way, and waits out `minUptime`.
-    func openSession(_ id: String = "session1") {
+    /// Answers the attempt that is under way and its first probe, and waits out `minUptime`.
+    func openSession(_ id: String = "session1", roundTrip: Double = 0) {
         openSocket()
         if isRevision3 { text("3") }
         say(Message(kind: .system, subject: "connection:success", payload: Array(id.utf8)))
-        pass(0.2)
+        if let index = context.sent.lastIndex(where: { $0.text.contains("rttping") }) {
+            let rest = Array(context.sent[..<index] + context.sent[(index + 2)...])
+            context.sent = Array(context.sent[index...].prefix(2))
+            pass(roundTrip)
+            say(Message(kind: .system, subject: "rttpong", time: heard().first?.time))
+            context.sent = rest + context.sent
+        }
+        pass(0.2 - roundTrip)
     }
 
     func cut() { upstream.link(socket, reported: .failed(LinkFailure(.broken, "reset"))) }

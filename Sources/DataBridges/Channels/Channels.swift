@@ -69,6 +69,10 @@ final class Channels {
         seats.setListened(false, place)
     }
 
+    func delay(_ place: Place, _ error: ProxyError) {
+        if let feed = listeners[place]?.feed { context.report(.delayed(error), of: feed) }
+    }
+
     func refuse(_ place: Place, _ error: ProxyError) {
         guard let feed = listeners[place]?.feed else { return }
         context.report(.refused(error), of: feed)

@@ -19,6 +19,7 @@ struct Seat {
     enum Action: Equatable {
         case fetchToken(Mode)
         case join(Mode, token: String)
+        case repeatJoin(Mode, token: String)
         case leave
         /// The seat is out, and its id is spent.
         case left
@@ -37,8 +38,10 @@ struct Seat {
     var keepUntil: Instant?
     /// Whether it has been online in the mode that is wanted, in this session or an earlier one.
     var isProven = false
-    /// Why a proven subscription is offline, and how often in a row that has happened.
-    private(set) var trouble: (error: ProxyError, count: Int)?
+    /// Why a place that is being tried again is offline, how often in a row it has been refused, and since when.
+    private(set) var trouble: (error: ProxyError, count: Int, since: Instant)?
+    /// Whether the join under way has been sent more than once.
+    private(set) var isJoinRepeated = false
 
     init(place: Place, sid: String) {
         self.place = place
@@ -51,6 +54,9 @@ struct Seat {
         // The router has no send-only mode for system channels.
         return isListened || place.isSystem ? .subscribe : .connect
     }
+
+    /// Whether the place is wanted even while no request waits for it.
+    private var isPursued: Bool { isListened || place.kind == .rpcServer && keepUntil != nil }
 
     var onlineMode: Mode? { if case .online(let mode) = state { mode } else { nil } }
 
@@ -71,28 +77,33 @@ struct Seat {
             guard place.needsToken else { return join(wanted, token: "", repeatAt: now + patience) }
             state = .awaitingToken(wanted)
             return .fetchToken(wanted)
-        case .joining(let mode, let token, let repeatAt) where repeatAt <= now:
-            return join(mode, token: token, repeatAt: now + patience)
-        case .online(let mode) where mode != wanted:
-            // No message undoes the connection to an RPC server.
-            guard mode != .rpc else { return .forget }
-            state = .leaving(giveUpAt: now + patience)
-            return .leave
+        case .joining(let mode, let token, let repeatAt) where repeatAt <= now && mode == wanted:
+            (state, isJoinRepeated) = (.joining(mode, token: token, repeatAt: now + patience), true)
+            return .repeatJoin(mode, token: token)
+        case .joining(let mode, _, let repeatAt) where repeatAt <= now: return leave(mode, giveUpAt: now + patience)
+        case .online(let mode) where mode != wanted: return leave(mode, giveUpAt: now + patience)
         case .awaitingToken(let mode) where mode != wanted:
             state = .out
             return .left
         case .leaving(let time) where time <= now,
-            .resting(let time) where time <= now || !isListened && trouble != nil:
+            .resting(let time) where time <= now || !isPursued && trouble != nil:
             state = .out
-            if !isListened { trouble = nil }
+            if !isPursued { trouble = nil }
             return .left
         default: return nil
         }
     }
 
     mutating func join(_ mode: Mode, token: String, repeatAt: Instant) -> Action {
-        state = .joining(mode, token: token, repeatAt: repeatAt)
+        (state, isJoinRepeated) = (.joining(mode, token: token, repeatAt: repeatAt), false)
         return .join(mode, token: token)
+    }
+
+    private mutating func leave(_ mode: Mode, giveUpAt: Instant) -> Action {
+        // No message undoes the connection to an RPC server.
+        guard mode != .rpc else { return .forget }
+        state = .leaving(giveUpAt: giveUpAt)
+        return .leave
     }
 
     mutating func admitted(as mode: Mode) {
@@ -101,11 +112,15 @@ struct Seat {
         trouble = nil
     }
 
-    /// `error` is given if the subscription is to be tried again.
-    mutating func refused(restingUntil until: Instant, remembering error: ProxyError?) {
-        state = .resting(until: until)
-        trouble = error.map { ($0, (trouble?.count ?? 0) + 1) }
-        keepUntil = nil
+    /// `error` is given if the place is to be tried again.
+    mutating func refused(at now: Instant, restingFor rest: Duration, remembering error: ProxyError?) {
+        state = .resting(until: now + rest)
+        trouble = error.map { ($0, (trouble?.count ?? 0) + 1, trouble?.since ?? now) }
+        if error == nil || place.kind == .channel { keepUntil = nil }
+    }
+
+    mutating func endRest(now: Instant) {
+        if case .resting = state, trouble != nil { state = .resting(until: now) }
     }
 
     mutating func leaveAnswered(now: Instant) {

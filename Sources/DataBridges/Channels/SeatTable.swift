@@ -7,7 +7,9 @@ final class SeatTable {
     enum Change {
         case online(Place)
         case offline(Place)
-        /// The subscription is over before it began.
+        /// The subscription is offline, and is being tried again.
+        case listeningDelayed(Place, ProxyError)
+        /// The subscription is given up. The core asks for it again if it has worked.
         case listeningRefused(Place, ProxyError)
         /// The requests that wait for the place must fail.
         case holdsRefused(Place, ProxyError)
@@ -15,7 +17,9 @@ final class SeatTable {
 
     /// Channels and RPC servers that nobody listens to.
     static let mostUnlistened = 1000
-    private static let retries = Backoff(first: .seconds(2), cap: .seconds(300))
+    private static let retries = Backoff(first: .seconds(2), cap: .seconds(60))
+    /// How long an RPC server that has worked is tried while it is denied. A call tries it again at any time.
+    private static let longestDenial = Duration.seconds(15 * 60)
 
     let tokens: Tokens
     /// What has happened since the owner last emptied this.
@@ -26,6 +30,8 @@ final class SeatTable {
     private let context: any UpstreamContext
     private var seats: [Place: Seat] = [:]
     private var places: [String: Place] = [:]
+    /// The ids under which the router may still hold channels, since it has not confirmed their leave.
+    private var unconfirmedLeaves: [Place: String] = [:]
     private var listenedCount = 0
     /// No seat's deadline is earlier.
     private var nextReview: Instant?
@@ -72,7 +78,7 @@ final class SeatTable {
 
     func hold(_ place: Place) throws(ProxyError) {
         if let seat = seats[place] {
-            if case .resting = seat.state, let trouble = seat.trouble { throw trouble.error }
+            if place.kind == .channel, case .resting = seat.state, let trouble = seat.trouble { throw trouble.error }
         } else if seats.count - listenedCount >= Self.mostUnlistened {
             let idle = seats.values.filter { !$0.isListened && $0.holds == 0 && $0.keepUntil != nil }
             guard
@@ -84,7 +90,10 @@ final class SeatTable {
             }
             update(oldest.place) { $0.keepUntil = nil }
         }
-        update(place) { $0.holds += 1 }
+        update(place) { seat in
+            seat.holds += 1
+            seat.endRest(now: context.now)
+        }
     }
 
     /// The place stays joined for `linger`, and at least until `needed`.
@@ -99,7 +108,9 @@ final class SeatTable {
     }
 
     /// Connects again to an RPC server that was in use before a restart.
-    func keep(_ place: Place) { update(place) { $0.keepUntil = context.now + Quantity.longestDuration } }
+    func keep(_ place: Place) {
+        update(place) { ($0.keepUntil, $0.isProven) = (context.now + Quantity.longestDuration, true) }
+    }
 
     // MARK: Events
 
@@ -110,6 +121,7 @@ final class SeatTable {
 
     func sessionLost() {
         tokens.cancelAll()
+        unconfirmedLeaves = [:]
         for place in seats.keys.sorted() { update(place) { $0.sessionLost() } }
     }
 
@@ -131,12 +143,22 @@ final class SeatTable {
         if result.kind == .leave, result.subject != "success" {
             context.log(.warning, .subscriptions, "the router refused to let the session leave \(place.label)")
         }
+        // The late acceptance of a join that is being left does not make its leave needless.
+        if result.subject == "success", result.kind == .leave || unconfirmedLeaves[place] != result.sid {
+            unconfirmedLeaves[place] = nil
+        }
         update(place) { seat in
             if result.kind == .leave { return seat.leaveAnswered(now: context.now) }
             guard case .joining(let mode, _, _) = seat.state else { return }
             if result.subject == "success" { return seat.admitted(as: mode) }
-            let cause = VendorError("DBNET_" + mode.errorSource, tag: result.subject ?? "unknown", result.text)
-            refuse(&seat, as: mode, cause.error(.refused, "the router refused \(place.label): \(cause.summary)"))
+            let refusal = Refusal(result: result, of: place, as: mode)
+            // A session holds a name once, so our own earlier membership may be what stands in the way.
+            if refusal.isPassing, let sid = unconfirmedLeaves[place] {
+                connection.send(Message(kind: .leave, sid: sid, fence: place.name))
+            }
+            // So may the first copy of a repeated join, which the router is still handling and may yet accept.
+            guard refusal.isPassing, seat.isJoinRepeated else { return refuse(&seat, as: mode, refusal) }
+            if mode == .subscribe { changes.append(.listeningDelayed(place, refusal.error)) }
         }
     }
 
@@ -175,7 +197,13 @@ final class SeatTable {
         case .join(let mode, let token):
             connection.send(
                 Message(kind: mode.messageKind, sid: seat.sid, payload: Array(token.utf8), fence: place.name))
-        case .leave: connection.send(Message(kind: .leave, sid: seat.sid, fence: place.name))
+        case .repeatJoin(let mode, let token):
+            let error = ProxyError(.timeout, "the router has not answered the request for \(place.label)")
+            if mode == .subscribe { changes.append(.listeningDelayed(place, error)) }
+            carryOut(.join(mode, token: token), for: &seat)
+        case .leave:
+            if unconfirmedLeaves.count < Self.mostUnlistened { unconfirmedLeaves[place] = seat.sid }
+            connection.send(Message(kind: .leave, sid: seat.sid, fence: place.name))
         case .left, .forget:
             // A new id for the next join, so that late messages of this one are not taken for its.
             tokens.cancel(place)
@@ -194,19 +222,21 @@ final class SeatTable {
     private func take(_ answer: Tokens.Answer, for seat: inout Seat) {
         guard case .awaitingToken(let mode) = seat.state else { return }
         switch answer.result {
-        case .failure(let error): refuse(&seat, as: mode, error)
+        case .failure(let refusal): refuse(&seat, as: mode, refusal)
         case .success(let token):
             let repeatAt = context.now + connection.settings.connectionTimeout
             carryOut(seat.join(mode, token: token, repeatAt: repeatAt), for: &seat)
         }
     }
 
-    private func refuse(_ seat: inout Seat, as mode: Seat.Mode, _ error: ProxyError) {
+    private func refuse(_ seat: inout Seat, as mode: Seat.Mode, _ refusal: Refusal) {
+        let error = refusal.error
         context.log(.warning, .subscriptions, error.message)
         let wasListening = mode == .subscribe && seat.isListened
-        if wasListening, seat.isProven {
+        if keepsTrying(seat, as: mode, after: refusal) {
             let wait = Self.retries.delay(attempt: (seat.trouble?.count ?? 0) + 1, chance: context.randomFraction())
-            seat.refused(restingUntil: context.now + wait, remembering: error)
+            seat.refused(at: context.now, restingFor: wait, remembering: error)
+            if wasListening { changes.append(.listeningDelayed(seat.place, error)) }
             return changes.append(.holdsRefused(seat.place, error))
         }
         if wasListening {
@@ -217,6 +247,16 @@ final class SeatTable {
         // A send may be allowed where listening is not, and the other way round.
         if seat.wanted == mode { changes.append(.holdsRefused(seat.place, error)) }
         // The shortest of rests, in which the refused requests let go of the seat.
-        seat.refused(restingUntil: context.now + .microseconds(1), remembering: nil)
+        seat.refused(at: context.now, restingFor: .microseconds(1), remembering: nil)
+    }
+
+    private func keepsTrying(_ seat: Seat, as mode: Seat.Mode, after refusal: Refusal) -> Bool {
+        switch mode {
+        case .subscribe: seat.isListened && refusal.isPassing
+        case .connect: false
+        case .rpc:
+            seat.isProven && seat.keepUntil != nil
+                && (refusal.isPassing || context.now - (seat.trouble?.since ?? context.now) < Self.longestDenial)
+        }
     }
 }

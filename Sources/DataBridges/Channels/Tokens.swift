@@ -1,12 +1,13 @@
 import Codecs
 import ProxyCore
 import ProxyProtocol
+import UpstreamSupport
 
 /// Gets the token for one join in one session: signs it, or asks `tokenCommand` or `tokenUrl`.
 final class Tokens {
     struct Answer {
         let place: Place
-        let result: Result<String, ProxyError>
+        let result: Result<String, Refusal>
     }
 
     private struct Question {
@@ -75,9 +76,12 @@ final class Tokens {
         let question = runs.remove(at: index).question
         startWaiting()
         switch outcome {
-        case .failed(let cause): return failure(question.place, question.mode, "its provider failed: \(cause.message)")
+        case .failed(let cause):
+            let isPassing = cause.exitStatus != CredentialSource.refusalExitStatus
+            return failure(question.place, question.mode, "its provider failed: \(cause.message)", isPassing: isPassing)
         case .rejected(let head):
-            return failure(question.place, question.mode, "tokenUrl answered with HTTP \(head.status)")
+            let cause = "tokenUrl answered with HTTP \(head.status)"
+            return failure(question.place, question.mode, cause, isPassing: head.isPassingFailure)
         case .answered(nil):
             return failure(question.place, question.mode, "its provider must answer with one JSON object")
         case .answered(let answer?):
@@ -97,7 +101,8 @@ final class Tokens {
         guard let run = runs.first, run.deadline <= context.now else { return nil }
         context.close(runs.removeFirst().answer.link)
         startWaiting()
-        return failure(run.question.place, run.question.mode, "its provider did not answer within connectionTimeout")
+        let cause = "its provider did not answer within connectionTimeout"
+        return failure(run.question.place, run.question.mode, cause, isPassing: true)
     }
 
     private func sign(_ place: Place, _ secret: String) -> String {
@@ -135,10 +140,10 @@ final class Tokens {
         }
     }
 
-    private func failure(_ place: Place, _ mode: Seat.Mode, _ cause: String, reason: String = "") -> Answer {
+    private func failure(_ place: Place, _ mode: Seat.Mode, _ cause: String, reason: String = "", isPassing: Bool = false) -> Answer {
         let code = mode == .rpc ? "ACCESS_DENIED" : "ACCESS_TOKEN"
         let error = VendorError("DBLIB_" + mode.errorSource, code, reason)
             .error(.refused, "no access token for \(place.label): \(cause)")
-        return Answer(place: place, result: .failure(error))
+        return Answer(place: place, result: .failure(Refusal(error: error, isPassing: isPassing)))
     }
 }

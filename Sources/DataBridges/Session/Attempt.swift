@@ -16,6 +16,7 @@ final class Attempt {
 
         var kind: Kind
         var error: ProxyError
+        var retryAfter: Duration?
     }
 
     private enum Step {
@@ -30,13 +31,12 @@ final class Attempt {
     private var socket: SocketIO
     /// Nil once the router has named the session.
     private var giveUpAt: Instant?
-    /// The router may quote the key that it did not like.
-    private var secrets: [String]
+    private var secrets: Secrets
 
     init(_ request: LinkRequest, appKey: String, settings: DataBridgesSettings, context: any UpstreamContext) {
         self.context = context
         self.settings = settings
-        secrets = [appKey]
+        secrets = Secrets(appKey: appKey)
         step = .authenticating(PendingAnswer(request, context: context))
         socket = SocketIO(revision: settings.revision, maxEventSize: settings.common.maxFrameSize)
         giveUpAt = context.now + settings.connectionTimeout
@@ -53,12 +53,14 @@ final class Attempt {
     var maxPayload: Int { socket.maxPayload }
 
     func send(_ message: Message) {
+        secrets.noteSent(message)
+        context.logTraffic(">", secrets.conceal(TrafficLog.describe(message, hidingPayload: message.kind.isJoin)))
         context.send(message.header, as: .text, on: link)
         context.send(socket.attachment(of: message), as: .binary, on: link)
     }
 
     func close() {
-        if case .streaming = step { context.send(SocketIO.farewell, on: link) }
+        if case .streaming = step { send(packet: SocketIO.farewell) }
         context.close(link)
     }
 
@@ -82,8 +84,9 @@ final class Attempt {
             step = .authenticating(answer)
             return nil
         }
-        return socket.received(bytes.withUnsafeBufferPointer { Array($0) }, as: kind, now: context.now).flatMap(
-            carryOut)
+        let packet = bytes.withUnsafeBufferPointer { Array($0) }
+        if kind == .text { context.logTraffic("<", TrafficLog.describe(packet: packet).map { secrets.conceal($0) }) }
+        return socket.received(packet, as: kind, now: context.now).flatMap(carryOut)
     }
 
     func wake() -> Event? {
@@ -97,19 +100,25 @@ final class Attempt {
     private func authenticated(_ outcome: PendingAnswer.Outcome) -> Event? {
         switch Authentication.verdict(on: outcome, settings: settings) {
         case .keyRefused(let error): return .ended(Failure(kind: .keyRefused, error: error))
-        case .failed(let error): return .ended(Failure(kind: .authentication, error: error))
+        case .failed(let error, let retryAfter):
+            return .ended(Failure(kind: .authentication, error: error, retryAfter: retryAfter))
         case .router(let url, let key):
-            secrets.append(key)
-            step = .upgrading(context.open(.webSocket(HTTPRequest(url: url))))
+            secrets.keys.append(key)
+            step = .upgrading(context.openAndLog(.webSocket(HTTPRequest(url: url))))
             giveUpAt = context.now + settings.connectionTimeout
             return nil
         }
     }
 
+    private func send(packet: String) {
+        context.logTraffic(">", secrets.conceal(packet))
+        context.send(packet, on: link)
+    }
+
     private func carryOut(_ action: SocketIO.Action) -> Event? {
         switch action {
         case .send(let text):
-            context.send(text, on: link)
+            send(packet: text)
             return nil
         case .unreadable: return .unreadable
         case .deliver(let message): return delivered(message)
@@ -120,7 +129,11 @@ final class Attempt {
     }
 
     private func delivered(_ message: Message) -> Event? {
-        guard message.kind == .system else { return giveUpAt == nil ? .message(message) : nil }
+        context.logTraffic(
+            "<", secrets.conceal(TrafficLog.describe(message), answering: message.kind.isJoin ? message.sid : nil))
+        guard message.kind == .system else {
+            return giveUpAt == nil ? .message(message.kind.isJoin ? withoutSecrets(message) : message) : nil
+        }
         switch message.subject {
         case "connection:success":
             guard giveUpAt != nil, !message.payload.isEmpty else { return nil }
@@ -135,11 +148,14 @@ final class Attempt {
             let cause = VendorError("DBNET_CONNECT", "RECONNECT_REQUEST")
             let error = cause.error(.notConnected, "the router asked for a new connection")
             return .ended(Failure(kind: .connectionBreak, error: error))
-        default:
-            var notice = message
-            notice.payload = Array(message.text.concealing(secrets).utf8)
-            return .message(notice)
+        default: return .message(withoutSecrets(message))
         }
+    }
+
+    private func withoutSecrets(_ message: Message) -> Message {
+        var message = message
+        message.payload = Array(secrets.conceal(message.text, answering: message.sid).utf8)
+        return message
     }
 
     private func answerProbe(_ probe: Message) {
@@ -156,7 +172,7 @@ final class Attempt {
         case .silent: return broken("the router has gone silent: its heartbeat is overdue")
         case .violation(let what): return broken("the router broke the rules of Socket.IO: \(what)")
         case .refused(let reason):
-            return broken("the router refused the connection: \(reason.concealing(secrets).quoted)")
+            return broken("the router refused the connection: \(secrets.conceal(reason).quoted)")
         case .dismissed:
             let error = VendorError("DBNET_CONNECT", "DISCONNECT_REQUEST").error(
                 .notConnected, "the router ended the session")

@@ -7,7 +7,7 @@ enum Authentication {
     enum Verdict: Equatable {
         case router(url: String, sessionKey: String)
         case keyRefused(ProxyError)
-        case failed(ProxyError)
+        case failed(ProxyError, retryAfter: Duration? = nil)
     }
 
     static func request(address: WebAddress, appKey: String) -> LinkRequest {
@@ -25,8 +25,9 @@ enum Authentication {
             if [401, 403].contains(head.status), !isPage {
                 return .keyRefused(cause.error(.refused, "the key was refused (HTTP \(head.status)); check \"appKey\""))
             }
-            let advice = head.status < 500 && head.status != 429 ? "; check that \"address\" is the auth_url" : ""
-            return .failed(cause.error(.notConnected, "authentication was answered with HTTP \(head.status)\(advice)"))
+            let advice = head.isPassingFailure ? "" : "; check that \"address\" is the auth_url"
+            let error = cause.error(.notConnected, "authentication was answered with HTTP \(head.status)\(advice)")
+            return .failed(error, retryAfter: head.retryAfter)
         case .answered(let answer):
             if let verdict = answer.flatMap({ router(in: $0, settings: settings) }) { return verdict }
             return .failed(.connectionLost("authentication named no router; check that \"address\" is the auth_url"))

@@ -41,7 +41,8 @@ final class Connection {
     private let delayDraw: Double
     private var state = State.idle
     private var credentials: CredentialSource
-    private var wasKeyAccepted = false
+    /// Why the last attempt or session ended, until another is established.
+    private var cause: ProxyError?
     private var inheritedPause: Instant?
 
     init(settings: DataBridgesSettings, context: any UpstreamContext) {
@@ -73,6 +74,12 @@ final class Connection {
             return .init(refusals: credentials.refusals, until: until)
         }
         set { (credentials.refusals, inheritedPause) = (newValue.refusals, newValue.until) }
+    }
+
+    /// Whether the key has opened a session, in this process or an earlier one.
+    var hasWorked: Bool {
+        get { credentials.hasWorked }
+        set { credentials.hasWorked = newValue }
     }
 
     private var attempt: Attempt? {
@@ -116,13 +123,14 @@ final class Connection {
         credentials.cancel(context)
         attempt?.close()
         state = .idle
-        sessionID = nil
+        (sessionID, cause) = (nil, nil)
         reconnectAttempt = 0
     }
 
     /// Returns whether `connect` should follow, in which case there is no session any more.
     func reconfigure(_ new: DataBridgesSettings) -> Bool {
         let keepsSession = new.allowsSession(of: settings)
+        let keyHasWorked = hasWorked && new.hasKey(of: settings)
         settings = new
         throttle.rate = new.maxSendRate
         if keepsSession {
@@ -135,7 +143,7 @@ final class Connection {
         context.releaseSlot()
         login = new.login
         credentials = CredentialSource(command: new.common.credentialsCommand)
-        wasKeyAccepted = false
+        hasWorked = keyHasWorked
         return wasWanted
     }
 
@@ -158,7 +166,7 @@ final class Connection {
         switch state {
         case .waiting(let until, _) where until <= context.now: return begin()
         case .settling(let attempt, let until) where until <= context.now:
-            state = .established(attempt)
+            (state, cause) = (.established(attempt), nil)
             if reconnectAttempt > 0 { report(UpstreamStatus(.connected, detail: "reconnected")) }
             reconnectAttempt = 0
             report(UpstreamStatus(.connected, detail: "connected"))
@@ -176,7 +184,8 @@ final class Connection {
     }
 
     private func proceed(_ answer: CredentialSource.Answer) -> Event? {
-        let connecting = UpstreamStatus(.connecting, detail: reconnectAttempt > 0 ? "reconnecting" : "connecting")
+        let detail = reconnectAttempt > 0 ? "reconnecting" : "connecting"
+        let connecting = UpstreamStatus(.connecting, detail: detail, error: cause)
         switch answer {
         case .waiting: report(connecting)
         case .failed(let error): return failed(.init(kind: .authentication, error: error))
@@ -209,7 +218,7 @@ final class Connection {
         case .opened(let id):
             guard let attempt else { return nil }
             state = .settling(attempt, until: context.now + settings.reconnection.minUptime)
-            (sessionID, maxPayload, wasKeyAccepted) = (id, attempt.maxPayload, true)
+            (sessionID, maxPayload) = (id, attempt.maxPayload)
             credentials.loginAccepted()
             return .opened
         case .message(let message) where message.kind == .system && message.subject != "rttpong":
@@ -234,7 +243,7 @@ final class Connection {
         }
         let policy = settings.reconnection
         let pause = failure.kind == .keyRefused ? credentials.loginRefused() : nil
-        let isHopeless = failure.kind == .keyRefused && !credentials.hasCommand && !wasKeyAccepted
+        let isHopeless = failure.kind == .keyRefused && !credentials.hasCommand && !hasWorked
         if isHopeless { return stop(error, detail: "connect_error") }
         guard policy.isAutomatic else {
             error.message += "; autoReconnect is off, so use \"connect\" to try again"
@@ -254,16 +263,16 @@ final class Connection {
             }
         reconnectAttempt += 1
         let delay = policy.delay(attempt: reconnectAttempt, draw: delayDraw, chance: context.randomFraction())
-        let retryAt = context.now + max(delay, pause ?? .zero)
+        let retryAt = context.now + max(delay, pause ?? failure.retryAfter ?? .zero)
         state = .waiting(until: retryAt, afterRefusal: failure.kind == .keyRefused)
-        sessionID = nil
+        (sessionID, cause) = (nil, error)
         report(UpstreamStatus(.disconnected, detail: detail, error: error, retryAt: retryAt))
         return .lost
     }
 
     private func stop(_ error: ProxyError, detail: String) -> Event {
         state = .failed
-        sessionID = nil
+        (sessionID, cause) = (nil, nil)
         report(UpstreamStatus(.failed, detail: detail, error: error))
         return .stopped(error)
     }

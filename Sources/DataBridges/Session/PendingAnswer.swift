@@ -10,10 +10,14 @@ struct PendingAnswer {
         case failed(LinkFailure)
     }
 
+    private let context: any UpstreamContext
     private var answer: JSONAnswer
     private var head: HTTPResponseHead?
 
-    init(_ request: LinkRequest, context: any UpstreamContext) { answer = JSONAnswer(link: context.open(request)) }
+    init(_ request: LinkRequest, context: any UpstreamContext) {
+        self.context = context
+        answer = JSONAnswer(link: context.openAndLog(request))
+    }
 
     var link: LinkID { answer.link }
 
@@ -23,6 +27,7 @@ struct PendingAnswer {
     mutating func reported(_ event: LinkEvent) -> Outcome? {
         switch event {
         case .opened(let head):
+            context.logTraffic("<", "HTTP \(head.status)")
             self.head = head
             return nil
         case .failed(let failure): return rejection ?? .failed(failure)
@@ -32,6 +37,15 @@ struct PendingAnswer {
 
     /// The status says it all, so it counts even if the body is cut off.
     private var rejection: Outcome? { head.flatMap { $0.status == 200 ? nil : .rejected($0) } }
+}
+
+extension HTTPResponseHead {
+    /// Whether the server has failed or is overloaded, and says nothing against the request.
+    var isPassingFailure: Bool { status >= 500 || status == 408 || status == 429 }
+
+    var retryAfter: Duration? {
+        values(of: "Retry-After").first.flatMap { UInt32($0.trimmed) }.map { min(.seconds($0), CredentialSource.pause) }
+    }
 }
 
 extension LinkRequest {

@@ -41,9 +41,13 @@ public struct DataBridgesSettings: Equatable {
 
     /// Whether a session opened under `other` is still what these settings ask for.
     func allowsSession(of other: DataBridgesSettings) -> Bool {
+        hasKey(of: other) && revision == other.revision && clientFunctions == other.clientFunctions
+            && sysid == other.sysid && sysinfo == other.sysinfo
+    }
+
+    func hasKey(of other: DataBridgesSettings) -> Bool {
         login.address == other.login.address && login.appKey == other.login.appKey
-            && common.credentialsCommand == other.common.credentialsCommand && revision == other.revision
-            && clientFunctions == other.clientFunctions && sysid == other.sysid && sysinfo == other.sysinfo
+            && common.credentialsCommand == other.common.credentialsCommand
     }
 
     private static func tokenProvider(reading options: inout OptionReader) throws(ProxyError) -> TokenProvider? {

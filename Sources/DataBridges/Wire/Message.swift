@@ -20,6 +20,9 @@ struct Message: Equatable {
         case channelCall = 55
         case rpcReply = 56
         case rpcTimeout = 59
+
+        /// A request that may carry a token, or its result.
+        var isJoin: Bool { self == .subscribe || self == .connect || self == .rpcConnect }
     }
 
     var kind: Kind

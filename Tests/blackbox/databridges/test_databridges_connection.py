@@ -22,8 +22,9 @@ def test_connects_pings_and_reports_its_status(bridge, router, revision):
     app = bridge(engineIO=revision).app()
     (session,) = router.sessions.values()
     assert (session.query["EIO"], session.query["cf"]) == (str(revision), "true")
+    assert wait_until(lambda: app.status("jobs")["rtt"], "the first round trip, which nobody asked for") > 0
     rtt = app.ok("ping", server="jobs")["rtt"]
-    assert [message.subject for message in router.messages(Kind.SYSTEM)] == ["rttpong", "rttping"]
+    assert [message.subject for message in router.messages(Kind.SYSTEM)] == ["rttpong", "rttping", "rttping"]
     status = app.status("jobs")
     assert (status["detail"], status["reconnectAttempt"]) == ("connected", 0)
     assert (status["rtt"], status["sessionId"]) == (rtt, session.id)

@@ -1,5 +1,6 @@
 """What the router does with each message: sessions, channels, presence and the rate limit."""
 
+import asyncio
 import itertools
 import json
 import time
@@ -18,6 +19,7 @@ APP_KEY = "stand-in-app-key"
 APP_SECRET = "test-secret-0123456789abcdef0123456789"
 
 RATE_LIMITED = (Kind.PUBLISH, Kind.RPC_CALL, Kind.CHANNEL_CALL)
+JOINS = (Kind.SUBSCRIBE, Kind.CONNECT, Kind.RPC_CONNECT)
 SERVERS_ONLY = (Kind.RPC_REGISTER, Kind.SERVER_SUBSCRIBE, Kind.SERVER_PUBLISH, Kind.SERVER_SEND, Kind.FUNCTION_CALL)
 
 
@@ -32,7 +34,12 @@ class Router:
     app_key: str = APP_KEY
     app_secret: str = APP_SECRET
     rate_limit: int | None = 10
+    # Clients of the account at a time. A session whose link has died counts until its heartbeat is overdue.
+    connection_limit: int | None = None
+    # Seconds that a client's join takes. The same join again meanwhile gets `fail_error`.
+    join_delay: float = 0.02
     refused_names: set[str] = field(default_factory=set)
+    failing_names: set[str] = field(default_factory=set)  # They get `fail_error`, the fault in the vendor's network.
     ignored_kinds: set[int] = field(default_factory=set)
     sessions: dict[str, Session] = field(default_factory=dict)
     received: deque[tuple[str, Message]] = field(default_factory=lambda: deque(maxlen=100_000))
@@ -44,6 +51,11 @@ class Router:
 
     def open(self, emit: Callable[[Message], None], query: dict[str, str], is_server: bool) -> Session:
         session = Session(f"session{next(self._numbers)}", emit, query, is_server)
+        clients = sum(not other.is_server for other in self.sessions.values())
+        if not is_server and self.connection_limit is not None and clients >= self.connection_limit:
+            emit(Message(Kind.SYSTEM, "concurrent_connection_limit"))
+            session.is_turned_away = True
+            return session
         self.sessions[session.id] = session
         emit(Message(Kind.SYSTEM, "connection:success", payload=session.id.encode(), t1=now_ms()))
         return session
@@ -56,13 +68,36 @@ class Router:
 
     def receive(self, session: Session, message: Message) -> None:
         self.received.append((session.id, message))
+        if session.is_turned_away:
+            return
         if message.kind in self.ignored_kinds or (message.kind in SERVERS_ONLY and not session.is_server):
             return
         if message.kind in RATE_LIMITED and self._is_too_fast(session):
             self.discarded += 1
             session.emit(Message(Kind.SYSTEM, "socket_ratelimit_exceeded", payload=b"too fast"))
             return
+        if message.kind in JOINS and self.join_delay:
+            self._start_join(session, message)
+        else:
+            self._handle(session, message)
+
+    def _start_join(self, session: Session, request: Message) -> None:
+        key = (request.kind == Kind.RPC_CONNECT, request.fenceid)
+        if key in session.joining:
+            return session.answer(request, "fail_error")
+
+        def finish() -> None:
+            session.joining.remove(key)
+            if session.id in self.sessions:
+                self._handle(session, request)
+
+        session.joining.add(key)
+        asyncio.get_running_loop().call_later(self.join_delay, finish)
+
+    def _handle(self, session: Session, message: Message) -> None:
         match message.kind:
+            case kind if kind in JOINS and message.fenceid in self.failing_names:
+                session.answer(message, "fail_error")
             case Kind.SYSTEM if message.subject == "rttping":
                 session.emit(Message(Kind.SYSTEM, "rttpong", t1=message.t1))
             case Kind.SUBSCRIBE | Kind.CONNECT | Kind.SERVER_SUBSCRIBE:

@@ -18,7 +18,7 @@ AUTH_PATH = "/client/v1/authenticate"
 
 
 class StandIn:
-    """Use as a context manager. `auth_status` other than 200 makes authentication fail with it."""
+    """Use as a context manager. `auth_status` or `token_status` other than 200 makes that request fail with it."""
 
     def __init__(
         self, port: int = 0, ping_interval: float = 25, ping_timeout: float = 20, tls: ssl.SSLContext | None = None
@@ -26,6 +26,7 @@ class StandIn:
         self.router = Router()
         self.port = port
         self.auth_status = 200
+        self.token_status = 200
         self.auth_requests = 0
         self.token_requests: list[dict[str, str]] = []
         self.session_keys: dict[str, bool] = {}
@@ -126,6 +127,8 @@ class StandIn:
     async def _issue_token(self, request: web.Request) -> web.Response:
         asked = await request.json()
         self.token_requests.append(asked)
+        if self.token_status != 200:
+            return web.Response(status=self.token_status)
         claims = {"sid": asked["sessionid"], "cname": asked["name"], "pub": True, "conn_info": {"sysid": "by-url"}}
         token = jwt.encode(claims, self.router.app_secret)
         return web.json_response({"statuscode": 0, "error_message": "", "accesskey": token})

@@ -30,6 +30,8 @@ class Session:
     is_server: bool
     seats: dict[str, Seat] = field(default_factory=dict)
     rpc_servers: set[str] = field(default_factory=set)
+    joining: set[tuple[bool, str]] = field(default_factory=set)  # Whether it is an RPC server, and the name.
+    is_turned_away: bool = False
     recent: deque[float] = field(default_factory=deque)
 
     @property

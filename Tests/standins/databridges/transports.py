@@ -32,12 +32,16 @@ class Outbox:
     def put(self, message: Message) -> None:
         self._queue.put_nowait(message)
 
+    async def flush(self) -> None:
+        await self._queue.join()
+
     def close(self) -> None:
         self._task.cancel()
 
     async def _drain(self, write: Callable[[Message], Awaitable[None]]) -> None:
         while True:
             await write(await self._queue.get())
+            self._queue.task_done()
 
 
 class Revision4:
@@ -71,7 +75,14 @@ class Revision4:
         if is_server is None:
             raise socketio.exceptions.ConnectionRefusedError("unknown session key")
         outbox = Outbox(lambda message: self._server.emit("db", tuple(message), to=sid))
-        self._links[sid] = (self._router.open(outbox.put, query, is_server), outbox)
+        session = self._router.open(outbox.put, query, is_server)
+        self._links[sid] = (session, outbox)
+        if session.is_turned_away:
+            self._server.start_background_task(self._turn_away, sid, outbox)
+
+    async def _turn_away(self, sid: str, outbox: Outbox) -> None:
+        await outbox.flush()
+        await self._server.disconnect(sid)
 
     async def _disconnected(self, sid: str, reason: object = None) -> None:
         session, outbox = self._links.pop(sid)
@@ -108,7 +119,7 @@ class Revision3:
         session = self._router.open(outbox.put, dict(request.query), is_server)
         self._sockets.add(socket)
         try:
-            await self._read(socket, session)
+            await (outbox.flush() if session.is_turned_away else self._read(socket, session))
         except (asyncio.TimeoutError, ConnectionError):
             pass
         finally:
