@@ -82,14 +82,16 @@ final class RetryTests: XCTestCase {
         XCTAssertEqual(rig.feedSummary().drop { $0 == "delayed" }, ["confirmed", "message"])
     }
 
-    func testAJoinThatNobodyWantsAnyMoreIsNotRepeated() throws {
+    func testAJoinThatNobodyWantsAnyMoreIsUndoneHoweverLateItIsAccepted() throws {
         let rig = try Rig.connected()
         rig.subscribe("news")
-        try rig.hear(.subscribe)
+        let join = try rig.hear(.subscribe)
         rig.upstream.unsubscribe(FeedID(1))
         rig.pass(100)
-        try rig.hear(.leave)
+        let leave = try rig.hear(.leave)
         XCTAssertEqual(rig.upstream.statusDetails["channels"], [])
+        rig.settle(join)
+        XCTAssertEqual(try rig.hear(.leave), leave)
     }
 
     func testALeaveThatWasLostIsRepeatedWhenItStandsInTheWay() throws {

@@ -139,7 +139,11 @@ final class SeatTable {
 
     /// The router's answer to a join or a leave.
     func answered(_ result: Message) {
-        guard let place = result.sid.flatMap({ places[$0] }) else { return }
+        guard let place = result.sid.flatMap({ places[$0] }) else {
+            // A slow join can be accepted after its leave was refused, and the router would then keep the channel.
+            guard result.kind.isJoin, result.subject == "success" else { return }
+            return unconfirmedLeaves.filter { $0.value == result.sid }.keys.sorted().forEach(repeatLeave)
+        }
         if result.kind == .leave, result.subject != "success" {
             context.log(.warning, .subscriptions, "the router refused to let the session leave \(place.label)")
         }
@@ -153,9 +157,7 @@ final class SeatTable {
             if result.subject == "success" { return seat.admitted(as: mode) }
             let refusal = Refusal(result: result, of: place, as: mode)
             // A session holds a name once, so our own earlier membership may be what stands in the way.
-            if refusal.isPassing, let sid = unconfirmedLeaves[place] {
-                connection.send(Message(kind: .leave, sid: sid, fence: place.name))
-            }
+            if refusal.isPassing { repeatLeave(of: place) }
             // So may the first copy of a repeated join, which the router is still handling and may yet accept.
             guard refusal.isPassing, seat.isJoinRepeated else { return refuse(&seat, as: mode, refusal) }
             if mode == .subscribe { changes.append(.listeningDelayed(place, refusal.error)) }
@@ -211,6 +213,10 @@ final class SeatTable {
             sids.giveBack(seat.sid)
             if action == .left { seat.sid = newSid(for: place) }
         }
+    }
+
+    private func repeatLeave(of place: Place) {
+        if let sid = unconfirmedLeaves[place] { connection.send(Message(kind: .leave, sid: sid, fence: place.name)) }
     }
 
     private func newSid(for place: Place) -> String {

@@ -140,7 +140,9 @@ final class Tokens {
         }
     }
 
-    private func failure(_ place: Place, _ mode: Seat.Mode, _ cause: String, reason: String = "", isPassing: Bool = false) -> Answer {
+    private func failure(
+        _ place: Place, _ mode: Seat.Mode, _ cause: String, reason: String = "", isPassing: Bool = false
+    ) -> Answer {
         let code = mode == .rpc ? "ACCESS_DENIED" : "ACCESS_TOKEN"
         let error = VendorError("DBLIB_" + mode.errorSource, code, reason)
             .error(.refused, "no access token for \(place.label): \(cause)")

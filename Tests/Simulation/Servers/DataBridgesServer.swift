@@ -9,6 +9,8 @@ final class DataBridgesServer: Server {
         let connection: Connection
         let account: Account
         var seats: [(sid: String, topic: Topic, listens: Bool)] = []
+        /// The channels whose join is still being handled.
+        var joining: Set<String> = []
         /// The arguments of an event whose attachment comes next.
         var header: [JSON]?
 
@@ -18,12 +20,14 @@ final class DataBridgesServer: Server {
             self.account = account
         }
 
-        func send(_ type: Int, _ subject: String?, sid: String? = nil, payload: String = "", more: [Int: String] = [:])
-        {
+        func send(
+            _ type: Int, _ subject: String?, sid: String? = nil, payload: String = "", more: [Int: String] = [:],
+            arrived: (() -> Void)? = nil
+        ) {
             var arguments = (0...15).map { JSON(more[$0]) }
             arguments[0...4] = [JSON(type), JSON(subject), .null, JSON(sid), ["_placeholder": true, "num": 0]]
             connection.send("451-" + JSON.array(["db"] + arguments).text)
-            connection.send(Array(payload.utf8), as: .binary)
+            connection.send(Array(payload.utf8), as: .binary, arrived: arrived)
         }
     }
 
@@ -31,9 +35,12 @@ final class DataBridgesServer: Server {
 
     private var sessions: [Session] = []
     private var lastNumber = 0
+    /// Whether an account may have one session, which a dead link holds until the router notices.
+    private var limitsConnections = false
 
     init(machine: Machine) {
         super.init(machine: machine, host: "bridges.test", credentialName: "appKey")
+        limitsConnections = dice.chance(50)
         topics = ["news", "pvt:jobs", "prs:room"].map { Topic($0, .channel, world: world) }
         for name in machine.plan.hasRivalAccounts ? ["jobs", "tasks"] : ["jobs"] {
             let settings: JSONObject = [
@@ -98,18 +105,31 @@ final class DataBridgesServer: Server {
         }
         lastNumber += 1
         let session = Session(id: "session\(lastNumber)", connection: connection, account: account)
+        let isTurnedAway = limitsConnections && sessions.contains { $0.account === account }
+        guard !isTurnedAway else { return turnAway(session) }
         sessions.append(session)
         account.sessions += 1
         connection.account = account
         beginStreaming(session.id, on: connection)
-        connection.open(status: 101)
-        connection.send(#"0{"sid":"e","upgrades":[],"pingInterval":\#(Self.pingInterval),"pingTimeout":3000}"#)
+        shakeHands(on: connection)
         connection.onClose = { [self] in sessions.removeAll { $0 === session } }
         connection.onMessage = { [self] in receive($0, as: $1, in: session) }
         world.every(Self.pingInterval...Self.pingInterval) {
             connection.send("2")
             return connection.isOpenAtServer
         }
+    }
+
+    private func shakeHands(on connection: Connection) {
+        connection.open(status: 101)
+        connection.send(#"0{"sid":"e","upgrades":[],"pingInterval":\#(Self.pingInterval),"pingTimeout":3000}"#)
+    }
+
+    private func turnAway(_ session: Session) {
+        world.count("login beside an orphan")
+        shakeHands(on: session.connection)
+        session.send(0, "concurrent_connection_limit")
+        session.connection.end()
     }
 
     private func authenticate(on connection: Connection) {
@@ -119,6 +139,9 @@ final class DataBridgesServer: Server {
         }
         guard overloadedUntil <= world.now else { return connection.answer(status: 500, "{}") }
         if connection.isOpenAtDaemon { account.noteLogin() }
+        if let refusal = refusal(ofLoginTo: account) {
+            return connection.answer(status: refusal == .curable ? 429 : 403, "{}")
+        }
         guard account.accepts(key) else {
             return connection.answer(status: 401, "{}") { account.heardRefusal(of: key) }
         }
@@ -135,7 +158,7 @@ final class DataBridgesServer: Server {
             session.header = Array(event.dropFirst())
         } else if bytes.starts(with: "40".utf8) {
             session.connection.send(#"40{"sid":"s"}"#)
-            session.send(0, "connection:success", payload: session.id)
+            session.send(0, "connection:success", payload: session.id, arrived: { session.account.hasWorked = true })
         } else {
             world.require(["3", "41"].contains(bytes.text), .vendorProtocol, "the packet \(bytes.text)")
         }
@@ -148,14 +171,17 @@ final class DataBridgesServer: Server {
         case 0: if arguments[1].string == "rttping" { session.send(0, "rttpong", more: [9: arguments[9].text]) }
         case 11, 12:
             session.account.subscribeRequests += 1
-            guard let topic = topic(name), !topic.isRevoked else {
-                return session.send(type, "access_denied", sid: sid)
+            guard seat == nil, !session.joining.contains(name) else {
+                return session.send(type, "fail_error", sid: sid)
             }
-            guard seat == nil else { return session.send(type, "fail_error", sid: sid) }
-            session.seats.append((sid, topic, type == 11))
-            session.send(type, "success", sid: sid)
-            for (name, member) in topic.members.sorted(by: { $0.key < $1.key }) {
-                session.send(17, nil, sid: sid, more: describe(name, member, on: topic))
+            guard world.isTroubled, !machine.plan.faults.isEmpty, dice.chance(15) else {
+                return join(name, type: type, sid: sid, in: session)
+            }
+            world.count("slow join")
+            session.joining.insert(name)
+            world.after(dice.roll(100...10000)) { [self] in
+                session.joining.remove(name)
+                join(name, type: type, sid: sid, in: session)
             }
         case 13:
             session.send(13, seat?.sid == sid ? "success" : "fail_error", sid: sid)
@@ -167,6 +193,18 @@ final class DataBridgesServer: Server {
             topic.append(["name": arguments[1].string ?? "", "data": payload])
             distribute(topic)
         default: world.fail(.vendorProtocol, "the event \(arguments)")
+        }
+    }
+
+    private func join(_ name: String, type: Int, sid: String, in session: Session) {
+        guard let topic = topic(name) else { return session.send(type, "access_denied", sid: sid) }
+        if let refusal = refusal(ofSubscriptionTo: topic) {
+            return session.send(type, refusal == .curable ? "fail_error" : "access_denied", sid: sid)
+        }
+        session.seats.append((sid, topic, type == 11))
+        session.send(type, "success", sid: sid)
+        for (name, member) in topic.members.sorted(by: { $0.key < $1.key }) {
+            session.send(17, nil, sid: sid, more: describe(name, member, on: topic))
         }
     }
 

@@ -15,6 +15,7 @@ from leaks import MARK, assert_no_secret, everything_shown, marked
 from standins.ably import AblyStandIn
 from standins.ably.model import Action, Refusal
 from standins.certificates import self_signed
+from standins.databridges import Kind
 from standins.lightstreamer import wire
 
 VERBOSE = 'logLevel = "debug"\nmaxConcurrentSessionsPerServer = 1000\n'
@@ -205,6 +206,38 @@ def test_databridges_errors(start_daemon):
         stand_in.dismiss()
         app.event("state", lambda event: "appKey" in str(event.get("error")))
         assert_no_secret(everything_shown(daemon, app), key, *tokens)
+
+
+@pytest.mark.parametrize("protocol", ["databridges"])
+def test_a_router_that_quotes_the_token(upstream, start_daemon):
+    daemon = start_daemon(VERBOSE + upstream.table())
+    daemon.wait_for_state(SERVER)
+    router, app = upstream.server.router, daemon.app()
+    router.ignored_kinds.add(Kind.SUBSCRIBE)
+    for name in ("pvt:a", "pvt:b"):
+        upstream.subscribe(app, name, live=False)
+    joins = wait_until(lambda: len(found := router.messages(Kind.SUBSCRIBE)) == 2 and found, "both joins")
+    [session] = router.sessions.values()
+    for join in joins:
+        upstream.server.run(session.emit, join._replace(subject="access_denied", payload=b"QUOTING " + join.payload))
+        assert "QUOTING" in app.event("subscription", state="failed")["error"]["message"]
+    assert_no_secret(everything_shown(daemon, app), *(join.text for join in joins))
+
+
+def test_the_debug_log_shows_traffic_in_both_directions_and_only_on_request(protocol, start_daemon, folder):
+    tls, certificate = self_signed(folder)
+    with running(protocol, tls) as upstream:
+        daemon = start_daemon(upstream.table(caFile=certificate))
+        app = daemon.app()
+        upstream.subscribe(app, "before")
+        upstream.assert_delivers(app, "unlogged", "before")
+        app.ok("log-level", category="protocol", level="debug")
+        upstream.subscribe(app, "wanted")
+        upstream.assert_delivers(app, "published", "wanted")
+        traffic = [line for line in daemon.log.splitlines() if "debug protocol" in line]
+        assert any("wanted" in line and "published" not in line for line in traffic)
+        assert any("published" in line for line in traffic)
+        assert "unlogged" not in daemon.log
 
 
 CHILD = """
