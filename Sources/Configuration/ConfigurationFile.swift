@@ -77,8 +77,13 @@ public struct ConfigurationFile {
         loadSecret: @escaping OptionReader.SecretLoader
     ) throws(ProxyError) -> ProxySettings {
         var warnings: [String] = []
-        let options = OptionReader(root, loadSecret: loadSecret) { keys, seconds in
-            guard let advice = DurationAdvice.warning(key: keys.last ?? "", seconds: seconds) else { return }
+        let options = OptionReader(root, loadSecret: loadSecret) { keys, remark in
+            let advice: String? =
+                switch remark {
+                case .bareDuration(let seconds): DurationAdvice.warning(key: keys.last ?? "", seconds: seconds)
+                case .warning(let text): text
+                }
+            guard let advice else { return }
             let warning = locate(advice, at: keys, in: document).description
             if !warnings.contains(warning) { warnings.append(warning) }
         }

@@ -4,29 +4,38 @@
 public struct OptionReader {
     /// Returns the cleaned content of the secret file with that name.
     public typealias SecretLoader = (String) throws(ProxyError) -> String
-    /// Hears of each duration that has no unit.
-    public typealias BareDurationObserver = (_ keyPath: [String], _ seconds: Double) -> Void
+    public typealias Observer = (_ keyPath: [String], Remark) -> Void
+
+    /// What is accepted, but may be a mistake.
+    public enum Remark {
+        /// A duration that has no unit.
+        case bareDuration(seconds: Double)
+        case warning(String)
+    }
 
     public var object: JSONObject
     public let path: [String]
     private let loadSecret: SecretLoader?
-    private let onBareDuration: BareDurationObserver?
+    private let observer: Observer?
     private var known: [String] = []
 
     public init(
         _ object: JSONObject, path: [String] = [], loadSecret: SecretLoader? = nil,
-        onBareDuration: BareDurationObserver? = nil
+        observer: Observer? = nil
     ) {
         self.object = object
         self.path = path
         self.loadSecret = loadSecret
-        self.onBareDuration = onBareDuration
+        self.observer = observer
     }
 
     /// An error about `key`; `problem` continues the sentence, as in "must be above zero".
     public func error(_ key: String, _ problem: String, code: ErrorCode = .badRequest) -> ProxyError {
         ProxyError(code, "\(key.quoted) \(problem)", keyPath: path + [key])
     }
+
+    /// Like `error`, for a value that is accepted all the same. Only the configuration shows these.
+    public func warn(_ key: String, _ problem: String) { observer?(path + [key], .warning("\(key.quoted) \(problem)")) }
 
     public func missing(_ key: String) -> ProxyError {
         // A slip in the key's name is the likelier cause, and it has a line of its own.
@@ -86,8 +95,8 @@ public struct OptionReader {
 
     public mutating func duration(_ key: String) throws(ProxyError) -> Duration? {
         let duration = try read(key, as: "a duration: seconds, or a string such as \"500ms\"", Quantity.duration)
-        if let duration, let onBareDuration, object[key]?.string?.contains(where: \.isLetter) != true {
-            onBareDuration(path + [key], duration.seconds)
+        if let duration, let observer, object[key]?.string?.contains(where: \.isLetter) != true {
+            observer(path + [key], .bareDuration(seconds: duration.seconds))
         }
         return duration
     }
@@ -134,7 +143,7 @@ public struct OptionReader {
     }
 
     private func nested(_ table: JSONObject, at keys: [String]) -> OptionReader {
-        OptionReader(table, path: path + keys, loadSecret: loadSecret, onBareDuration: onBareDuration)
+        OptionReader(table, path: path + keys, loadSecret: loadSecret, observer: observer)
     }
 
     /// A secret in either of its forms: `key` itself, or the content of the file that `keyFile` names.

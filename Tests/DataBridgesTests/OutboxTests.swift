@@ -54,6 +54,7 @@ final class OutboxTests: XCTestCase {
         rig.openSocket(handshake: #"0{"maxPayload":500}"#)
         rig.say(Message(kind: .system, subject: "connection:success", payload: [65]))
         rig.pass(1)
+        rig.context.sent.removeFirst(rig.context.sent.count - 2)  // The handshake and the first probe.
         try rig.accept(.connect)
         XCTAssertEqual(rig.error(of: large)?.code, .tooLarge)
         XCTAssertEqual(
