@@ -108,6 +108,8 @@ final class Scenario {
             options["fireAndForget"] = true
         } else if dice.chance(30) {
             options["sequence"] = dice.pick(["orders", "UNORDERED_MESSAGES"])
+        } else if dice.chance(10) {
+            options["delayTimeout"] = 0
         }
         app.witness.send(to: account, options: options)
     }
@@ -143,6 +145,7 @@ final class Scenario {
         for account in machine.accounts where account.isDisconnectedByOperator { command("connect", account) }
         // Long enough for every pause to end and every dead connection to be noticed.
         machine.run(for: machine.plan.faults.isEmpty ? 1000 : 45000)
+        for account in machine.accounts where account.mayNeedOperator { command("connect", account) }
         wait(seconds: machine.accounts.contains(where: \.hasBeenRefused) ? 2000 : 200, for: .keepsTrying) {
             arrears(excusingGaps: true)
         }

@@ -21,6 +21,8 @@ final class Account {
     var sessions = 0
     var subscribeRequests = 0
     var isDisconnectedByOperator = false
+    /// Its first login was refused, after which the daemon may wait for an operator.
+    var mayNeedOperator = false
     /// The daemon may have slowed its logins to one in 15 minutes.
     var hasBeenRefused = false
 

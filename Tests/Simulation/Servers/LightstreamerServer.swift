@@ -1,19 +1,35 @@
 import ProxyCore
 import ProxyProtocol
 
-/// TLCP 2.5 on all four transports: requests, logins and binds.
+/// TLCP 2.5 on all four transports: requests, logins and binds. It is as harsh as Lightstreamer Server 7.2.
 final class LightstreamerServer: Server {
+    enum Answer {
+        case done
+        case refused(Int)
+        /// `ERROR,68`, which names no request.
+        case internalError
+
+        init(refusal code: Int?) { self = code.map(Answer.refused) ?? .done }
+    }
+
+    let adapter: LightstreamerAdapter
+    /// How much of what it has sent it can send again.
+    let recoveryBytes: Int
     private var sessions: [LightstreamerSession] = []
     private var lastSession = 0
     private var blocksWebSockets = false
 
     init(machine: Machine) {
+        adapter = LightstreamerAdapter(machine: machine)
+        recoveryBytes = machine.world.dice.pick([0, 200, 1600, 1600, 1600])
         super.init(machine: machine, host: "push.test", credentialName: "password")
         let items: [(String, Topic.Kind)] = [
             ("m1", .merge), ("m2", .merge), ("m3", .merge), ("m4", .merge), ("d1", .distinct), ("d2", .distinct),
             ("r1", .raw), ("c1", .command), ("c2", .command),
         ]
         topics = items.map { Topic($0, $1, world: world) }
+        topic("m4")?.hasSnapshot = dice.chance(50)
+        for name in ["m4", "d2"] where dice.chance(30) { topic(name)?.frequencyCap = 20 }
         let transport = dice.pick([
             "WS-STREAMING", "WS-STREAMING", "none", "none", "HTTP-STREAMING", "HTTP-POLLING", "WS-POLLING",
         ])
@@ -33,10 +49,10 @@ final class LightstreamerServer: Server {
         }
     }
 
-    override var subscribedTopics: [Topic] { sessions.filter(\.isBound).flatMap(\.topics) }
+    override var subscribedTopics: [Topic] { sessions.filter(\.isBound).flatMap(\.subscriptions.topics) }
 
     override func distribute(_ topic: Topic) {
-        for session in sessions { session.distribute(topic) }
+        for session in sessions { session.subscriptions.distribute(topic) }
     }
 
     override func injectError() {
@@ -45,7 +61,7 @@ final class LightstreamerServer: Server {
         case 0: session.end(code: dice.pick([32, 33, 41, 48]))
         case 1: overloadedUntil = world.now + dice.roll(100...8000)
         case 2: session.sendNonsense()
-        case 3: session.dropsNextEvent = true
+        case 3: session.subscriptions.dropsNextEvent = true
         default: session.loop()
         }
     }
@@ -54,7 +70,10 @@ final class LightstreamerServer: Server {
         for session in sessions { session.end(code: nil) }
     }
 
-    func forget(_ session: LightstreamerSession) { sessions.removeAll { $0 === session } }
+    func forget(_ session: LightstreamerSession) {
+        sessions.removeAll { $0 === session }
+        adapter.sessionEnded(session.id)
+    }
 
     override func dialled(_ connection: Connection) {
         super.dialled(connection)
@@ -91,22 +110,52 @@ final class LightstreamerServer: Server {
         case "create_session": return create(requests[0], on: connection)
         case "bind_session": return bind(requests[0], session: requests[0]["LS_session"] ?? id, on: connection)
         case "heartbeat": if !connection.isWebSocket { connection.send("REQOK\r\n") }
-        case "control", "msg":
-            // The requests of a batch run concurrently.
-            for request in dice.shuffled(requests) {
-                if let payload = request["LS_message"] { saw(payload) }
-                let session = sessions.first { $0.id == request["LS_session"] ?? id }
-                let refusal = session.map { name == "msg" ? $0.receive(request) : $0.control(request) } ?? 20
-                let number = request["LS_reqId"] ?? ""
-                if let refusal {
-                    connection.send("REQERR,\(number),\(refusal),Refused\r\n")
-                } else if !connection.isWebSocket || request["LS_ack"] != "false" {
-                    connection.send("REQOK,\(number)\r\n")
-                }
-            }
+        case "control", "msg": return carryOut(requests, session: id, on: connection)
         default: world.fail(.vendorProtocol, "the request \(name)")
         }
         if !connection.isWebSocket { connection.end() }
+    }
+
+    /// Requests run concurrently: those of a batch, and also those that follow one another on a WebSocket.
+    private func carryOut(_ requests: [[String: String]], session id: String?, on connection: Connection) {
+        var unanswered = requests.count
+        for request in dice.shuffled(requests) {
+            if let payload = request["LS_message"] { saw(payload) }
+            world.after(dice.pick([0, 0, 0, 1, 3])) { [self] in
+                perform(request, session: request["LS_session"] ?? id, on: connection) { answer in
+                    let number = request["LS_reqId"] ?? ""
+                    unanswered -= 1
+                    switch answer {
+                    case .done where connection.isWebSocket && request["LS_ack"] == "false": break
+                    case .done: connection.send("REQOK,\(number)\r\n")
+                    case .refused(let code): connection.send("REQERR,\(number),\(code),Refused\r\n")
+                    case .internalError:
+                        connection.send("ERROR,68,Internal error during request processing\r\n")
+                        // The rest of the batch is still carried out, with no replies.
+                        unanswered = 0
+                    }
+                    if unanswered == 0, !connection.isWebSocket { connection.end() }
+                }
+            }
+        }
+    }
+
+    private func perform(
+        _ request: [String: String], session id: String?, on connection: Connection,
+        then answer: @escaping (Answer) -> Void
+    ) {
+        guard let session = sessions.first(where: { $0.id == id }) else { return answer(.refused(20)) }
+        switch request["LS_op"] {
+        case nil: return answer(Answer(refusal: session.messages.receive(request)))
+        case "add": return session.subscriptions.add(request, then: answer)
+        case "delete": return answer(Answer(refusal: session.subscriptions.delete(request)))
+        case "reconf": return answer(Answer(refusal: session.subscriptions.reconfigure(request)))
+        case "force_rebind": session.forceRebind(request, askedOn: connection)
+        case "destroy": session.end(code: 31)
+        case "constrain": session.reportBandwidth()
+        case let operation?: world.fail(.vendorProtocol, "the control request \(operation)")
+        }
+        answer(.done)
     }
 
     private func create(_ request: [String: String], on connection: Connection) {
@@ -117,17 +166,23 @@ final class LightstreamerServer: Server {
         guard account.accepts(password) else {
             return refuse(connection, code: 1) { account.heardRefusal(of: password) }
         }
+        if let refusal = refusal(ofLoginTo: account) {
+            return refuse(connection, code: dice.pick(refusal == .curable ? [6, 7, 8, 10] : [0, -10]))
+        }
         sessions.first { $0.id == request["LS_old_session"] }?.end(code: 45)
         lastSession += 1
+        let id = "\(World.secret)\(lastSession)"
+        guard adapter.admits(id, of: account) else { return refuse(connection, code: -9) }
         account.sessions += 1
-        let session = LightstreamerSession(id: "\(World.secret)\(lastSession)", account: account, server: self)
+        let session = LightstreamerSession(id: id, account: account, server: self)
         sessions.append(session)
         session.bind(request, to: connection)
     }
 
     private func bind(_ request: [String: String], session id: String?, on connection: Connection) {
         guard let session = sessions.first(where: { $0.id == id }) else { return refuse(connection, code: 20) }
-        guard request["LS_recovery_from"] == nil || refusesResumesUntil <= world.now else {
+        let count = request["LS_recovery_from"].flatMap { Int($0) }
+        if let count, refusesResumesUntil > world.now || !session.canRecover(from: count) {
             world.count("refused recovery")
             return refuse(connection, code: 4)
         }

@@ -1,6 +1,6 @@
 import Codecs
 
-/// One TLCP subscription: snapshots, updates as differences, and conflation in MERGE.
+/// One TLCP subscription: snapshots, updates as differences, and each item's buffer under a frequency.
 final class LightstreamerTable {
     let number: String
     let items: [Topic]
@@ -10,11 +10,15 @@ final class LightstreamerTable {
     private let fields: [String]
     private let session: LightstreamerSession
     private var lastSent: [Int: [String?]] = [:]
+    private let bufferSize: Int
+    private var held: [Int: [Topic.Event]] = [:]
     private var resting: Set<Int> = []
 
     init(_ request: [String: String], items: [Topic], fields: [String], session: LightstreamerSession) {
         number = request["LS_subId"] ?? ""
         mode = request["LS_mode"] ?? ""
+        let size = request["LS_requested_buffer_size"].flatMap { Int($0) } ?? (mode == "MERGE" ? 1 : 0)
+        bufferSize = size == 0 ? .max : size
         self.items = items
         self.fields = fields
         self.session = session
@@ -31,14 +35,14 @@ final class LightstreamerTable {
         guard request["LS_snapshot"] ?? "false" != "false", mode != "RAW" else { return }
         for (item, topic) in items.enumerated() {
             switch topic.kind {
-            case .merge: send(topic.events[topic.latest], of: item)
+            case .merge: if topic.hasSnapshot { send(topic.events[topic.latest], of: item) }
             case .command:
                 for row in Topic.keys.compactMap({ topic.row($0, at: topic.latest) }) {
                     var event = topic.events[row]
                     event.values["command"] = "ADD"
                     send(event, of: item)
                 }
-            default: for event in topic.events.dropFirst().suffix(3) { send(event, of: item) }
+            default: for event in topic.events.dropFirst().suffix(Topic.snapshotLength) { send(event, of: item) }
             }
             if topic.kind != .merge { session.emit("EOS,\(number),\(item + 1)") }
         }
@@ -46,27 +50,37 @@ final class LightstreamerTable {
 
     func setFrequency(_ requested: String?) {
         frequency = requested ?? "unlimited"
-        session.emit("CONF,\(number),\(frequency == "unfiltered" ? "unlimited,unfiltered" : "\(frequency),filtered")")
+        // One number stands for all items: that of the fastest.
+        let fastest = items.map { rate(of: $0) ?? .infinity }.max() ?? .infinity
+        let filtering = frequency == "unfiltered" ? "unfiltered" : "filtered"
+        session.emit("CONF,\(number),\(fastest.isFinite ? "\(fastest)" : "unlimited"),\(filtering)")
     }
 
     func distribute(_ topic: Topic, dropping: Bool) {
         guard let item = items.firstIndex(where: { $0 === topic }) else { return }
         let event = topic.events[topic.latest]
-        if dropping { return session.emit("OV,\(number),\(item + 1),1") }
+        // Only unfiltered items report their losses, and a capped item is never unfiltered.
+        if dropping, topic.frequencyCap == nil { return session.emit("OV,\(number),\(item + 1),1") }
         if event["command"] == "CLEAR" { return session.emit("CS,\(number),\(item + 1)") }
         topic.markSentLive(topic.latest)
-        if mode == "MERGE", frequency != "unfiltered" { conflate(item) } else { send(event, of: item) }
+        guard mode == "MERGE" || mode == "DISTINCT", frequency != "unfiltered" else { return send(event, of: item) }
+        held[item] = (held[item, default: []] + [event]).suffix(bufferSize)
+        release(item)
     }
 
-    private func conflate(_ item: Int) {
-        let event = items[item].events[items[item].latest]
-        guard !isDeleted, !resting.contains(item), event.values(of: fields) != lastSent[item] else { return }
-        send(event, of: item)
-        guard let rate = Double(frequency) else { return }
-        resting.insert(item)
-        session.world.after(Int(1000 / rate)) { [self] in
-            resting.remove(item)
-            conflate(item)
+    private func rate(of topic: Topic) -> Double? { [Double(frequency), topic.frequencyCap].compactMap(\.self).min() }
+
+    private func release(_ item: Int) {
+        while !isDeleted, !resting.contains(item), let event = held[item]?.first {
+            held[item]?.removeFirst()
+            if mode == "MERGE", event.values(of: fields) == lastSent[item] { continue }
+            send(event, of: item)
+            guard let rate = rate(of: items[item]) else { continue }
+            resting.insert(item)
+            session.world.after(Int(1000 / rate)) { [self] in
+                resting.remove(item)
+                release(item)
+            }
         }
     }
 

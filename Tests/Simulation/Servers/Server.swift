@@ -31,6 +31,8 @@ class Server {
     var overloadedUntil = 0
     var refusesLoginsUntil = 0
     var refusesResumesUntil = 0
+    /// The sends that waited as long as the server allows for an earlier one that never came.
+    var heldForMissingSend: Set<String> = []
     private(set) var receipts: [String: Receipt] = [:]
     private var sendsCarriedOut = 0
     private var recentDials: [Int] = []

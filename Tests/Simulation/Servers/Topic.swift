@@ -20,6 +20,8 @@ final class Topic {
 
     /// The keys of COMMAND tables, which are MERGE items too.
     static let keys = ["m1", "m2", "m3"]
+    /// The most events in a DISTINCT snapshot.
+    static let snapshotLength = 10
     private static let awkward: [String?] = [nil, "", "#", "$", "^2", "a|b,c", "100% é\r\n\u{2028}\"", "plain"]
 
     let name: String
@@ -32,6 +34,10 @@ final class Topic {
     var wasRevoked = false
     /// The server has dropped an event, or cleared the snapshot.
     var hasHoles = false
+    /// A MERGE item without one says nothing until its next event.
+    var hasSnapshot = true
+    /// The updates a second that the account may have of it. Such an item cannot be had unfiltered.
+    var frequencyCap: Double?
     private let world: World
     private var revokedUntil = 0
 

@@ -39,7 +39,7 @@ struct Plan {
         vendors =
             dice.chance(10) ? Vendor.allCases : [dice.pick([.lightstreamer, .lightstreamer, .ably, .dataBridges])]
         let share = dice.pick([10, 25, 25, 60])
-        faults = Fault.allCases.filter { _ in dice.chance(share) }
+        faults = dice.chance(5) ? [.handOver] : Fault.allCases.filter { _ in dice.chance(share) }
         duration = dice.pick([3000, 10000, 30000, 60000])
         latency = dice.pick([2, 40, 300])
         deliversLateEvents = dice.chance(30)
@@ -52,6 +52,9 @@ struct Plan {
         keptEvents = dice.pick([3, 1000, 1000])
         logLevel = dice.chance(10) ? "debug" : "warning"
     }
+
+    /// Nothing goes wrong between the daemon and its servers, so a hand-over has no excuse for losing anything.
+    var hasOnlyHandOvers: Bool { faults == [.handOver] }
 
     var settings: JSONObject {
         [

@@ -1,0 +1,43 @@
+/// The broker's own code inside a Lightstreamer server: whom it lets in, and how long it takes.
+final class LightstreamerAdapter {
+    private struct Login {
+        let session: String
+        let account: Account
+        /// Which of the daemon's processes asked for it.
+        let process: Int
+    }
+
+    private let machine: Machine
+    private let world: World
+    private let allowsOneSession: Bool
+    private var logins: [Login] = []
+
+    init(machine: Machine) {
+        self.machine = machine
+        world = machine.world
+        allowsOneSession = world.dice.chance(70)
+    }
+
+    /// How long the next `add` takes.
+    func handlingTime() -> Int {
+        world.dice.pick(world.isTroubled && world.dice.chance(20) ? [300, 1500, 1500, 4000] : [0, 1, 30])
+    }
+
+    func admits(_ session: String, of account: Account) -> Bool {
+        guard allowsOneSession, let earlier = logins.first(where: { $0.account === account }) else {
+            logins.append(Login(session: session, account: account, process: machine.processes))
+            return true
+        }
+        world.count("second session refused")
+        // A stop leaves no notes, so the next process cannot tell this from a refusal of the user.
+        if !account.hasWorked, earlier.process < machine.processes, machine.plan.faults.contains(.restart) {
+            account.mayNeedOperator = true
+        }
+        return false
+    }
+
+    /// The client can have its END before the adapter knows.
+    func sessionEnded(_ session: String) {
+        world.after(world.dice.pick([0, 0, 20, 700])) { [self] in logins.removeAll { $0.session == session } }
+    }
+}
