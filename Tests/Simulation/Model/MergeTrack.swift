@@ -51,7 +51,7 @@ struct MergeTrack: Track {
     func arrears(at time: Int, excusingGaps: Bool, in subscription: SubscriptionModel) -> String? {
         let (wish, due) = (subscription.wish, topic.latest(at: time))
         if let values, topic.firstState(from: due, with: values, of: wish.fields) != nil { return nil }
-        let hasHeardNothing = !wish.wantsSnapshot && (values == nil || isAfterGap)
+        let hasHeardNothing = !(wish.wantsSnapshot && topic.hasSnapshot) && (values == nil || isAfterGap)
         return hasHeardNothing && (due <= liveFrom || !wish.fields.contains("n")) ? nil : "state \(number), not \(due)"
     }
 }

@@ -13,6 +13,7 @@ struct StreamTrack: Track {
     private var hole = Hole.none
     private var values: [String?]?
     private var hasEndedSnapshot = false
+    private var snapshotLength = 0
     private var members: [String: String] = [:]
 
     init(topic: Topic) { self.topic = topic }
@@ -21,6 +22,7 @@ struct StreamTrack: Track {
     var resumed: StreamTrack {
         var track = self
         (track.values, track.members, track.hasEndedSnapshot) = (nil, [:], false)
+        track.snapshotLength = 0
         if hole == .counted { track.hole = .uncounted }
         return track
     }
@@ -61,6 +63,8 @@ struct StreamTrack: Track {
         subscription.checkTime(of: line, against: [topic])
         if isSnapshot {
             subscription.require(wish.wantsSnapshot && !hasEndedSnapshot, .inOrder, "a snapshot out of place")
+            snapshotLength += 1
+            subscription.require(snapshotLength <= Topic.snapshotLength, .asIfAlone, "a longer snapshot than its own")
         } else {
             subscription.require(topic.events[number].wasSentLive, .inOrder, "an old event comes as new")
         }

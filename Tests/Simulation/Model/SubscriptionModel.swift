@@ -32,6 +32,7 @@ final class SubscriptionModel {
     var isCountExact: Bool
     private var tracks: [any Track]
     private var line = JSON.null
+    private var hasBeenLive = false
 
     init(_ wish: Wish, resuming bookmark: Bookmark?, app: App, machine: Machine) {
         self.wish = wish
@@ -79,7 +80,8 @@ final class SubscriptionModel {
         isOver = true
         let isExplained =
             switch error?["code"]?.string {
-            case "refused": wish.isBad || wish.topics.contains(where: \.wasRevoked)
+            // What has worked is retried for 15 minutes, and no refusal here lasts that long.
+            case "refused": wish.isBad || (wish.topics.contains(where: \.wasRevoked) && !hasBeenLive)
             case "limit": wish.account.feedLimit != nil
             case "session_limit": machine.plan.hasRivalAccounts
             default: false
@@ -92,6 +94,8 @@ final class SubscriptionModel {
         if new == "failed" { return failed(line["error"]) }
         require(new != "pending" || state == "pending", .socketProtocol, "pending again")
         require(new == "pending" || !wish.isBad, .asIfAlone, "one refused name must fail it whole")
+        require(line["filtered"]?.bool != true || wish.hasCappedItem, .asIfAlone, "filtered for another's item")
+        hasBeenLive = hasBeenLive || new == "live"
         liveSince = new == "live" ? liveSince ?? world.now : nil
         state = new
         if new == "live" { for index in tracks.indices { tracks[index].turnedLive() } }
@@ -110,6 +114,8 @@ final class SubscriptionModel {
             default: false
             }
         require(isExplained, reason == "slow" ? .nobodyWaits : .inOrder, "a gap without cause")
+        let mustGoOn = machine.plan.hasOnlyHandOvers && wish.kind != .channel && hasBeenLive && !isResumed
+        require(!mustGoOn || reason == "slow", .inOrder, "a hand-over lost the session")
         unexplainedLoss += lost ?? 0
         if reason == "slow" { lastFellBehind = world.now }
         if lost == nil { isCountExact = false }

@@ -45,7 +45,8 @@ struct Wish {
     }
 
     var topics: [Topic] { names.compactMap(account.server.topic) }
-    var isBad: Bool { (names + fields).contains { $0.hasPrefix("bad") } }
+    var isBad: Bool { (names + fields).contains { $0.hasPrefix("bad") } || (isUnfiltered && hasCappedItem) }
+    var hasCappedItem: Bool { topics.contains { $0.frequencyCap != nil } }
     /// Events may wait in the app's buffer although it reads at once.
     var holdsEventsBack: Bool { (kind == .distinct && rate != nil) || rewind != nil }
 

@@ -8,6 +8,8 @@ final class Witness {
         /// Sends of one lane must arrive in order; nil if the app gave that up.
         let lane: String?
         let deadline: Int
+        /// The app had the outcome of all its earlier sends when it asked for this one.
+        let followsOnlyOutcomes: Bool
         var reply: JSON?
     }
 
@@ -116,7 +118,10 @@ final class Witness {
         let isOrdered = options["sequence"]?.string != "UNORDERED_MESSAGES" && options["fireAndForget"] == nil
         let lane = "\(account.name) \(options["sequence"]?.string ?? "")"
         let deadline = options["timeout"]?.int.map { world.now + 1000 * $0 } ?? .max
-        sends.append(Send(payload: payload, account: account, lane: isOrdered ? lane : nil, deadline: deadline))
+        sends.append(
+            Send(
+                payload: payload, account: account, lane: isOrdered ? lane : nil, deadline: deadline,
+                followsOnlyOutcomes: sends.allSatisfy { $0.reply != nil }))
         ask(["op": "send", "server": JSON(account.name), "data": JSON(payload)] + options) { [self] reply in
             sends[index].reply = reply
             world.count("send: " + (reply["error"]?["code"]?.string ?? "ok"))
@@ -129,6 +134,9 @@ final class Witness {
         var latest: [String: (receipt: Server.Receipt, isAcknowledged: Bool)] = [:]
         for send in sends {
             checkOutcome(of: send, isFinal: true)
+            world.require(
+                !send.followsOnlyOutcomes || !send.account.server.heldForMissingSend.contains(send.payload),
+                .keepsTrying, "\(send.payload) waited for a send that had been given up")
             guard let lane = send.lane, let receipt = send.account.server.receipts[send.payload],
                 let position = receipt.position
             else { continue }
