@@ -86,12 +86,16 @@ final class LightstreamerSession {
         flush()
     }
 
-    func loop() { finishBind(with: "LOOP,\(bind?.pollingInterval ?? 0)") }
+    func loop(pausing requested: Int? = nil) {
+        let pause = min(requested ?? bind?.pollingInterval ?? 0, 15000)
+        finishBind(with: "LOOP,\(pause)", pausing: pause)
+    }
+
     func sendNonsense() { bind?.connection.send("U,nonsense\r\n") }
 
     func forceRebind(_ request: [String: String], askedOn asker: Connection) {
         guard let connection = bind?.connection else { return }
-        loop()
+        loop(pausing: request["LS_polling_millis"].flatMap { Int($0) })
         guard connection.isWebSocket else { return }
         closing = (connection, asker === connection)
         if request["LS_close_socket"] == "true" { return connection.end() }
@@ -128,12 +132,12 @@ final class LightstreamerSession {
         if bind.pollingInterval != nil { world.after(0) { [self] in if self.bind === bind { loop() } } }
     }
 
-    private func finishBind(with line: String) {
+    private func finishBind(with line: String, pausing pause: Int = 0) {
         guard let connection = bind?.connection else { return }
         connection.send(line + "\r\n")
         connection.streamingSession = nil
         if !connection.isWebSocket { connection.end() }
-        unbind(lasting: 10000 + (bind?.pollingInterval ?? 0))
+        unbind(lasting: 10000 + pause)
     }
 
     /// A server without recovery has no reason to wait for a client that it has lost.
