@@ -110,7 +110,7 @@ async def soak(folder: Path, seconds: float, apps: int, seed: int) -> None:
     """Raises `Broken` if a promise is not kept."""
     dice = random.Random(seed)
     async with contextlib.AsyncExitStack() as cleanup:
-        prices = LightstreamerServer(unbound_seconds=15)
+        prices = LightstreamerServer()
         await prices.start()
         cleanup.push_async_callback(prices.stop)
         chat = cleanup.enter_context(AblyStandIn(limits=Limits(max_idle_interval=2000, sync_page_size=5)))

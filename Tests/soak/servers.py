@@ -118,7 +118,7 @@ class Servers:
         if server == "prices":
             return prices.settings, [
                 Fault("cut", prices.cut),
-                Fault("cut with overlap", prices.cut, {"recovery_overlap": 5}),
+                Fault("cut with overlap", prices.cut, {"recovery_overlap": 5, "recovery_bytes": 1 << 24}),
                 Fault("outage", prices.cut, {"down": True}),
                 Fault("error page", prices.cut, {"http_reply": (503, "<html>Back soon</html>")}),
                 Fault("no WebSocket", prices.cut, {"refuse_websocket": True}),

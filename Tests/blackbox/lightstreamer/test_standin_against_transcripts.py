@@ -22,6 +22,7 @@ LAB = {
     "groups": {"pair": ["tick2_a", "tick2_b"]},
     "schemas": {"short": ["name", "n"]},
     "mpn_enabled": False,
+    "one_session_per_user": False,
 }
 
 

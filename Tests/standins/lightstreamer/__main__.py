@@ -9,7 +9,8 @@ from standins.lightstreamer.server import LightstreamerServer
 
 
 async def serve(port: int) -> None:
-    server = LightstreamerServer()
+    # Like the vendor's public demo, so that several daemons can be tried at once.
+    server = LightstreamerServer(one_session_per_user=False)
     market = Market(server)
     print(await server.start(port), flush=True)
     await market.run()

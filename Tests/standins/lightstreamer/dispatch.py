@@ -1,46 +1,51 @@
 """Carries out requests, whichever transport brought them."""
 
 import asyncio
+import random
 
 from standins.lightstreamer import mpn
+from standins.lightstreamer.adapter import Adapter
 from standins.lightstreamer.feed import Feed
 from standins.lightstreamer.outlet import Outlet
+from standins.lightstreamer.replies import Replies
 from standins.lightstreamer.session import Session
 from standins.lightstreamer.settings import Settings
 from standins.lightstreamer.subscription import Subscription
-from standins.lightstreamer.wire import VERSIONS, Refusal, Request, line
+from standins.lightstreamer.wire import VERSIONS, InternalError, Refusal, Request, line
 
 SESSION_REQUESTS = ("create_session", "bind_session")
+# How long a request waits for one of the server's threads, so that a later one can overtake it.
+THREAD_DELAYS = (0, 0, 0, 0.001, 0.003)
 
 
 class Dispatcher:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.feed = Feed()
+        self.adapter = Adapter(settings, self.feed)
         self.push = mpn.PushModule(self.feed)
         self.sessions: dict[str, Session] = {}
         self.requests: list[Request] = []
         self.processed_messages: list[Request] = []
-        self.peak_subscriptions = 0
         # While this is clear, `control` and `msg` requests wait.
         self.accepting = asyncio.Event()
         self.accepting.set()
+        self._dice = random.Random(settings.seed)
+        self._running: set[asyncio.Task[None]] = set()
 
     async def handle(self, requests: list[Request], outlet: Outlet) -> None:
-        """Answers one WebSocket message or HTTP request."""
+        """Starts on one WebSocket message or HTTP request. The work goes on even if the connection breaks."""
         self.requests += requests
         if requests[0].name in SESSION_REQUESTS:
             self._open(requests[0], outlet)
             return
+        session_id = outlet.session_id
         await self.accepting.wait()
+        replies = Replies(outlet, len(requests), self.settings.late_acks)
         for request in requests:
-            replies = self._answer(request, outlet)
-            if self.settings.late_acks and outlet.kind == "WS":
-                asyncio.get_running_loop().call_later(0.03, outlet.send, *replies)
-            else:
-                outlet.send(*replies)
-        if outlet.kind == "HTTP":
-            outlet.finish()
+            task = asyncio.create_task(self._run(request, request.get("session", session_id), replies))
+            self._running.add(task)
+            task.add_done_callback(self._running.discard)
 
     def _open(self, request: Request, outlet: Outlet) -> None:
         try:
@@ -48,32 +53,35 @@ class Dispatcher:
                 raise Refusal(65, f"Unsupported protocol version: {request.version}")
             if any(s.bind and s.bind.outlet is outlet and not s.bind.polling for s in self.sessions.values()):
                 raise Refusal(69, "A session is already streaming on this socket")
-            session = self._create(request) if request.name == "create_session" else self._find(request, outlet)
-            session.attach(request, outlet)
-            self.sessions[session.id] = session
+            if request.name == "create_session":
+                self._create(request, outlet)
+            else:
+                self._find(request, request.get("session", outlet.session_id)).attach(request, outlet)
         except Refusal as refusal:
             outlet.send(line("CONERR", refusal.code, refusal.text))
             if outlet.kind == "HTTP":
                 outlet.finish()
 
-    def _create(self, request: Request) -> Session:
-        settings, user = self.settings, request.get("user")
+    def _create(self, request: Request, outlet: Outlet) -> None:
         if "cid" not in request:
             raise Refusal(67, "Missing LS_cid parameter")
-        if settings.refuse_sessions:
-            raise Refusal(*settings.refuse_sessions)
-        if settings.adapter_set not in (None, request.get("adapter_set", "DEFAULT")):
-            raise Refusal(2, "Requested Adapter Set not available")
-        if user in settings.user_errors:
-            raise Refusal(*settings.user_errors[user])
-        if settings.passwords is not None and settings.passwords.get(user) != request.get("password"):
-            raise Refusal(1, "User/password check failed")
+        self.adapter.check_login(request)
         if old := self.sessions.get(request.get("old_session")):
             old.close(line("END", 45, "Session replaced"))
-        return Session(request, settings, self.processed_messages)
+        session = Session(request, self.settings, self.processed_messages)
+        try:
+            self.adapter.admit(session, request.get("user"))
+            session.attach(request, outlet)
+        except Refusal:
+            session.close()
+            raise
+        self.sessions[session.id] = session
+        if self.settings.lose_next_greeting:
+            self.settings.lose_next_greeting = False
+            outlet.cut()
 
-    def _find(self, request: Request, outlet: Outlet) -> Session:
-        session = self.sessions.get(request.get("session", outlet.session_id))
+    def _find(self, request: Request, session_id: str) -> Session:
+        session = self.sessions.get(session_id)
         if not session or session.closed:
             raise Refusal(20, "Session not found")
         if session.version != request.version:
@@ -83,32 +91,39 @@ class Dispatcher:
         session.last_request = request.time
         return session
 
-    def _answer(self, request: Request, outlet: Outlet) -> list[str]:
+    async def _run(self, request: Request, session_id: str, replies: Replies) -> None:
+        if self.settings.concurrent_requests and (delay := self._dice.choice(THREAD_DELAYS)):
+            await asyncio.sleep(delay)
+        try:
+            replies.add(*await self._answer(request, session_id))
+        except Refusal as refusal:
+            replies.add(line("REQERR", request["reqId"], refusal.code, refusal.text))
+        except InternalError:
+            replies.fail(line("ERROR", 68, "Internal error during request processing"))
+
+    async def _answer(self, request: Request, session_id: str) -> list[str]:
         if request.name == "heartbeat":
-            if session := self.sessions.get(request.get("session", outlet.session_id)):
+            if session := self.sessions.get(session_id):
                 session.last_request = request.time
-            return ["REQOK"] if outlet.kind == "HTTP" else []
+            return ["REQOK"] if request.transport == "HTTP" else []
         if request.name not in ("control", "msg") or not request.get("reqId").isalnum():
             return [line("ERROR", 67, "Malformed request")]
-        try:
-            session = self._find(request, outlet)
-            if request.name == "msg":
-                session.messages.receive(request)
-            else:
-                self._control(session, request)
-        except Refusal as refusal:
-            return [line("REQERR", request["reqId"], refusal.code, refusal.text)]
+        session = self._find(request, session_id)
+        if request.name == "msg":
+            session.messages.receive(request)
+        else:
+            await self._control(session, request)
         may_skip = (
             request.name == "msg" or request["op"] == "delete" or request["op"] == "add" and request.version >= "2.3.0"
         )
-        skipped = outlet.kind == "WS" and request.get("ack") == "false" and may_skip
+        skipped = request.transport == "WS" and request.get("ack") == "false" and may_skip
         return [] if skipped else [line("REQOK", request["reqId"])]
 
-    def _control(self, session: Session, request: Request) -> None:
+    async def _control(self, session: Session, request: Request) -> None:
         outlet = session.bind and session.bind.outlet
         match request["op"]:
             case "add":
-                self._add(session, request)
+                await self.adapter.add(session, request)
             case "delete":
                 subscription = _subscription(session, request)
                 session.subscriptions.pop(subscription.id).stop()
@@ -119,27 +134,19 @@ class Dispatcher:
                 session.bandwidth = request.rate("requested_max_bandwidth")
                 session.tell(*session.bandwidth_lines())
             case "force_rebind":
-                session.loop()
+                session.loop(request.number("polling_millis") if "polling_millis" in request else None)
+                if outlet:
+                    outlet.begin_closing()
             case "destroy":
                 cause = (request.get("cause_code", "31"), request.get("cause_message", "Destroy invoked by client"))
                 session.close(line("END", *cause))
+                self.adapter.hear_of_destroy(session)
             case operation if operation in mpn.OPERATIONS:
                 self.push.perform(session, request)
             case _:
                 raise Refusal(65, "Invalid LS_op value")
         if outlet and request.get("close_socket") == "true":
             outlet.finish()
-
-    def _add(self, session: Session, request: Request) -> None:
-        subscription = Subscription(session, request)
-        if subscription.id in session.subscriptions:
-            return
-        count = len(session.subscriptions) + 1
-        self.peak_subscriptions = max(self.peak_subscriptions, count)
-        if self.settings.max_subscriptions is not None and count > self.settings.max_subscriptions:
-            raise Refusal(-1, "Subscription limit exceeded")
-        session.subscriptions[subscription.id] = subscription
-        subscription.start(self.feed)
 
 
 def _subscription(session: Session, request: Request) -> Subscription:

@@ -33,9 +33,9 @@ class LightstreamerServer:
         self.address = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
         return self.address
 
-    async def listen(self, port: int = 0, tls: ssl.SSLContext | None = None) -> int:
+    async def listen(self, port: int = 0, tls: ssl.SSLContext | None = None, host: str = "127.0.0.1") -> int:
         """Serves the same sessions on one more port, as behind a control link."""
-        listener = socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server((host, port))
         await web.SockSite(self._runner, listener, ssl_context=tls).start()
         return int(listener.getsockname()[1])
 
@@ -94,6 +94,7 @@ class LightstreamerServer:
             session.close(line("END", code, text))
 
     def force_rebind(self) -> None:
+        """A LOOP of the server's own accord, which leaves a WebSocket fit for the next bind."""
         for session in self._live_sessions():
             session.loop()
 
@@ -102,6 +103,11 @@ class LightstreamerServer:
         for outlet in self._transports.outlets:
             outlet.flowing.clear()
             outlet.deaf = deaf
+
+    def lag(self, seconds: float) -> None:
+        """From now on, what open connections are given arrives this much later."""
+        for outlet in self._transports.outlets:
+            outlet.lag_seconds = seconds
 
     def hold_requests(self) -> None:
         """Control requests and messages are recorded, but wait for `resume`."""
@@ -144,7 +150,7 @@ class LightstreamerServer:
 
     def peak_subscriptions(self) -> int:
         """The most that one session held or tried to hold."""
-        return self._dispatcher.peak_subscriptions
+        return self._dispatcher.adapter.peak_subscriptions
 
     def oversized_requests(self) -> int:
         return self._transports.oversized_requests

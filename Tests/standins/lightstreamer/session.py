@@ -1,6 +1,7 @@
 """A session, which outlives its connections, and the bind that carries it at the moment."""
 
 import asyncio
+import itertools
 import secrets
 import time
 from collections import deque
@@ -14,7 +15,8 @@ from standins.lightstreamer.wire import Refusal, Request, line
 RECOVERABLE_LINES = 50_000
 LINES_PER_MESSAGE = 200
 PADDING = ["NOOP,sending placeholder data"] * 64
-SYNC_SECONDS = 5
+FIRST_SYNC_SECONDS = 5
+MAX_PAUSE_MS = 15_000
 HEARTBEAT_GRACE_SECONDS = 10
 
 
@@ -24,7 +26,7 @@ class Bind:
     def __init__(self, request: Request, outlet: Outlet, settings: Settings) -> None:
         self.outlet = outlet
         self.polling = request.get("polling") == "true"
-        self.pause_ms = min(request.number("polling_millis"), 15_000) if self.polling else 0
+        self.pause_ms = min(request.number("polling_millis"), MAX_PAUSE_MS) if self.polling else 0
         if self.polling:
             self.quiet_ms = min(request.number("idle_millis", 0), 30_000)
         else:
@@ -35,6 +37,7 @@ class Bind:
         self.inactivity_ms = request.number("inactivity_millis", 0)
         self.sends_sync = not self.polling and request.get("send_sync") != "false"
         self.began = self.last_sync = time.monotonic()
+        self.sync_seconds = FIRST_SYNC_SECONDS  # each pause is a second longer than the last
         self.head: list[str] = []
 
     @property
@@ -77,6 +80,10 @@ class Session:
             self._write(self.bind, list(lines))
 
     def attach(self, request: Request, outlet: Outlet) -> None:
+        if outlet.closing:
+            self.close()
+            outlet.finish()
+            return
         bind = Bind(request, outlet, self.settings)
         creating = request.name == "create_session"
         progress = self._rewind(request.number("recovery_from")) if "recovery_from" in request else []
@@ -106,13 +113,16 @@ class Session:
         granted = min(filter(None, (self.bandwidth, self.settings.max_bandwidth)), default="unlimited")
         return [line("CONS", granted)] if self._reports_bandwidth else []
 
-    def loop(self) -> None:
+    def loop(self, pause_ms: int | None = None) -> None:
         if self.bind:
+            if pause_ms is not None:
+                self.bind.pause_ms = min(pause_ms, MAX_PAUSE_MS)
             self._detach(line("LOOP", self.bind.pause_ms))
 
     def connection_lost(self, outlet: Outlet) -> None:
         if self.bind and self.bind.outlet is outlet:
             self._detach()
+            self._wake_in(self.settings.orphan_seconds if self.settings.recovery_bytes else 0)
 
     def close(self, *last_lines: str) -> None:
         self._flush(ends_poll=False)
@@ -124,8 +134,10 @@ class Session:
         self.subscriptions.clear()
 
     def _rewind(self, count: int) -> list[str]:
-        oldest = self._sent_count - len(self._sent)
-        if self.settings.refuse_recovery or not oldest <= count <= self._sent_count:
+        sizes = itertools.accumulate(map(_size, reversed(self._sent)))
+        kept = sum(1 for _ in itertools.takewhile(lambda size: size <= self.settings.recovery_bytes, sizes))
+        oldest = self._sent_count - kept
+        if self.settings.refuse_recovery or not self.settings.recovery_bytes or not oldest <= count <= self._sent_count:
             raise Refusal(4, "Recovery not possible")
         count = max(oldest, count - self.settings.recovery_overlap)
         while self._sent_count > count:
@@ -149,11 +161,12 @@ class Session:
 
     def _write(self, bind: Bind, lines: list[str]) -> None:
         now = time.monotonic()
-        if bind.sends_sync and now - bind.last_sync >= SYNC_SECONDS:
+        if bind.sends_sync and now - bind.last_sync >= bind.sync_seconds:
             bind.last_sync = now
+            bind.sync_seconds += 1
             bind.head.append(line("SYNC", int(now - bind.began)))
         lines, bind.head = bind.head + lines, []
-        bind.bytes_left -= sum(len(text.encode(errors="replace")) + 2 for text in lines)
+        bind.bytes_left -= sum(map(_size, lines))
         bind.outlet.send(*lines)
         self._wake_in(0 if bind.polling else bind.quiet_ms / 1000)
 
@@ -180,3 +193,7 @@ class Session:
             self.loop()
         else:
             self.tell("PROBE")
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace")) + 2

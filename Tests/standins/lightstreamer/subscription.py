@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import math
 from typing import TYPE_CHECKING
 
 from standins.lightstreamer.feed import Feed, Item
@@ -26,19 +27,14 @@ class Subscription:
         self.snapshot = request.get("snapshot", "false")
         self.unfiltered = request.get("requested_max_frequency") == "unfiltered"
         self.frequency = None if self.unfiltered else request.rate("requested_max_frequency")
-        self.buffer_size: int | None = None
-        if request.get("requested_buffer_size") != "unlimited":
-            default = 1 if self.mode == "MERGE" else 0
-            self.buffer_size = request.number("requested_buffer_size", default, least=1) or None
+        self.buffer_size = request.number("requested_buffer_size", 1 if self.mode == "MERGE" else 0) or None
         formats = (settings.diff_formats.get(name, "") for name in self.fields)
         self.diff_formats = [f if f in session.diff_formats else "" for f in formats]
-        self._limit = min(filter(None, map(settings.frequency_limits.get, self.items)), default=None)
         self._streams: list[ItemStream] = []
-        self._check()
 
-    @property
-    def granted_frequency(self) -> float | None:
-        return None if self.mode == "RAW" else min(filter(None, (self.frequency, self._limit)), default=None)
+    def granted_frequency(self, item: str) -> float | None:
+        limits = (self.frequency, self.session.settings.frequency_limits.get(item))
+        return None if self.mode == "RAW" else min(filter(None, limits), default=None)
 
     def start(self, feed: Feed) -> None:
         counts = (self.id, len(self.items), len(self.fields))
@@ -70,9 +66,11 @@ class Subscription:
 
     def _report_frequency(self) -> None:
         kind = "unfiltered" if self.unfiltered and self.mode != "RAW" else "filtered"
-        self.session.emit(line("CONF", self.id, self.granted_frequency or "unlimited", kind))
+        # One number stands for all items: that of the fastest.
+        fastest = max(self.granted_frequency(item) or math.inf for item in self.items)
+        self.session.emit(line("CONF", self.id, "unlimited" if fastest == math.inf else fastest, kind))
 
-    def _check(self) -> None:
+    def check(self) -> None:
         settings = self.session.settings
         if self.mode not in ("MERGE", "DISTINCT", "COMMAND", "RAW"):
             raise Refusal(65, "Invalid LS_mode value")
@@ -96,7 +94,7 @@ class Subscription:
                 raise Refusal(code, f"Missing {name} field in COMMAND subscription")
         if self.selector and self.selector not in settings.selectors:
             raise Refusal(25, "Invalid selector")
-        if self.unfiltered and self._limit and self.mode != "RAW":
+        if self.unfiltered and any(map(self.granted_frequency, self.items)):
             raise Refusal(26, "User frequency limit prevents unfiltered")
 
 
@@ -113,6 +111,7 @@ class ItemStream:
         self._mode = subscription.mode
         self._filtered = not subscription.unfiltered and self._mode != "RAW"
         self._position = position
+        self._name = subscription.items[position - 1]
         self._item = item
         self._last_sent: Row | None = None
         self._held: dict[object, Row] = {}
@@ -159,7 +158,7 @@ class ItemStream:
         self._held.clear()
 
     def _start_pause(self) -> None:
-        if frequency := self._subscription.granted_frequency:
+        if frequency := self._subscription.granted_frequency(self._name):
             self._pause = asyncio.get_running_loop().call_later(1 / frequency, self._end_pause)
 
     def _end_pause(self) -> None:
@@ -168,8 +167,9 @@ class ItemStream:
 
     def _send_snapshot(self) -> None:
         if self._mode == "MERGE":
-            self._send(self._row(self._item.merged))
-            self._start_pause()
+            if not self._name.startswith("mute") and (not self._item.merged or self._selected(self._item.merged)):
+                self._send(self._row(self._item.merged))
+                self._start_pause()
         elif self._mode == "DISTINCT":
             length = self._session.settings.distinct_snapshot_length
             if self._subscription.snapshot.isdecimal():

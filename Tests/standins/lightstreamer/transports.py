@@ -20,6 +20,7 @@ class Arrival:
     path: str
     headers: dict[str, str]  # names in lower case
     port: int
+    client_port: int  # the same for requests that share a connection
     time: float
 
 
@@ -34,9 +35,10 @@ class Transports:
     async def serve(self, http: web.BaseRequest) -> web.StreamResponse:
         headers = {name.lower(): value for name, value in http.headers.items()}
         port = http.get_extra_info("sockname", ("", 0))[1]
-        arrival = Arrival(http.path, headers, port, asyncio.get_running_loop().time())
+        client_port = http.get_extra_info("peername", ("", 0))[1]
+        arrival = Arrival(http.path, headers, port, client_port, asyncio.get_running_loop().time())
         self.arrivals.append(arrival)
-        with self._outlet("WS" if http.path == "/lightstreamer" else "HTTP", http) as outlet:
+        with self._outlet("WS" if self._path(http) == "/lightstreamer" else "HTTP", http) as outlet:
             if self._settings.down:
                 outlet.cut()
                 return web.Response()
@@ -70,7 +72,7 @@ class Transports:
         tasks = [asyncio.create_task(self._write_websocket(socket, outlet))]
         try:
             async for message in socket:
-                if message.type != WSMsgType.TEXT or outlet.deaf or outlet.closed:
+                if message.type != WSMsgType.TEXT or outlet.deaf or outlet.closed or outlet.finished:
                     continue
                 name, _, body = message.data.partition("\r\n")
                 if len(message.data.encode()) > self._settings.request_limit:
@@ -101,7 +103,7 @@ class Transports:
             await socket.close(message=b"Processing done")
 
     async def _serve_http(self, http: web.BaseRequest, arrival: Arrival, outlet: Outlet) -> web.StreamResponse:
-        name = re.fullmatch(r"/lightstreamer/(\w+)\.txt", http.path)
+        name = re.fullmatch(r"/lightstreamer/(\w+)\.txt", self._path(http))
         if not name or http.method != "POST":
             return web.Response(status=404)
         body = await http.content.read()
@@ -127,6 +129,9 @@ class Transports:
                 for start in range(0, len(data), size):
                     await response.write(data[start : start + size])
         return response
+
+    def _path(self, http: web.BaseRequest) -> str:
+        return http.path.removeprefix(self._settings.path_prefix)
 
     def _cookie_header(self) -> dict[str, str]:
         return {"Set-Cookie": self._settings.set_cookie} if self._settings.set_cookie else {}

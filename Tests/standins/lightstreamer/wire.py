@@ -24,6 +24,10 @@ class Refusal(Exception):
         self.text = text
 
 
+class InternalError(Exception):
+    """`ERROR,68`, which names no request."""
+
+
 @dataclass
 class Request:
     """One parameter line, and how it came. `request["op"]` is short for its LS_op."""
