@@ -32,6 +32,7 @@ extension Scenario {
         case .suspendedSubscriptions:
             server.suspendSubscriptions(dice.pick(Refusal.allCases), until: until)
             if dice.chance(70) { server.loseSessions() }
+        case .lostSend: app.map(loseSend)
         case .appStalls: for app in livingApps where !app.isPrompt && dice.chance(70) { app.stalledUntil = until }
         case .appFloods: app.map(flood)
         case .appDies: app?.die()
@@ -54,6 +55,17 @@ extension Scenario {
         app.witness.ask(["op": JSON(operation), "server": JSON(account.name)]) { _ in
             account.forgetRefusals()
             app.die()
+        }
+    }
+
+    /// One send times out on a dead link, and the next follows once the app knows.
+    private func loseSend(of app: App) {
+        let account = dice.pick(machine.accounts)
+        let connections = machine.openConnections.filter { $0.server === account.server }
+        for connection in connections { connection.silence(bothWays: true) }
+        app.witness.send(to: account, options: destination(at: account) + ["timeout": 1])
+        world.after(1500) { [self] in
+            if app.isAlive { app.witness.send(to: account, options: destination(at: account) + ["queue": true]) }
         }
     }
 

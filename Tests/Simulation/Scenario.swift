@@ -103,7 +103,7 @@ final class Scenario {
         if dice.chance(50) { options["queue"] = JSON(dice.chance(70)) }
         if dice.chance(30) { options["timeout"] = JSON(dice.pick([3, 10])) }
         if !(account.server is LightstreamerServer) {
-            options = options + ["channel": JSON(dice.pick(account.server.topics).name), "name": "tick"]
+            options = options + destination(at: account)
         } else if dice.chance(10) {
             options["fireAndForget"] = true
         } else if dice.chance(30) {
@@ -112,6 +112,11 @@ final class Scenario {
             options["delayTimeout"] = 0
         }
         app.witness.send(to: account, options: options)
+    }
+
+    func destination(at account: Account) -> JSONObject {
+        account.server is LightstreamerServer
+            ? [:] : ["channel": JSON(dice.pick(account.server.topics).name), "name": "tick"]
     }
 
     // MARK: Calm

@@ -9,6 +9,7 @@ struct Wish {
     var secondLevelFields: [String] = []
     var wantsSnapshot = false
     var rate: Int?
+    var bufferSize: JSON?
     var isUnfiltered = false
     var isChangedOnly = false
     var disconnectsOnOverflow = false
@@ -38,6 +39,7 @@ struct Wish {
         }
         wantsSnapshot = kind != .raw && dice.chance(kind == .distinct ? 40 : 85)
         rate = kind != .raw && dice.chance(25) ? dice.pick([1, 2, 10]) : nil
+        if kind == .merge, rate == 10, dice.chance(50) { bufferSize = dice.pick([10, "unlimited"]) }
         isUnfiltered = kind != .raw && rate == nil && dice.chance(25)
         isChangedOnly = dice.chance(15)
         if dice.chance(4) { names.append("bad-\(kind)") }
@@ -48,7 +50,7 @@ struct Wish {
     var isBad: Bool { (names + fields).contains { $0.hasPrefix("bad") } || (isUnfiltered && hasCappedItem) }
     var hasCappedItem: Bool { topics.contains { $0.frequencyCap != nil } }
     /// Events may wait in the app's buffer although it reads at once.
-    var holdsEventsBack: Bool { (kind == .distinct && rate != nil) || rewind != nil }
+    var holdsEventsBack: Bool { (kind == .distinct && rate != nil) || bufferSize != nil || rewind != nil }
 
     var request: JSONObject {
         var request: JSONObject = ["server": JSON(account.name)]
@@ -60,6 +62,7 @@ struct Wish {
         }
         request["mode"] = JSON(String(describing: kind))
         request["maxFrequency"] = isUnfiltered ? "unfiltered" : rate.map { JSON($0) }
+        request["bufferSize"] = bufferSize
         if kind != .raw { request["snapshot"] = JSON(wantsSnapshot) }
         if isChangedOnly { request["changedOnly"] = true }
         if !secondLevelFields.isEmpty { request["secondLevelFields"] = JSON(secondLevelFields) }

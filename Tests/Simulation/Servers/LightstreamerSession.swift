@@ -5,6 +5,8 @@ final class LightstreamerSession {
         /// Nil for a stream.
         let pollingInterval: Int?
         let start: Int
+        /// The first lines, which a poll holds back until it has more to say.
+        var head: [(text: String, arrived: (() -> Void)?)] = []
         /// Nil if the client wants no SYNC. The pauses grow: 5 s, 6 s, 7 s and so on.
         var sync: (due: Int, pause: Int)?
 
@@ -13,6 +15,16 @@ final class LightstreamerSession {
             self.start = start
             pollingInterval = request["LS_polling"] == "true" ? Int(request["LS_polling_millis"] ?? "") ?? 0 : nil
             if pollingInterval == nil, request["LS_send_sync"] != "false" { sync = (start + 5000, 5000) }
+        }
+
+        func send(_ text: String, arrived: (() -> Void)? = nil) {
+            sendHead()
+            connection.send(text, arrived: arrived)
+        }
+
+        func sendHead() {
+            for line in head { connection.send(line.text, arrived: line.arrived) }
+            head = []
         }
     }
 
@@ -33,6 +45,7 @@ final class LightstreamerSession {
     private var binds = 0
     /// The WebSocket that `force_rebind` has left unsafe, and whether the request came on that very socket.
     private var closing: (socket: Connection, isKnownToClient: Bool)?
+    private var waitingRebind: (request: [String: String], asker: Connection)?
 
     init(id: String, account: Account, server: LightstreamerServer) {
         self.id = id
@@ -65,19 +78,22 @@ final class LightstreamerSession {
         if connection.isWebSocket { lastSocket = connection }
         if !isPolling { server.beginStreaming(id, on: connection) }
         connection.onClose = { [self] in if self.bind === bind { lostConnection() } }
-        connection.send("CONOK,\(id),50000,\(isPolling ? idle : Self.keepalive),*\r\n") { [self] in
+        let greeted = { [self] in
             account.sessionStart = max(account.sessionStart, start)
             account.hasWorked = true
         }
+        bind.head = [("CONOK,\(id),50000,\(isPolling ? idle : Self.keepalive),*\r\n", greeted)]
         if let count = request["LS_recovery_from"].flatMap({ Int($0) }) {
             world.count("recovery")
             world.require(count <= lines.count, .vendorProtocol, "recovery from \(count) of \(lines.count) lines")
             linesSent = max(min(count, lines.count) - world.dice.pick([0, 0, 1, 5]), 0)
-            connection.send("PROG,\(linesSent)\r\n")
+            bind.head.append(("PROG,\(linesSent)\r\n", nil))
         }
+        if let (request, asker) = waitingRebind.take() { return forceRebind(request, askedOn: asker) }
         if isPolling {
             world.after(idle) { [self] in if self.bind === bind { loop() } }
         } else {
+            bind.sendHead()
             world.every(Self.keepalive...Self.keepalive) { [self] in
                 if self.bind === bind { connection.send("PROBE\r\n") }
                 return self.bind === bind
@@ -91,10 +107,11 @@ final class LightstreamerSession {
         finishBind(with: "LOOP,\(pause)", pausing: pause)
     }
 
-    func sendNonsense() { bind?.connection.send("U,nonsense\r\n") }
+    func sendNonsense() { bind?.send("U,nonsense\r\n") }
 
+    /// With no bind to end, it ends the next one.
     func forceRebind(_ request: [String: String], askedOn asker: Connection) {
-        guard let connection = bind?.connection else { return }
+        guard let connection = bind?.connection else { return waitingRebind = (request, asker) }
         loop(pausing: request["LS_polling_millis"].flatMap { Int($0) })
         guard connection.isWebSocket else { return }
         closing = (connection, asker === connection)
@@ -102,7 +119,7 @@ final class LightstreamerSession {
         world.after(world.dice.pick([0, 1000, 1000])) { connection.end() }
     }
 
-    func reportBandwidth() { bind?.connection.send("CONS,unlimited\r\n") }
+    func reportBandwidth() { bind?.send("CONS,unlimited\r\n") }
 
     /// Without a code, the connection just breaks.
     func end(code: Int?) {
@@ -122,11 +139,11 @@ final class LightstreamerSession {
     private func flush() {
         guard let bind, linesSent < lines.count else { return }
         if let (due, pause) = bind.sync, due <= world.now {
-            bind.connection.send("SYNC,\((world.now - bind.start) / 1000)\r\n")
+            bind.send("SYNC,\((world.now - bind.start) / 1000)\r\n")
             bind.sync = (world.now + pause + 1000, pause + 1000)
         }
         for line in lines[linesSent...] {
-            bind.connection.send(line.text) { [world] in line.topic?.arrivals.insert(world.wallTime) }
+            bind.send(line.text) { [world] in line.topic?.arrivals.insert(world.wallTime) }
         }
         linesSent = lines.count
         if bind.pollingInterval != nil { world.after(0) { [self] in if self.bind === bind { loop() } } }
@@ -134,7 +151,7 @@ final class LightstreamerSession {
 
     private func finishBind(with line: String, pausing pause: Int = 0) {
         guard let connection = bind?.connection else { return }
-        connection.send(line + "\r\n")
+        bind?.send(line + "\r\n")
         connection.streamingSession = nil
         if !connection.isWebSocket { connection.end() }
         unbind(lasting: 10000 + pause)

@@ -14,7 +14,7 @@ enum Vendor: CaseIterable {
 
 enum Fault: CaseIterable {
     case cut, silence, pause, outage, serverError, lostSession, refusedResume, refusedLogins, revokedItem
-    case suspendedLogins, suspendedSubscriptions
+    case suspendedLogins, suspendedSubscriptions, lostSend
     case appStalls, appFloods, appDies, reload, operatorCommand, handOver, restart, crash
 }
 

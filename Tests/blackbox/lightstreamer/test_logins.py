@@ -2,12 +2,11 @@
 
 import json
 import re
-import subprocess
 import sys
 
 import pytest
 from aiohttp import web
-from harness import PATIENCE, ROOT, clean_environment, run, wait_until
+from harness import ROOT, run, wait_until
 from harness.tables import merge
 
 EXAMPLES = ROOT / "config" / "examples"
@@ -146,18 +145,6 @@ def test_the_ig_example_logs_in_again_when_its_tokens_have_expired(lightstreamer
     lightstreamer.publish("ACCOUNT:ABC12", PNL="2")
     app.event("update", fields={"PNL": "2"})
     assert ig.logins == 2
-
-
-@pytest.mark.parametrize(
-    ("account", "complaint"),
-    [(json.dumps(MockIG.ACCOUNT | {"password": "SECRET"}), "error.security.invalid-details"), ("SECRET", "apiKey")],
-)
-def test_the_ig_script_names_the_cause(ig, folder, account, complaint):
-    (folder / "account").write_text(account)
-    command = [EXAMPLES / "ig-login.py", ig.gateway, folder / "account"]
-    result = subprocess.run(command, capture_output=True, text=True, env=clean_environment(), timeout=PATIENCE)
-    assert result.returncode != 0 and not result.stdout
-    assert complaint in result.stderr and "SECRET" not in result.stderr
 
 
 @pytest.mark.parametrize(

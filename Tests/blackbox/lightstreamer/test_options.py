@@ -136,7 +136,7 @@ def test_secrets_set_at_run_time_are_used_and_not_shown(lightstreamer, prices):
 
 
 def test_diffs_are_decoded_unless_switched_off(lightstreamer, start_prices):
-    lightstreamer.configure(diff_formats={"text": "T", "doc": "P"})
+    lightstreamer.configure(diff_formats={"text": "T", "doc": "P"}, one_session_per_user=False)
     apps = [start_prices().app(), start_prices(diffsEnabled=False).app()]
     assert [session.diff_formats for session in lightstreamer.sessions()] == [["P", "T"], [""]]
     for app in apps:

@@ -145,3 +145,34 @@ def test_sigterm_answers_what_is_still_waiting(lightstreamer, prices):
     wait_until(lightstreamer.messages)
     assert prices.stop() == 0
     assert app.reply(request)["error"]["code"] == "outcome_unknown"
+
+
+@pytest.mark.parametrize("sequence", [{}, {"sequence": "orders"}], ids=["default", "named"])
+def test_a_send_that_timed_out_on_a_dead_link_does_not_hold_up_the_next(lightstreamer, prices, sequence):
+    app = prices.app()
+    app.ok("send", server="prices", data="before", **sequence)
+    lightstreamer.silence(deaf=True)
+    assert app.reply(send(app, "lost", timeout="200ms", **sequence))["error"]["code"] == "outcome_unknown"
+    lightstreamer.cut()
+    # The server would wait 30 s for the missing one.
+    app.ok("send", server="prices", data="after", queue=True, timeout=15, **sequence)
+    assert lightstreamer.messages() == ["before", "after"] and len(lightstreamer.session_ids()) == 1
+
+
+def test_nor_the_next_apps(lightstreamer, prices):
+    observer = prices.app()
+    lightstreamer.silence(deaf=True)
+    with prices.app() as app:
+        assert app.reply(send(app, "lost", timeout="200ms"))["error"]["code"] == "outcome_unknown"
+    wait_until(lambda: observer.ok("status")["clients"] == 1)
+    lightstreamer.cut()
+    observer.ok("send", server="prices", data="after", queue=True, timeout=15)
+    assert lightstreamer.messages() == ["after"]
+
+
+def test_overtaken_messages_get_their_true_outcomes(lightstreamer, prices):
+    app = prices.app()
+    requests = [send(app, str(n), delayTimeout=0) for n in range(100)]
+    outcomes = [app.reply(request)["outcome"] for request in requests]
+    assert set(outcomes) <= {"processed", "discarded"}
+    assert lightstreamer.messages() == [str(n) for n, outcome in enumerate(outcomes) if outcome == "processed"]

@@ -6,8 +6,7 @@ import pytest
 from harness import wait_until
 from harness.transcripts import read_client_report
 from lightstreamer.client import LightstreamerClient, Subscription
-
-TRANSPORTS = ["WS-STREAMING", "HTTP-STREAMING", "WS-POLLING", "HTTP-POLLING"]
+from lightstreamer_steps import TRANSPORTS, await_transport
 
 
 class Listener:
@@ -161,3 +160,30 @@ def test_end_reaches_the_client(lightstreamer, connect):
     client = connect()
     lightstreamer.end(35, "Ousted, sorry")
     client.heard.wait_for("onServerError", 35, "Ousted, sorry")
+
+
+def test_a_change_of_transport_keeps_the_session(lightstreamer, connect):
+    client = connect()
+    news = subscribe(client, "DISTINCT", ["news"], ["n"])
+    news.wait_for("onEndOfSnapshot", "news", 1)
+    for count, transport in enumerate(["WS-POLLING", "HTTP-STREAMING", "WS-STREAMING"], 1):
+        client.connectionOptions.setForcedTransport(transport)
+        await_transport(lightstreamer, transport)
+        lightstreamer.publish("news", n=transport)
+        assert news.wait_for_updates(count)[-1] == [transport]
+    assert len(lightstreamer.session_ids()) == 1
+
+
+def test_a_second_session_of_one_user_is_refused(connect):
+    connect()
+    connect(expect="DISCONNECTED").heard.wait_for("onServerError", -9, "One session per user")
+
+
+def test_an_item_without_a_snapshot_beside_a_capped_one(lightstreamer, connect):
+    lightstreamer.configure(frequency_limits={"capped": 2})
+    lightstreamer.publish("capped", n="snapshot")
+    lightstreamer.publish("mute", n="never sent")
+    listener = subscribe(connect(), "MERGE", ["mute", "capped"], ["n"])
+    listener.wait_for("onRealMaxFrequency", "unlimited")
+    lightstreamer.publish("mute", n="live")
+    assert listener.wait_for_updates(2) == [["snapshot"], ["live"]]

@@ -3,10 +3,9 @@
 import pytest
 from harness import wait_until
 from harness.tables import merge, numbered, numbers, story
+from lightstreamer_steps import TRANSPORTS
 from standins.certificates import self_signed
 from standins.forward_proxy import ForwardProxy
-
-TRANSPORTS = ["WS-STREAMING", "HTTP-STREAMING", "WS-POLLING", "HTTP-POLLING"]
 
 
 def stream(lightstreamer, app):
@@ -159,6 +158,45 @@ def test_control_link(lightstreamer, start_prices, ignored):
     wait_until(lightstreamer.subscriptions)
     for request in lightstreamer.requests():
         assert request.port == (lightstreamer.port if ignored or request.name == "create_session" else port), request
+
+
+@pytest.mark.parametrize("transport", ["WS-POLLING", "HTTP-STREAMING"])
+def test_a_control_link_takes_scheme_and_port_from_the_address_but_not_its_path(lightstreamer, start_prices, transport):
+    lightstreamer.listen(lightstreamer.port, host="127.0.0.2")
+    lightstreamer.configure(control_link="127.0.0.2", path_prefix="/push")
+    check_it_works(lightstreamer, start_prices(address=f"{lightstreamer.address}/push", forcedTransport=transport))
+    first, *later = lightstreamer.arrivals()
+    assert first.path.startswith("/push/lightstreamer")
+    assert {(a.headers["host"], a.path.split("/")[1]) for a in later} == {
+        (f"127.0.0.2:{lightstreamer.port}", "lightstreamer")
+    }
+
+
+@pytest.mark.parametrize("transport", ["HTTP-POLLING", "HTTP-STREAMING"])
+def test_reverse_heartbeats_keep_one_control_connection_open(lightstreamer, start_prices, transport):
+    app = start_prices(forcedTransport=transport, reverseHeartbeatInterval="100ms").app()
+    wait_until(lambda: len(lightstreamer.requests("heartbeat")) >= 5, "heartbeats")
+    app.ok("send", server="prices", data="x")
+    beats = {a.client_port for a in lightstreamer.arrivals() if "heartbeat" in a.path}
+    [message] = [a for a in lightstreamer.arrivals() if "msg" in a.path]
+    assert len(beats) <= 2 and message.client_port in beats
+
+
+def test_cookies_are_added_for_a_url_and_listed_by_url(lightstreamer, prices):
+    def names(**keys):
+        return sorted(cookie["name"] for cookie in app.ok("cookies", server="prices", **keys)["cookies"])
+
+    app, here, elsewhere = prices.app(), lightstreamer.address, "http://127.0.0.2"
+    names(url=f"{here}/", add=["own=1", "deep=1; Path=/other", "safe=1; Secure"])
+    names(url=f"{elsewhere}/", add=["foreign=1"])
+    assert names(url=f"{here}/lightstreamer") == ["own"]
+    assert names(url=f"{here}/other/page") == ["deep", "own"]
+    assert names(url=f"{elsewhere}/") == ["foreign"]
+    assert {"deep", "foreign", "own"} <= set(names())
+    assert app.error("cookies", server="prices", url="not a url")["code"] == "bad_request"
+    lightstreamer.cut()
+    [bind, *_] = wait_until(lambda: lightstreamer.requests("bind_session"))
+    assert bind.headers["cookie"] == "own=1"
 
 
 @pytest.mark.parametrize("transport", ["WS-POLLING", "HTTP-STREAMING"])

@@ -120,7 +120,6 @@ class Dispatcher:
         return [] if skipped else [line("REQOK", request["reqId"])]
 
     async def _control(self, session: Session, request: Request) -> None:
-        outlet = session.bind and session.bind.outlet
         match request["op"]:
             case "add":
                 await self.adapter.add(session, request)
@@ -134,19 +133,18 @@ class Dispatcher:
                 session.bandwidth = request.rate("requested_max_bandwidth")
                 session.tell(*session.bandwidth_lines())
             case "force_rebind":
-                session.loop(request.number("polling_millis") if "polling_millis" in request else None)
-                if outlet:
-                    outlet.begin_closing()
+                session.force_rebind(request)
             case "destroy":
                 cause = (request.get("cause_code", "31"), request.get("cause_message", "Destroy invoked by client"))
+                outlet = session.bind and session.bind.outlet
                 session.close(line("END", *cause))
                 self.adapter.hear_of_destroy(session)
+                if outlet and request.get("close_socket") == "true":
+                    outlet.finish()
             case operation if operation in mpn.OPERATIONS:
                 self.push.perform(session, request)
             case _:
                 raise Refusal(65, "Invalid LS_op value")
-        if outlet and request.get("close_socket") == "true":
-            outlet.finish()
 
 
 def _subscription(session: Session, request: Request) -> Subscription:

@@ -65,6 +65,7 @@ class Session:
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._flush_is_due = False
+        self._waiting_rebind: Request | None = None
 
     def emit(self, text: str) -> None:
         """Queues a line that counts for recovery."""
@@ -103,6 +104,10 @@ class Session:
         self.bind, self.transport, outlet.session_id = bind, bind.transport, self.id
         self.last_request = time.monotonic()
         self._wake_in(bind.quiet_ms / 1000)
+        if rebind := self._waiting_rebind:
+            self._waiting_rebind = None
+            self.force_rebind(rebind)
+            return
         if not bind.polling:
             self._write(bind, [])
         for subscription in self.subscriptions.values():
@@ -113,11 +118,21 @@ class Session:
         granted = min(filter(None, (self.bandwidth, self.settings.max_bandwidth)), default="unlimited")
         return [line("CONS", granted)] if self._reports_bandwidth else []
 
-    def loop(self, pause_ms: int | None = None) -> None:
+    def loop(self) -> None:
         if self.bind:
-            if pause_ms is not None:
-                self.bind.pause_ms = min(pause_ms, MAX_PAUSE_MS)
             self._detach(line("LOOP", self.bind.pause_ms))
+
+    def force_rebind(self, request: Request) -> None:
+        """With no bind to end, it ends the next one."""
+        if not (bind := self.bind):
+            self._waiting_rebind = request
+            return
+        bind.pause_ms = min(request.number("polling_millis", bind.pause_ms), MAX_PAUSE_MS)
+        self.loop()
+        if request.get("close_socket") == "true":
+            bind.outlet.finish()
+        else:
+            bind.outlet.begin_closing()
 
     def connection_lost(self, outlet: Outlet) -> None:
         if self.bind and self.bind.outlet is outlet:

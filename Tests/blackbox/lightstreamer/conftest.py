@@ -1,0 +1,19 @@
+import contextlib
+
+import pytest
+from harness.vendors import table_for
+from service.fake_systemd import FakeSystemd
+
+
+@pytest.fixture
+def start_managed(lightstreamer, folder):
+    """Like `start_prices`, under a `FakeSystemd`, whose `restart` hands over to a new process."""
+    with contextlib.ExitStack() as cleanup:
+
+        def start(**options):
+            config = table_for("lightstreamer", lightstreamer.address, "prices", **options)
+            manager = cleanup.enter_context(contextlib.closing(FakeSystemd(folder, config)))
+            manager.start()
+            return manager
+
+        yield start
