@@ -76,6 +76,7 @@ def test_subscriptions_outlive_the_session_and_the_daemon(lightstreamer, start_p
     wait_until(lambda: len(lightstreamer.requests(op="register")) == 2)
     assert listed(app) == {alert: "SUBSCRIBED"}
 
+    lightstreamer.configure(one_session_per_user=False)
     other = start_prices().app()
     mpn(other, "register", **DEVICE)
     assert listed(other) == {alert: "SUBSCRIBED"}
