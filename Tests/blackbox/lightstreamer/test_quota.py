@@ -122,15 +122,18 @@ def test_second_levels_are_packed_too(lightstreamer, capped):
     assert sorted(numbers(app.events(60, "update", lambda update: update["fields"]["n"]))) == list(range(60))
 
 
-def test_an_item_that_went_bad_while_packed_fails_only_its_app(lightstreamer, capped):
+def test_an_item_that_went_bad_while_packed_holds_up_only_its_app(lightstreamer, capped):
     prices = capped(3)
     apps = [prices.app() for _ in range(12)]
     for number, app in enumerate(apps):
         merge(app, f"i{number}")
     lightstreamer.configure(item_errors={"i4": (-3, "Expired contract")})
     lightstreamer.lose_sessions()
-    assert apps.pop(4).event("subscription", state="failed")["error"]["upstream"]["code"] == -3
+    unlucky = apps.pop(4)
+    unlucky.event("subscription", lambda event: "Expired" in event.get("error", {}).get("message", ""), state="stale")
     for number in range(12):
         lightstreamer.publish(f"i{number}", n="1")
     for app in apps:
         app.event("update", fields={"n": "1"})
+    lightstreamer.configure(item_errors={})
+    unlucky.event("update", fields={"n": "1"})

@@ -74,10 +74,9 @@ def test_a_login_that_has_worked_is_tried_again(lightstreamer, start_prices, cod
     sub = merge(app, snapshot=False)
     lightstreamer.configure(refuse_sessions=(code, "Maintenance"))
     lightstreamer.lose_sessions()
-    state = app.event("state", lambda event: upstream_code(event) == code)
-    lightstreamer.configure(refuse_sessions=None)
-    assert state["state"] != "failed"
+    assert app.event("state", lambda event: upstream_code(event) == code)["state"] != "failed"
     app.event("subscription", lambda event: upstream_code(event) == code, sub=sub, state="stale")
+    lightstreamer.configure(refuse_sessions=None)
     app.event("subscription", sub=sub, state="live")
     assert story(app, sub) == ["live", "stale", "gap", "live"]
 

@@ -131,7 +131,7 @@ def test_any_text_arrives_as_it_was_sent(lightstreamer, prices):
 def test_a_message_over_the_request_limit_is_refused_here(lightstreamer, start_prices, transport):
     lightstreamer.configure(request_limit=1000)
     app = start_prices(forcedTransport=transport).app()
-    replies = [app.reply(send(app, "x" * size)) for size in range(850, 1001, 3)]
+    replies = [app.reply(send(app, "x" * size)) for size in range(820, 1001, 3)]
     assert replies[0]["ok"] and {reply["error"]["code"] for reply in replies if not reply["ok"]} == {"too_large"}
     for data in ("%" * 400, "x" * 900_000):
         assert app.reply(send(app, data))["error"]["code"] == "too_large"

@@ -192,6 +192,8 @@ def test_lines_that_mean_nothing_here_are_ignored(lightstreamer, prices):
 
 
 def test_broken_lines_never_end_the_daemon_or_give_wrong_data(lightstreamer, start_prices):
+    # Each broken greeting leaves an orphan, which is not the subject here.
+    lightstreamer.configure(one_session_per_user=False)
     prices = start_prices(retryDelay="1ms", firstRetryMaxDelay="1ms")
     app = prices.app()
     merge(app, fields="a b")
