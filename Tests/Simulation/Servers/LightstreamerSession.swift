@@ -111,7 +111,10 @@ final class LightstreamerSession {
 
     /// With no bind to end, it ends the next one.
     func forceRebind(_ request: [String: String], askedOn asker: Connection) {
-        guard let connection = bind?.connection else { return waitingRebind = (request, asker) }
+        guard let connection = bind?.connection else {
+            waitingRebind = (request, asker)
+            return
+        }
         loop(pausing: request["LS_polling_millis"].flatMap { Int($0) })
         guard connection.isWebSocket else { return }
         closing = (connection, asker === connection)
