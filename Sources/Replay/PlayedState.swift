@@ -30,7 +30,7 @@ struct PlayedState {
             change.action = .present
             present[change.key] = hasLeft ? nil : change
         case .presenceClear: present = [:]
-        case .snapshotEnd, .message, .gap, .flow, .damaged: break
+        case .snapshotEnd, .message, .gap, .flow, .damaged, .ignored: break
         }
     }
 

@@ -11,7 +11,7 @@ struct Playhead {
     init(_ settings: ReplaySettings, now: Instant) {
         self.settings = settings
         roundBegan = now
-        upcoming = settings.recording.line(from: settings.recording.start)
+        upcoming = settings.recording.line(after: settings.recording.header)
     }
 
     /// After the last line, when the round is over: a second later, so that no recording makes a busy loop.
@@ -23,6 +23,6 @@ struct Playhead {
     mutating func advance() {
         guard let line = upcoming else { return }
         reached = max(reached, line.time)
-        upcoming = settings.recording.line(from: line.end)
+        upcoming = settings.recording.line(after: line)
     }
 }

@@ -19,97 +19,86 @@ struct Recording: Equatable {
         case gap(lost: Int?)
         case flow(isStale: Bool)
         case damaged
+        case ignored
     }
 
     struct Line: Equatable {
-        /// Since the recording began.
-        var time: Duration
-        var entry: Entry
+        /// Counts from 1, as editors do.
+        var number: Int
         /// Where the following line starts.
         var end: Int
+        /// Since the recording began.
+        var time = Duration.zero
+        var entry = Entry.ignored
+        /// What of the line cannot be played as it is written.
+        var problem: String?
+
+        var complaint: String? { problem.map { "line \(number): \($0)" } }
     }
 
     static let version = 1
 
     let subject: Subject
-    let start: Int
+    let header: Line
+    /// The subject's names, for looking them up.
+    let items: Set<ExactString>
+    let fields: Set<ExactString>
     private let bytes: [UInt8]
 
     /// An error's message completes a sentence about the file.
     init(bytes: [UInt8]) throws(ProxyError) {
         self.bytes = bytes
         let first = bytes.firstIndex(of: UInt8(ascii: "{")) ?? 0
-        start = bytes[first...].firstIndex(of: UInt8(ascii: "\n")) ?? bytes.count
-        guard let header = try? JSONReader.parse(Array(bytes[first..<start])), header["format"] == "rtproxy-recording"
-        else { throw ProxyError(.badRequest, "is not a recording; make one with rtctl record") }
+        let end = bytes[first...].firstIndex(of: UInt8(ascii: "\n")) ?? bytes.count
+        header = Line(number: 1 + bytes[..<first].count { $0 == UInt8(ascii: "\n") }, end: end + 1)
+        guard !bytes.prefix(4).contains(0) else { throw ProxyError(.badRequest, "is not UTF-8; save it as that") }
+        guard let header = try? JSONReader.parse(Array(bytes[first..<end])),
+            header["format"]?.string?.trimmed.lowercased() == "rtproxy-recording"
+        else {
+            throw ProxyError(.badRequest, "is not a recording, with its header on one line; make one with rtctl record")
+        }
         guard header["version"]?.int == Self.version else {
             throw ProxyError(.badRequest, "is not in version \(Self.version) of the format, the only one known here")
         }
-        func names(_ key: String) -> [ExactString]? { header[key]?.array?.map { ExactString($0.string ?? "") } }
+        func names(_ key: String) -> [ExactString]? { header[key]?.array?.map { ExactString($0.string ?? $0.text) } }
         if let channel = header["channel"]?.string {
             subject = .channel(ExactString(channel))
-        } else if let items = names("items"), let fields = names("fields"),
-            let mode = SubscriptionMode(rawValue: header["mode"]?.string?.uppercased() ?? "MERGE")
-        {
+            (items, fields) = ([], [])
+        } else if let items = names("items"), let fields = names("fields") {
+            guard let mode = SubscriptionMode(rawValue: header["mode"]?.string?.trimmed.uppercased() ?? "MERGE") else {
+                throw ProxyError(.badRequest, "has a first line whose mode is not MERGE, DISTINCT, COMMAND or RAW")
+            }
             subject = .table(mode, items: items, fields: fields)
+            (self.items, self.fields) = (Set(items), Set(fields))
         } else {
-            throw ProxyError(.badRequest, "has a first line with neither a channel nor a mode, items and fields")
+            throw ProxyError(.badRequest, "has a first line with neither a channel nor lists of items and fields")
         }
     }
 
-    /// The first line from `offset` on that has something to play. A last line that was cut off has nothing.
-    func line(from offset: Int) -> Line? {
-        var start = offset
-        while start < bytes.count {
-            let newline = bytes[start...].firstIndex(of: UInt8(ascii: "\n"))
-            let text = Array(bytes[start..<(newline ?? bytes.count)])
-            start += text.count + 1
+    /// The next line that is not blank.
+    func line(after previous: Line) -> Line? {
+        var line = Line(number: previous.number, end: previous.end)
+        while line.end < bytes.count {
+            let newline = bytes[line.end...].firstIndex(of: UInt8(ascii: "\n"))
+            let text = Array(bytes[line.end..<(newline ?? bytes.count)])
+            (line.number, line.end) = (line.number + 1, line.end + text.count + 1)
             if text.allSatisfy({ $0 <= UInt8(ascii: " ") }) { continue }
-            guard let event = (try? JSONReader.parse(text, maxDepth: JSONReader.deepestNesting))?.object else {
-                return newline == nil ? nil : Line(time: .zero, entry: .damaged, end: start)
+            if let object = (try? JSONReader.parse(text, maxDepth: JSONReader.deepestNesting))?.object {
+                let event = RecordedEvent(object, in: self)
+                (line.entry, line.problem) = (event.entry, event.problem)
+                if event.entry != .ignored { line.time = event.time }
+            } else if newline == nil {
+                line.problem = "the last line is cut off or is not a JSON object, so it is left out"
+            } else {
+                (line.entry, line.problem) = (.damaged, "it is not a JSON object, so it is played as a gap")
             }
-            guard let entry = Entry(event) else { continue }
-            return Line(time: Duration(clampingMilliseconds: event["at"]?.int ?? 0), entry: entry, end: start)
+            return line
         }
         return nil
     }
-}
 
-extension Recording.Entry {
-    /// The members that the daemon writes afresh when it plays an event.
-    private static let ownKeys: Set = ["at", "event", "sub", "cursor", "time", "channel", "snapshot", "rewind"]
-
-    fileprivate init?(_ event: JSONObject) {
-        func body(without keys: String...) -> JSONObject {
-            JSONObject(members: event.members.filter { !Self.ownKeys.contains($0.key) && !keys.contains($0.key) })
-        }
-        let item = event["item"]?.string.map { ExactString($0) }
-        switch event["event"]?.string {
-        case "update":
-            guard let item, let fields = event["fields"]?.object else { fallthrough }
-            let members = fields.members + event.members.filter { $0.key == "key" || $0.key == "command" }
-            let values = members.map { (ExactString($0.key), $0.value.isNull ? nil : $0.value.string ?? $0.value.text) }
-            self = .update(item: item, values: Dictionary(values) { $1 }, isSnapshot: event["snapshot"] == true)
-        case nil: self = .damaged
-        case "snapshot-end": self = .snapshotEnd
-        case "snapshot-clear": self = item.map { .snapshotClear(item: $0) } ?? .presenceClear
-        case "gap": self = .gap(lost: event["lost"]?.int.flatMap { (1...1 << 40).contains($0) ? $0 : nil })
-        case "subscription": self = .flow(isStale: event["state"] == "stale" || event["state"] == "failed")
-        case "message":
-            let (name, id) = (event["name"]?.string, event["messageId"]?.string)
-            let rest = body(without: "name", "messageId")
-            self = .message(ChannelMessage(channel: event["channel"]?.string, name: name, messageID: id, body: rest))
-        case "presence":
-            guard let action = event["action"]?.string.flatMap(PresenceAction.init),
-                let member = event["member"]?.string
-            else {
-                self = .damaged
-                return
-            }
-            let key = JSON.array([.string(member), event["connectionId"] ?? event["sessionId"] ?? .null]).text
-            let rest = body(without: "action", "member")
-            self = .presence(PresenceChange(action: action, key: ExactString(key), member: member, body: rest))
-        default: return nil
-        }
+    /// What is wrong with the lines that start in the first `size` bytes.
+    func complaints(inFirst size: Int) -> some Sequence<String> {
+        sequence(first: header) { $0.end < size ? line(after: $0) : nil }.lazy.compactMap(\.complaint)
     }
 }

@@ -5,6 +5,7 @@ import ProxyProtocol
 struct ReplayFeed {
     let id: FeedID
     private let mode: SubscriptionMode?
+    private var hasSnapshot = false
     private let items: [ExactString]
     private let fields: [ExactString]
     private var rows: [ExactString: (index: Int, row: FieldRow)] = [:]
@@ -27,6 +28,7 @@ struct ReplayFeed {
             try Self.check(items, "item", among: recordedItems)
             try Self.check(fields, "field", among: recordedFields + tableFields)
             (mode, self.items, self.fields) = (table.mode, items, fields)
+            hasSnapshot = table.hasSnapshot
         case (.table, .channel(let name)):
             throw ProxyError(.unsupported, "the recording has no items; subscribe to the channel \(name.text.quoted)")
         case (.channel, .table):
@@ -56,7 +58,8 @@ struct ReplayFeed {
         for (index, item) in items.enumerated() {
             rows[item] = (index, FieldRow(fieldCount: fields.count))
             guard mode != .raw else { continue }
-            for values in state.snapshot(of: item) { update(item, values, to: context) }
+            // Without a snapshot the row still takes the state, so that the first update has all fields.
+            for values in state.snapshot(of: item) { update(item, values, to: hasSnapshot ? context : nil) }
             if mode != .merge { context.report(.snapshotEnded(item: index), of: id) }
         }
     }
@@ -72,7 +75,7 @@ struct ReplayFeed {
         case .presence(let change): if mode == nil { context.report(.presence(change), of: id) }
         case .gap(let lost): context.report(.gap(.upstream, lost: lost, item: nil), of: id)
         case .damaged: context.report(.gap(.upstream, lost: nil, item: nil), of: id)
-        case .snapshotEnd, .presenceClear, .flow: break
+        case .snapshotEnd, .presenceClear, .flow, .ignored: break
         }
     }
 
@@ -85,12 +88,12 @@ struct ReplayFeed {
         }
     }
 
-    private func update(_ item: ExactString, _ values: PlayedState.Values, to context: any UpstreamContext) {
+    private func update(_ item: ExactString, _ values: PlayedState.Values, to context: (any UpstreamContext)?) {
         guard let (index, row) = rows[item] else { return }
         row.beginUpdate()
         for (position, field) in fields.enumerated() {
             if let value = values[field] { row.set(position, to: value) }
         }
-        context.update(id, item: index, row: row)
+        context?.update(id, item: index, row: row)
     }
 }

@@ -11,6 +11,10 @@ public struct ReplaySettings: Equatable {
 }
 
 extension ReplaySettings {
+    /// A reload reads the file while live feeds wait, so the rest is checked only as it is played.
+    private static let checkedSize = 1 << 20
+    private static let mostWarnings = 5
+
     init(reading options: inout OptionReader, common: CommonSettings) throws(ProxyError) {
         name = common.name
         speed = try options.double("speed", in: 0.001...1e9) ?? 1
@@ -20,6 +24,9 @@ extension ReplaySettings {
             recording = try Recording(bytes: Self.read(path, limit: common.maxCacheSize))
         } catch {
             throw options.error("file", "names \(JSON(path)), which \(error.message)")
+        }
+        for complaint in recording.complaints(inFirst: Self.checkedSize).prefix(Self.mostWarnings) {
+            options.warn("file", "names \(JSON(path)), \(complaint)")
         }
     }
 

@@ -9,6 +9,7 @@ public final class ReplayUpstream: Upstream {
 
     /// Keeps a fast replay from starving the rest of the daemon.
     private static let linesPerTurn = 500
+    private static let mostLoggedLines = 20
 
     private let settings: ReplaySettings
     private let context: any UpstreamContext
@@ -19,6 +20,8 @@ public final class ReplayUpstream: Upstream {
     private var playhead: Playhead?
     private var state: PlayedState
     private var restUntil: Instant?
+    /// The lines with a problem that have been played. Each counts once, however often the recording is.
+    private var faulty: (count: Int, lastNumber: Int, first: String?) = (0, 0, nil)
 
     public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
         -> ReplaySettings
@@ -52,9 +55,10 @@ public final class ReplayUpstream: Upstream {
 
     public var statusDetails: JSONObject {
         var details: JSONObject = ["speed": JSON(settings.speed), "loop": .bool(settings.loops)]
-        if playhead != nil, hasFinished {
-            details["warning"] = "the recording has ended; `rtctl reconnect` plays it again"
-        }
+        var warnings =
+            faulty.first.map { [$0 + (faulty.count > 1 ? " (and \(faulty.count - 1) more lines)" : "")] } ?? []
+        if playhead != nil, hasFinished { warnings.append("the recording has ended; `rtctl reconnect` plays it again") }
+        if !warnings.isEmpty { details["warning"] = .string(warnings.joined(separator: "; ")) }
         return details
     }
 
@@ -91,15 +95,26 @@ public final class ReplayUpstream: Upstream {
             }
             return reportStatus()
         }
-        playhead?.advance()
+        advance()
         if entry == .presenceClear { for feed in feeds { feed.clear(state, to: context) } }
         state.apply(entry)
         for feed in feeds { feed.play(entry, to: context) }
-        if entry == .damaged { context.log(.warning, .stream, "skipped a damaged line of the recording") }
         if case .flow(let isStale) = entry {
             self.isStale = isStale
             reportStatus()
         }
+    }
+
+    private func advance() {
+        defer { playhead?.advance() }
+        guard let line = playhead?.upcoming, line.number > faulty.lastNumber, let complaint = line.complaint else {
+            return
+        }
+        let message = "the recording, \(complaint)"
+        faulty = (faulty.count + 1, line.number, faulty.first ?? message)
+        guard faulty.count <= Self.mostLoggedLines else { return }
+        let end = faulty.count == Self.mostLoggedLines ? " (further such lines are only counted, in the status)" : ""
+        context.log(.warning, .stream, message + end)
     }
 
     private func rewind() {
@@ -113,7 +128,7 @@ public final class ReplayUpstream: Upstream {
         rewind()
         while let line = playhead?.upcoming, line.entry.isPartOfSnapshot {
             state.apply(line.entry)
-            playhead?.advance()
+            advance()
         }
         reportStatus()
     }
@@ -126,9 +141,12 @@ public final class ReplayUpstream: Upstream {
     // MARK: Feeds
 
     public func scope(for feed: FeedRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
-        // An app runs unchanged against its recording, so the live server's keys are accepted. They change nothing.
-        for key in ["dataAdapter", "selector", "bufferSize", "params"] { _ = options.value(key) }
-        return FeedScope()
+        // An app runs unchanged against its recording, so the live server's keys are accepted.
+        for key in ["dataAdapter", "selector", "params"] { _ = options.value(key) }
+        var scope = FeedScope()
+        let size = options.value("bufferSize").map { $0.string?.trimmed.lowercased() ?? $0.text }
+        scope.bufferSize = size == "unlimited" ? .max : size.flatMap { Int($0) }
+        return scope
     }
 
     public func subscribe(_ feed: FeedID, to request: FeedRequest) {
@@ -175,7 +193,7 @@ public final class ReplayUpstream: Upstream {
 extension Recording.Entry {
     fileprivate var isPartOfSnapshot: Bool {
         switch self {
-        case .update(_, _, isSnapshot: true), .snapshotEnd, .flow(isStale: false): true
+        case .update(_, _, isSnapshot: true), .snapshotEnd, .flow(isStale: false), .ignored: true
         case .presence(let change): change.action == .present
         default: false
         }

@@ -137,6 +137,48 @@ final class ReplayTests: XCTestCase {
         }
     }
 
+    func testEachUnusableLineIsNamedWithItsCause() throws {
+        let channel = #"{"format":"rtproxy-recording","version":1,"channel":"c"}"# + "\n"
+        let cases = [
+            (Self.prices, #"{"event":"update","item":"A","fields":{}}"#, #"item "A" is not in the first line"#),
+            (Self.prices, #"{"event":"update","item":"a","fields":{"bdi":"1"}}"#, #"did you mean "bid"?"#),
+            (Self.prices, #"{"event":"update","item":"a","Fields":{}}"#, #"needs "fields""#),
+            (Self.prices, #"{"event":"update","item":"a","fields":{},"snapshot":"true"}"#, "true or false"),
+            (Self.prices, #"{"at":"5s","event":"gap"}"#, "milliseconds"),
+            (Self.prices, #"{"AT":5,"event":"gap"}"#, #"write it as "at""#),
+            (Self.prices, #"{"event":"gap","lost":"3"}"#, "a count"),
+            (Self.prices, #"{"event":"subscription","state":"down"}"#, "one of: pending"),
+            (Self.prices, #"{"event":"message","data":1}"#, "is of items"),
+            (Self.prices, #"{"Event":"update"}"#, #""event" must be"#), (Self.prices, "[1]", "not a JSON object"),
+            (Self.portfolio, #"{"event":"update","item":"a","key":"x","command":"drop","fields":{}}"#, "or DELETE"),
+            (Self.portfolio, #"{"event":"update","item":"a","command":"ADD","fields":{}}"#, #"needs "key""#),
+            (channel, #"{"event":"update","item":"a","fields":{}}"#, "is of a channel"),
+            (channel, #"{"event":"message","name":"n"}"#, #"needs "data""#),
+            (channel, #"{"event":"presence","member":"m","action":"join"}"#, "one of: present"),
+        ]
+        for (sound, line, cause) in cases {
+            let complaints = Array(try Recording(bytes: Array((sound + line + "\n").utf8)).complaints(inFirst: .max))
+            let place = "line \(sound.split(separator: "\n").count + 1): "
+            XCTAssertTrue(complaints.count == 1 && complaints[0].hasPrefix(place), "\(line): \(complaints)")
+            XCTAssertTrue(complaints.joined().contains(cause), "\(complaints)")
+        }
+    }
+
+    func testStatesAndActionsTakeAnyLetterCase() throws {
+        let replay = try play(
+            """
+            {"format":"rtproxy-recording","version":1,"channel":"c"}
+            {"at":1,"event":"Presence","action":"ENTER","member":"M"}
+            {"at":2,"event":"SUBSCRIPTION","state":"Stale"}
+
+            """)
+        replay.subscribe(FeedID(1), to: .channel(ChannelRequest(name: "c")))
+        context.advance(by: .milliseconds(2), waking: replay)
+        guard case .event(_, .presence(let change))? = context.feedOutput.last else { return XCTFail("no presence") }
+        XCTAssertEqual([change.action.rawValue, change.member], ["enter", "M"])
+        XCTAssertFalse(context.status.isFlowing)
+    }
+
     func testOtherFilesAndLaterVersionsAreRefused() {
         for text in ["", "hello", #"{"event":"update"}"#, #"{"format":"rtproxy-recording","version":2,"channel":"a"}"#]
         {

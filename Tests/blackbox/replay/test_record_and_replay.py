@@ -80,3 +80,35 @@ def test_reconnect_plays_it_again_and_reload_takes_a_new_file(start_daemon):
     (daemon.folder / "r.jsonl").write_text(recording.replace("last", "changed"))
     app.ok("reload")
     app.event("update", fields={"n": "changed"})
+
+
+def test_enumerated_values_take_any_letter_case(start_daemon):
+    recording = """{"format":"rtproxy-recording","version":1,"mode":"command","items":["a"],"fields":["n"]}
+{"at":0,"event":"UPDATE","item":"a","snapshot":true,"key":"x","command":"add","fields":{"n":"Up"}}
+{"at":0,"event":"Update","item":"a","snapshot":true,"key":"y","command":"Add","fields":{"n":"2"}}
+{"at":0,"event":"Update","item":"a","snapshot":true,"key":"y","command":"delete","fields":{}}
+{"at":5.5,"event":"GAP","lost":3}
+"""
+    daemon = replay(start_daemon, recording, speed=100)
+    app = daemon.app()
+    app.subscribe("r", items=["a"], fields=["key", "command", "n"], mode="COMMAND")
+    app.event("gap", lost=3)
+    assert [update["fields"] for update in app.seen("update")] == [{"key": "x", "command": "ADD", "n": "Up"}]
+    assert "line " not in daemon.log
+
+
+def test_a_line_that_cannot_be_played_is_named_and_the_rest_plays(start_daemon):
+    recording = """{"format":"rtproxy-recording","version":1,"items":["gold"],"fields":["n"]}
+
+{"at":1,"event":"updte","item":"gold","fields":{"n":"1"}}
+{"at":2,"event":"update","item":"gold","fields":{"n":"2"}}
+"""
+    daemon = replay(start_daemon, recording, speed=100, loop=True)
+    complaint = 'line 3: the event "updte" is unknown and is skipped; did you mean "update"?'
+    result = run("rtproxyd", "--check", "--config", daemon.config_path)
+    assert (result.returncode, complaint in result.stdout) == (0, True), result.stdout
+    app = daemon.app()
+    app.subscribe("r", items=["gold"], fields=["n"], maxFrequency="unfiltered")
+    app.events(3, "update", fields={"n": "2"})
+    assert app.status("r")["warning"] == "the recording, " + complaint
+    assert (daemon.log.count("the recording, " + complaint), app.seen("gap")) == (1, [])
