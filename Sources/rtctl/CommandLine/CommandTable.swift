@@ -6,7 +6,7 @@ extension Command {
 
     private static let selection: [Option] = [.fields, .mode, .dataAdapter, .names, .rewind, .with]
     private static let following: [Option] = [
-        .snapshot, .noSnapshot, .maxFrequency, .changedOnly, .presence, .since, .count, .timeout,
+        .snapshot, .noSnapshot, .maxFrequency, .changedOnly, .presence, .since, .staleAfter, .count, .timeout,
     ]
 
     private static let feeds = [

@@ -6,6 +6,7 @@ enum Option: String, CaseIterable {
     case maxFrequency = "max-frequency"
     case changedOnly = "changed-only"
     case allowStale = "allow-stale"
+    case staleAfter = "stale-after"
     case noSnapshot = "no-snapshot"
     case count, timeout, csv, table, output, interval
     case name, sequence, queue, channel, member, data, limit, forwards, with
@@ -25,7 +26,7 @@ enum Option: String, CaseIterable {
         case .dataAdapter, .sequence, .member: "NAME"
         case .name: "EVENT"
         case .maxFrequency, .count, .limit: "N"
-        case .timeout, .interval: "TIME"
+        case .timeout, .interval, .staleAfter: "TIME"
         case .data: "DATA"
         case .with: "KEY=VALUE"
         case .json, .text, .help, .version, .snapshot, .noSnapshot, .presence, .changedOnly, .allowStale, .csv, .table,
@@ -45,7 +46,8 @@ enum Option: String, CaseIterable {
         case .mode: "MERGE (the default), DISTINCT, RAW or COMMAND"
         case .snapshot: "start with a snapshot (the default in MERGE and COMMAND)"
         case .noSnapshot: "start without a snapshot"
-        case .since: "carry on after the event with this cursor"
+        case .since: "carry on after the line with this cursor"
+        case .staleAfter: "call the subscription stale when it has had no event for this long"
         case .names: "only messages with these event names"
         case .rewind: "start with the last N messages, or those of the last AGE, such as 2m"
         case .presence: "also show who enters and leaves the channel"

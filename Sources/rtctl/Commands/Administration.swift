@@ -12,7 +12,10 @@ enum Administration {
     }
 
     static func reload(_ invocation: Invocation) throws {
-        try invocation.show(["op": "reload"]) { _ in invocation.output.print("The configuration is reloaded.") }
+        try invocation.show(["op": "reload"]) { reply in
+            invocation.output.print("The configuration is reloaded.")
+            for warning in reply.list("warnings") { invocation.output.print([Styled(warning.plain, .yellow)]) }
+        }
     }
 
     static func options(_ invocation: Invocation) throws {

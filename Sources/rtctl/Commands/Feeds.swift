@@ -27,6 +27,7 @@ enum Feeds {
                 "changedOnly": invocation.flag(.changedOnly), "presence": invocation.flag(.presence),
                 "names": try invocation.list(.names).map { JSON($0) },
                 "rewind": invocation[.rewind].map(JSON.init(typed:)), "allowStale": invocation.flag(.allowStale),
+                "staleAfter": try invocation.seconds(.staleAfter),
             ], and: subject)
     }
 
@@ -112,8 +113,13 @@ enum Feeds {
         }
         guard action == "enter" else { return }
         let deadline = stay.map { Deadline.now + $0 }
+        let printer = EventPrinter(invocation, columns: .channel)
         while let line = try link.nextLine(until: deadline) {
-            try invocation.show((line, line.parsed())) { invocation.output.print($0.text.visible) }
+            let event = try line.parsed()
+            if event["event"] == "membership", event["state"] == "failed" {
+                throw Failure(error: event["error"], line: line)
+            }
+            try printer.print(line)
         }
     }
 }

@@ -80,8 +80,10 @@ struct BoardRows {
         }
         // A live board keeps a place for the mark after each value.
         let place = now == nil ? "" : " "
+        var headings = columns.headings(after: [isChannel ? "NAME" : "ITEM"], before: ["AGE"])
+        for column in columns.names.indices { headings[column + 1] += place }
         var table = Table(
-            headings: [isChannel ? "NAME" : "ITEM"] + columns.names.map { $0 + place } + ["AGE"],
+            headings: headings,
             rightAligned: Set(numeric.map { $0 + 1 } + [columns.names.count + 1]))
         table.rows = shown.map { key, row in
             let cells = row.cells.map { cell -> Styled in

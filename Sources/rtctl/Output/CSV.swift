@@ -23,7 +23,7 @@ enum CSVColumns {
 
     var headings: [String] {
         switch self {
-        case .items(let fields): ["time", "event", "item"] + fields.names + ["note"]
+        case .items(let fields): fields.headings(after: ["time", "event", "item"], before: ["note"])
         case .channel: ["time", "event", "channel", "name", "data", "note"]
         case .servers: ["time", "event", "server", "name", "value", "note"]
         }
@@ -53,12 +53,26 @@ struct FieldColumns {
     private let positions: [ExactString: Int]
 
     init(_ request: JSONObject) {
-        let lists = ["fields", "secondLevelFields", "commandSecondLevelFields"].flatMap { request[$0]?.array ?? [] }
-            .map(\.plain)
+        let first = request["fields"]?.array?.map(\.plain) ?? []
+        // As in the daemon's lines, a second-level field whose name is taken gets a `$`.
+        let second = ["secondLevelFields", "commandSecondLevelFields"].flatMap { request[$0]?.array ?? [] }.map(\.plain)
+        let lists = first + second.map { first.contains($0) ? "$" + $0 : $0 }
         let implied = request["mode"] == "COMMAND" ? ["key", "command"].filter { !lists.contains($0) } : []
         var seen: Set<ExactString> = []
         names = (implied + lists).filter { seen.insert(ExactString($0)).inserted }
         positions = Dictionary(uniqueKeysWithValues: names.enumerated().map { (ExactString($1), $0) })
+    }
+
+    /// The fields between columns of rtctl's own, which keep their names: a field called `time` becomes `fields.time`.
+    func headings(after leading: [String], before trailing: [String]) -> [String] {
+        let own = leading + trailing
+        let renamed = names.map { name in
+            guard own.contains(name) else { return name }
+            var heading = "fields." + name
+            while positions[ExactString(heading)] != nil { heading = "fields." + heading }
+            return heading
+        }
+        return leading + renamed + trailing
     }
 
     func values(in update: JSON) -> [(column: Int, value: String?)] {

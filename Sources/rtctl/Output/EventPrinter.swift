@@ -5,7 +5,7 @@ final class EventPrinter {
     private let output: Output
     private let format: Invocation.Format
     private let columns: CSVColumns
-    private var wasStale = false
+    private var wasTroubled = false
 
     init(_ invocation: Invocation, columns: CSVColumns) {
         (output, format) = (invocation.output, invocation.format)
@@ -27,8 +27,9 @@ final class EventPrinter {
         // A sheet needs no row to say that all is well, unless an earlier one said otherwise.
         if kind == "snapshot-end" { return }
         if kind == "subscription" {
-            defer { wasStale = event["state"] == "stale" }
-            guard wasStale || event["state"] == "stale" || event["warning"] != nil else { return }
+            let isTroubled = event["state"] == "stale" || event["error"] != nil
+            defer { wasTroubled = isTroubled }
+            guard wasTroubled || isTroubled || event["warning"] != nil else { return }
         }
         output.print(data: CSV.row([Units.iso8601(time)] + columns.cells(of: event, kind)))
     }
@@ -39,10 +40,13 @@ final class EventPrinter {
         case "gap":
             let amount = event["lost"]?.int.map { Units.count($0, "event") } ?? "an unknown number of events"
             return "\(amount) lost (\(event.string("reason")))"
-        case "subscription" where event["state"] == "stale": return "the server is stalled or away, so values are old"
+        case "subscription" where event["reason"] == "quiet": return "no event has come for too long (quiet)"
+        case "subscription" where event["state"] == "stale":
+            return event["error"].map { "values are old: \($0.string("message"))" }
+                ?? "the server is stalled or away, so values are old"
         case "state": return (event["error"]?.string("message") ?? "") + Inspection.retry(of: event)
         case "row-error": return "row \(event.string("key")): \(event["error"]?.string("message") ?? "")"
-        default: return event.string("warning")
+        default: return event["error"]?.string("message") ?? event.string("warning")
         }
     }
 
@@ -69,6 +73,9 @@ final class EventPrinter {
             words = [subject, Styled(event.string("action"), bold: true)]
             words += [Styled(event.string("member")), Styled(event.string("data"))]
         case "subscription": words = ["--", Styled(state: event.string("state")), Styled(note(on: event))]
+        case "membership":
+            words = ["--", Styled(state: event.string("state")), subject, Styled(event.string("member"))]
+            words.append(Styled(note(on: event)))
         case "gap", "row-error": words = ["--", Styled(kind, .red, bold: true), subject, Styled(note(on: event), .red)]
         case "snapshot-end", "snapshot-clear": words = ["--", Styled(kind, dim: true), subject]
         case "state":

@@ -130,3 +130,23 @@ def test_send_from_input_stops_at_the_first_failure_and_names_the_line(prices, l
     assert "five" not in lightstreamer.messages()
     result = prices.rtctl("send", "prices", "-", stdin="x" * 3_000_000 + "\nsix\n")
     assert (result.returncode, "line 1" in result.stderr, "too_large" in result.stderr) == (1, True, True)
+
+
+def test_a_field_gives_way_to_a_column_of_the_same_name(prices, lightstreamer):
+    values = {"bid": "1", "time": "2", "event": "3", "item": "4", "note": "5", "fields.time": "6", "AGE": "7"}
+    lightstreamer.publish_all("a", [values])
+    for command in (["get"], ["subscribe", "--count", 1]):
+        result = prices.rtctl(*command, "prices", "a", "--fields", ",".join(values), "--csv")
+        heading, row = csv.reader(io.StringIO(result.stdout))
+        renamed = ["bid", "fields.fields.time", "fields.event", "fields.item", "fields.note", "fields.time", "AGE"]
+        assert (heading, row[2:-1]) == (["time", "event", "item", *renamed, "note"], ["a", *values.values()])
+    table = prices.rtctl("get", "prices", "a", "--fields", "time,AGE", "--text").stdout
+    assert table.split()[:4] == ["ITEM", "time", "fields.AGE", "AGE"]
+
+
+def test_stale_after_marks_a_quiet_spell(prices, lightstreamer, start_rtctl):
+    arguments = ["subscribe", "prices", "t", "--fields", "n", "--mode", "RAW", "--stale-after", "200ms", "--csv"]
+    process = start_rtctl(prices, *arguments)
+    assert ",stale," in read_until(process, "quiet")
+    lightstreamer.publish("t", n="7")
+    assert [row[1] for row in csv.reader(io.StringIO(read_until(process, ",7,")))] == ["live", "update"]
