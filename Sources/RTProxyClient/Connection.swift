@@ -72,7 +72,7 @@ final class Connection: @unchecked Sendable {
     }
 
     /// Nil once the connection has ended.
-    func nextEvent() async throws -> Event? { try await next { $0.takeEvent() }?.get() }
+    func nextEvent() async throws -> Delivery? { try await next { $0.takeEvent() }?.get() }
 
     private func forget(_ id: Int) { queue.sync { wire.forget(id) } }
 

@@ -87,9 +87,15 @@ public struct Call: Sendable {
     public var data: String
 }
 
+/// An event, with its line if that has more to say about the stream: a cursor, or why it is stale.
+struct Delivery {
+    var event: Event
+    var line: Line?
+}
+
 /// Sorts a line from the daemon.
 enum Incoming {
-    case event(Event)
+    case event(Event, Line? = nil)
     case subscriptionFailed(ClientError)
     case answer(Answer)
 
@@ -117,6 +123,7 @@ private struct Head: Decodable {
         func need<Value: Decodable>(_ key: Key) throws -> Value { try keys.decode(Value.self, forKey: key) }
         func maybe<Value: Decodable>(_ key: Key) throws -> Value? { try keys.decodeIfPresent(Value.self, forKey: key) }
         func plain(_ event: Event) -> (Line) -> Incoming { { _ in .event(event) } }
+        func withLine(_ event: Event) -> (Line) -> Incoming { { .event(event, $0) } }
 
         guard let name: String = try maybe(.event) else {
             let (id, ok, more): (Int?, Bool?, Bool?) = try (maybe(.id), maybe(.ok), maybe(.more))
@@ -128,12 +135,12 @@ private struct Head: Decodable {
         case "snapshot-end": incoming = plain(.snapshotEnd(item: try need(.item)))
         case "snapshot-clear" where !keys.contains(.item): incoming = plain(.presenceClear(channel: try need(.channel)))
         case "snapshot-clear": incoming = plain(.snapshotClear(item: try need(.item)))
-        case "gap": incoming = plain(.gap(lost: try maybe(.lost), reason: GapReason(rawValue: try need(.reason))))
+        case "gap": incoming = withLine(.gap(lost: try maybe(.lost), reason: GapReason(rawValue: try need(.reason))))
         case "call":
             incoming = plain(.call(try Call(number: need(.call), function: need(.function), data: maybe(.data) ?? "")))
         case "subscription":
             let state: SubscriptionState = try need(.state)
-            incoming = state == .failed ? { .subscriptionFailed(ClientError(in: $0)) } : plain(.subscription(state))
+            incoming = state == .failed ? { .subscriptionFailed(ClientError(in: $0)) } : withLine(.subscription(state))
         case "message":
             let (channel, time): (String, Int) = try (need(.channel), need(.time))
             let (name, id, cursor): (String?, String?, String?) = try (maybe(.name), maybe(.messageId), maybe(.cursor))

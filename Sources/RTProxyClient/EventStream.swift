@@ -15,6 +15,7 @@ public actor EventStream: AsyncSequence {
     private var connection: Connection
     private var resume: Resume
     private var notices: ArraySlice<Event> = []
+    private var lastState: Line?
     private var isLost = false
     private var isClosed = false
 
@@ -25,8 +26,13 @@ public actor EventStream: AsyncSequence {
         _ = try await connection.reply(to: connection.write(request))
     }
 
-    /// The cursor of the last event handed out. Give it as `since` to carry on in another process.
+    /// The place after the last event handed out, `live` and gaps included. Give it as `since` to carry on in another
+    /// process.
     public var cursor: String? { resume.cursor }
+    /// Whether the last state handed out was `stale` because of `staleAfter`.
+    public var isQuiet: Bool { lastState?["reason"] == "quiet" }
+    /// Why the last state handed out was `stale` or `pending`, if the daemon knows. It keeps trying.
+    public var error: ClientError? { lastState.flatMap { $0["error"] == nil ? nil : ClientError(in: $0) } }
 
     public nonisolated func makeAsyncIterator() -> AsyncIterator { AsyncIterator(stream: self) }
 
@@ -51,11 +57,12 @@ public actor EventStream: AsyncSequence {
                 if let notice = notices.popFirst() { return notice }
                 if isLost {
                     try await reopen()
-                } else if let event = try await connection.nextEvent() {
-                    resume.delivered(event)
-                    return event
+                } else if let delivery = try await connection.nextEvent() {
+                    resume.delivered(delivery)
+                    if case .subscription = delivery.event { lastState = delivery.line }
+                    return delivery.event
                 } else {
-                    isLost = true
+                    (isLost, lastState) = (true, nil)
                     notices = [resume.lossNotice]
                 }
             }

@@ -19,16 +19,16 @@ public actor ProxyClient {
 
     public nonisolated func subscribe(
         _ server: String, items: [String], fields: [String], mode: SubscriptionMode = .merge, since: String? = nil,
-        options: JSONObject = [:]
+        staleAfter: Duration? = nil, options: JSONObject = [:]
     ) async throws -> EventStream {
         let table: JSONObject = ["items": JSON(items), "fields": JSON(fields), "mode": JSON(mode.rawValue)]
-        return try await stream("subscribe", server, table + Self.member("since", since) + options)
+        return try await stream("subscribe", server, table + Self.members(since, staleAfter) + options)
     }
 
     public nonisolated func subscribe(
-        _ server: String, channel: String, since: String? = nil, options: JSONObject = [:]
+        _ server: String, channel: String, since: String? = nil, staleAfter: Duration? = nil, options: JSONObject = [:]
     ) async throws -> EventStream {
-        try await stream("subscribe", server, ["channel": JSON(channel)] + Self.member("since", since) + options)
+        try await stream("subscribe", server, ["channel": JSON(channel)] + Self.members(since, staleAfter) + options)
     }
 
     /// The states of one server or all, the current ones first.
@@ -90,6 +90,10 @@ public actor ProxyClient {
     private nonisolated func stream(_ op: String, _ server: String?, _ options: JSONObject) async throws -> EventStream
     {
         try await EventStream(["op": .string(op)] + Self.member("server", server) + options, connect: connect)
+    }
+
+    private static func members(_ since: String?, _ staleAfter: Duration?) -> JSONObject {
+        member("since", since) + (staleAfter.map { ["staleAfter": JSON($0.seconds)] } ?? [:])
     }
 
     private static func member(_ key: String, _ value: String?) -> JSONObject {

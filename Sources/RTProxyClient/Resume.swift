@@ -17,13 +17,13 @@ struct Resume {
     private var isSubscription: Bool { original["op"] == "subscribe" }
 
     /// Only what the application has been handed moves the cursor.
-    mutating func delivered(_ event: Event) {
-        switch event {
+    mutating func delivered(_ delivery: Delivery) {
+        switch delivery.event {
         case .update(let update):
             cursor = update.cursor ?? cursor
             if mode == .command { itemsWithRows.insert(ExactString(update.item)) }
         case .message(let message): cursor = message.cursor ?? cursor
-        default: break
+        default: cursor = delivery.line?["cursor"]?.string ?? cursor
         }
     }
 

@@ -8,7 +8,7 @@ struct Wire {
     }
 
     var hasEnded = false
-    private var events: ArraySlice<Result<Event, ClientError>> = []
+    private var events: ArraySlice<Result<Delivery, ClientError>> = []
     private var pending: [Int: Pending] = [:]
     private var lastID = 0
 
@@ -21,12 +21,12 @@ struct Wire {
 
     mutating func forget(_ id: Int) { pending[id] = nil }
     mutating func takeAnswer(to id: Int) -> Incoming.Answer? { pending[id]?.answers.popFirst() }
-    mutating func takeEvent() -> Result<Event, ClientError>? { events.popFirst() }
+    mutating func takeEvent() -> Result<Delivery, ClientError>? { events.popFirst() }
 
     mutating func received(_ line: Line) {
         guard !hasEnded else { return }
         switch try? Incoming(line) {
-        case .event(let event): events.append(.success(event))
+        case .event(let event, let line): events.append(.success(Delivery(event: event, line: line)))
         case .subscriptionFailed(let error): events.append(.failure(error))
         case .answer(let answer):
             guard let id = answer.id else { return refusedUnread(answer) }

@@ -55,6 +55,35 @@ final class ProxyClientTests: XCTestCase {
         XCTAssertEqual(seen, ["1", "stale", "2"])
     }
 
+    func testLiveAndGapsMoveTheCursorAndStaleSaysWhy() async throws {
+        let client = client
+        async let opening = client.subscribe("s", channel: "c", staleAfter: .milliseconds(1500))
+        let first = await daemon.accept()
+        let asked = await first.read() ?? ""
+        XCTAssertTrue(asked.contains(#""staleAfter":1.5"#), asked)
+        try first.write(
+            lines: #"{"id":1,"ok":true,"sub":1}"#, #"{"event":"subscription","sub":1,"state":"live","cursor":"c0"}"#,
+            #"{"event":"subscription","sub":1,"state":"stale","reason":"quiet"}"#,
+            #"{"event":"subscription","sub":1,"state":"stale","error":{"code":"refused","message":"busy"}}"#,
+            #"{"event":"gap","sub":1,"lost":null,"reason":"reconnect","cursor":"c1"}"#)
+        try first.close()
+        let stream = try await opening
+        var seen: [String] = []
+        for _ in 0..<4 {
+            _ = try await Self.take(1, from: stream)
+            let (cursor, isQuiet, error) = await (stream.cursor, stream.isQuiet, stream.error)
+            seen.append("\(cursor ?? "-") \(isQuiet) \(error?.message ?? "-")")
+        }
+        XCTAssertEqual(seen, ["c0 false -", "c0 true -", "c0 false busy", "c1 false busy"])
+        async let events = ProxyClientTests.take(2, from: stream)
+        let second = await daemon.accept()
+        let request = await second.read() ?? ""
+        XCTAssertTrue(request.contains(#""since":"c1""#), request)
+        try second.write(lines: #"{"id":1,"ok":true,"sub":9}"#, Self.update(2))
+        let resumed = try await events
+        XCTAssertEqual(resumed, ["stale", "2"])
+    }
+
     func testWithoutACursorThereIsAGapAndATableIsCleared() async throws {
         let (stream, first) = try await open(.command)
         try first.write(lines: Self.update(1, #","key":"k","command":"ADD""#))

@@ -5,6 +5,7 @@ import inspect
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from harness import PATIENCE, ROOT, server_table, wait_until
@@ -187,3 +188,22 @@ def test_a_registered_function_answers_calls(start_daemon, connect):
         call = until(calls, rtproxy.Call)[-1]
         calls.respond(call, call.data.upper())
         wait_until(lambda: any(answer.text == "HI" for answer in answers))
+
+
+def test_a_stream_that_is_cut_off_before_its_first_event_misses_nothing(prices, lightstreamer, connect):
+    stream = connect(prices).subscribe("prices", ["t"], ["n"], mode="RAW")
+    live = until(stream, LIVE)[-1]
+    assert live.cursor is not None and live.cursor == stream.cursor
+    admin = prices.app()
+    admin.ok("kick", client=next(c["client"] for c in admin.ok("clients")["clients"] if c["subscriptions"]))
+    lightstreamer.publish("t", n="1")
+    admin.ok("ping", server="prices")
+    *states, update = until(stream, rtproxy.Update)
+    assert (states, update.fields) == ([STALE, LIVE], {"n": "1"})
+    lightstreamer.lose_sessions()
+    assert until(stream, rtproxy.Gap)[-1].cursor == stream.cursor != update.cursor
+
+
+def test_stale_after_gives_its_reason(prices, connect):
+    stream = connect(prices).subscribe("prices", ["t"], ["n"], mode="RAW", staleAfter=timedelta(milliseconds=100))
+    assert until(stream, STALE)[-1].reason == "quiet"

@@ -5,6 +5,7 @@ import json
 import os
 from collections import deque
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from .errors import OutcomeUnknown, error_in
@@ -18,8 +19,9 @@ def socket_path(path: str | os.PathLike[str] | None) -> str:
 
 
 def make_request(op: str, options: dict[str, Any]) -> Object:
-    """Leaves out options that are None, and puts bytes in the protocol's form."""
+    """Leaves out options that are None, and puts bytes and durations in the protocol's form."""
     request: Object = {"op": op} | {key: value for key, value in options.items() if value is not None}
+    request |= {key: value.total_seconds() for key, value in request.items() if isinstance(value, timedelta)}
     if isinstance(request.get("data"), bytes | bytearray):
         request |= {"data": base64.b64encode(request["data"]).decode(), "encoding": "base64"}
     return request

@@ -7,6 +7,11 @@ from typing import Any
 Object = dict[str, Any]
 
 
+def _detail() -> Any:
+    """An attribute that neither `==` nor a positional pattern looks at."""
+    return field(compare=False, kw_only=True, default=None)
+
+
 @dataclass(slots=True)
 class Event:
     """The base of all events, and the type of those that have no class of their own."""
@@ -16,9 +21,15 @@ class Event:
 
 @dataclass(slots=True)
 class SubscriptionState(Event):
-    """`pending`, `live` or `stale`. A subscription that fails raises `Error` instead."""
+    """`pending`, `live` or `stale`. A subscription that fails raises `Error` instead.
+
+    `reason` is "quiet" when `staleAfter` has passed, and `error` says why else it is not live, if that is known.
+    """
 
     state: str
+    reason: str | None = _detail()
+    error: Object | None = _detail()
+    cursor: str | None = _detail()
 
 
 @dataclass(slots=True)
@@ -80,6 +91,18 @@ class Gap(Event):
 
     lost: int | None
     reason: str
+    cursor: str | None = _detail()
+
+
+@dataclass(slots=True)
+class Membership(Event):
+    """A presence member that this connection entered is gone (`stale` for now, `failed` for good) or back (`live`)."""
+
+    server: str
+    channel: str
+    member: str
+    state: str
+    error: Object | None
 
 
 @dataclass(slots=True)
@@ -136,7 +159,9 @@ def event_in(line: Object) -> Event:
                 line["channel"], get("name"), _data(line), line["time"], get("messageId"), get("cursor"), raw=line
             )
         case "subscription":
-            return SubscriptionState(line["state"], raw=line)
+            return SubscriptionState(
+                line["state"], reason=get("reason"), error=get("error"), cursor=get("cursor"), raw=line
+            )
         case "snapshot-end":
             return SnapshotEnd(line["item"], raw=line)
         case "snapshot-clear" if "item" not in line:
@@ -146,7 +171,9 @@ def event_in(line: Object) -> Event:
         case "presence":
             return Presence(line["channel"], line["action"], line["member"], _data(line), raw=line)
         case "gap":
-            return Gap(get("lost"), line["reason"], raw=line)
+            return Gap(get("lost"), line["reason"], cursor=get("cursor"), raw=line)
+        case "membership":
+            return Membership(line["server"], line["channel"], line["member"], line["state"], get("error"), raw=line)
         case "state":
             return ServerState(line["server"], line["state"], get("previous"), get("detail"), get("error"), raw=line)
         case "property":
