@@ -245,7 +245,11 @@ public final class LightstreamerUpstream: Upstream {
         }
     }
 
-    public func endAbandonedSession(note: String) { connection.endAbandonedSession(note: note) }
+    public func endAbandonedSession(note: String) { connection.endAbandonedSession(note: note, isSameLogin: true) }
+
+    public func endSessionOfOtherSettings(note: String) {
+        connection.endAbandonedSession(note: note, isSameLogin: false)
+    }
 }
 
 /// `Instant.earliest` without its array, for what the core reads in every turn of the loop.

@@ -57,13 +57,43 @@ final class RefusedLoginTests: XCTestCase {
         XCTAssertEqual(dialogue.context.status.state, .disconnected)
     }
 
+    private func lastNote(of dialogue: Dialogue) throws -> String {
+        let notes = dialogue.context.events.compactMap { if case .crashNote(let note) = $0 { [note] } else { nil } }
+        return try XCTUnwrap(notes.last?[0])
+    }
+
+    func testACrashWhileLoginsAreRefusedDoesNotForgetThatTheyWorked() throws {
+        let dialogue = try Dialogue.connected()
+        dialogue.say("END,32,closed")
+        dialogue.waitForRetry()
+        _ = refuseAll(dialogue, code: 2)
+        let next = try Dialogue()
+        next.upstream.endAbandonedSession(note: try lastNote(of: dialogue))
+        next.upstream.connect()
+        XCTAssertEqual(refuseAll(next, code: 2).count, 9)
+    }
+
+    func testASessionOfEarlierSettingsIsEndedOnlyAtItsOwnServer() throws {
+        let dialogue = try Dialogue()
+        dialogue.upstream.connect()
+        dialogue.acceptSession()
+        for (address, isSame) in [("https://push.example.com", true), ("https://other.example.com", false)] {
+            let next = try Dialogue(["address": .string(address), "password": "new"])
+            next.upstream.endSessionOfOtherSettings(note: try lastNote(of: dialogue))
+            XCTAssertEqual(next.requests().map { $0["op"] }, isSame ? ["destroy"] : [])
+            next.upstream.connect()
+            XCTAssertEqual(refuseAll(next, code: -9).count > 1, isSame)
+            XCTAssertEqual(next.requests().contains { $0["old_session"] != nil }, isSame)
+            XCTAssertEqual(next.context.status.state, .failed)
+        }
+    }
+
     func testACrashBeforeTheGreetingLeavesWord() throws {
         let dialogue = try Dialogue()
         dialogue.upstream.connect()
         dialogue.accept()
-        let notes = dialogue.context.events.compactMap { if case .crashNote(let note) = $0 { note } else { nil } }
         let next = try Dialogue()
-        next.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last))
+        next.upstream.endAbandonedSession(note: try lastNote(of: dialogue))
         next.upstream.connect()
         XCTAssertGreaterThan(refuseAll(next, code: -9).count, 8)
     }

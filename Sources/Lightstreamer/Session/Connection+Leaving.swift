@@ -58,9 +58,10 @@ extension Connection {
     }
 
     private struct CrashNote: Codable {
-        /// Nil for a session whose greeting has not come.
+        /// Nil if a session's greeting has not come, or the adapter may not have heard of its end.
         var session: Session?
         var cookies: CookieJar
+        var hasWorked: Bool?
     }
 
     func sayFarewell(to session: Session) {
@@ -87,17 +88,22 @@ extension Connection {
 
     func reportCrashNote() {
         let known = session ?? abandoned
-        guard known != nil || patience.isRequestOpen else { return context.report(.crashNote(nil)) }
-        let note = Saving.bytes(of: CrashNote(session: known, cookies: dialer.cookies))
+        guard known != nil || credentials.hasWorked || patience.mayHaveOrphan else {
+            return context.report(.crashNote(nil))
+        }
+        let note = Saving.bytes(
+            of: CrashNote(session: known, cookies: dialer.cookies, hasWorked: credentials.hasWorked))
         context.report(.crashNote(String(decoding: note, as: UTF8.self)))
     }
 
-    func endAbandonedSession(note text: String) {
+    func endAbandonedSession(note text: String, isSameLogin: Bool) {
         guard let note = try? Saving.load(CrashNote.self, from: text.utf8) else { return }
-        patience.sessionWasAbandoned(at: context.now)
+        if isSameLogin { credentials.hasWorked = note.hasWorked ?? true }
+        if isSameLogin || options.address.map({ $0 == note.session?.origin ?? $0 }) != false {
+            patience.sessionWasAbandoned(at: context.now, isOfThisLogin: isSameLogin)
+        }
         guard let session = note.session else { return }
         abandoned = session
-        credentials.hasWorked = true
         // The configured headers must not reach a server that the configuration no longer names.
         guard session.origin == options.address else { return }
         let preset = dialer.cookies

@@ -19,11 +19,13 @@ struct LoginPatience: Codable, Equatable {
     /// With the default `retryDelay`, these take about a minute.
     private static let quickRetries: UInt8 = 8
 
-    private(set) var isRequestOpen = false
+    private var isRequestOpen = false
     private var hasLeftOrphan = false
     private var ownSessionCountsUntil: Instant?
     private var lastRequestAt: Instant?
     private var retries: UInt8 = 0
+
+    var mayHaveOrphan: Bool { isRequestOpen || ownSessionCountsUntil != nil }
 
     mutating func requestWasSent(at now: Instant) {
         if isRequestOpen { sessionWasAbandoned(at: now) }
@@ -32,8 +34,8 @@ struct LoginPatience: Codable, Equatable {
 
     mutating func requestMadeNoSession() { isRequestOpen = false }
 
-    mutating func sessionWasAbandoned(at now: Instant) {
-        hasLeftOrphan = true
+    mutating func sessionWasAbandoned(at now: Instant, isOfThisLogin: Bool = true) {
+        if isOfThisLogin { hasLeftOrphan = true }
         extend(to: now + Self.orphanLifetime)
     }
 

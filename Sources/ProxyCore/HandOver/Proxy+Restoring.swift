@@ -50,9 +50,7 @@ extension Proxy {
     /// Call it before `start`, with the last notes of a process that died.
     public func endAbandonedSessions(_ notes: [CrashNote]) {
         for note in notes {
-            // Another address or account must not get this session's id.
-            servers.first { $0.name == note.server && $0.settings.fingerprint == note.fingerprint }?.upstream
-                .endAbandonedSession(note: note.note)
+            servers.first { $0.name == note.server }?.endSession(note: note.note, fingerprint: note.fingerprint)
         }
         environment.settle()
     }
@@ -107,7 +105,7 @@ extension Proxy {
             "the session of the last process cannot be resumed; starting a new one")
         server.session.end()
         server.replaceSession(because: .restart)
-        if isUnchanged, let note = saved.crashNote { server.upstream.endAbandonedSession(note: note) }
+        if let note = saved.crashNote { server.endSession(note: note, fingerprint: fingerprint) }
     }
 
     private func restore(_ saved: SavedState.SavedClient, in state: SavedState, servers: [Server])

@@ -96,6 +96,8 @@ public protocol Upstream: AnyObject {
     func takeOver(_ saved: [UInt8]) throws
     /// Called before `connect` with the last `UpstreamEvent.crashNote` of a process that died: end that session.
     func endAbandonedSession(note: String)
+    /// Likewise, if the settings have changed since: what the note holds may go only to the server that it came from.
+    func endSessionOfOtherSettings(note: String)
 }
 
 extension Upstream {
@@ -118,6 +120,7 @@ extension Upstream {
     public func clientLeft(_ client: ClientID) {}
     public func clientCaughtUp(_ client: ClientID) {}
     public func endAbandonedSession(note: String) {}
+    public func endSessionOfOtherSettings(note: String) {}
 }
 
 /// The settings that every server has and an upstream may need.

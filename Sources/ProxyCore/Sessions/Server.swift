@@ -213,6 +213,15 @@ final class Server {
         carriers.startOver(because: reason)
     }
 
+    /// Ends the session of an earlier process, whose settings had that fingerprint.
+    func endSession(note: String, fingerprint: [UInt8]) {
+        if fingerprint == settings.fingerprint {
+            upstream.endAbandonedSession(note: note)
+        } else {
+            upstream.endSessionOfOtherSettings(note: note)
+        }
+    }
+
     static func removal(of name: String) -> ProxyError {
         ProxyError(.unknownServer, "the server \(name.quoted) was removed from the configuration")
     }
