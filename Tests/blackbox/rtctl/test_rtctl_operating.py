@@ -93,9 +93,10 @@ def test_doctor_and_reload_name_the_line_of_a_bad_file(prices):
     result = prices.rtctl("reload")
     assert (result.returncode, "clientBuffer" in result.stderr) == (1, True)
     prices.config_path.write_text("")
-    assert problems(prices) == {}
+    assert "last good configuration" in problems(prices)["configuration"]["message"]
     assert text(prices, "servers") == "prices\n"
     text(prices, "reload")
+    assert problems(prices) == {}
     assert text(prices, "servers") == ""
 
 

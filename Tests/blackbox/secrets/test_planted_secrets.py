@@ -178,11 +178,11 @@ def test_ably_errors(start_daemon, folder, by_token):
         assert "QUOTING" in app.error("history", server=SERVER, channel="news")["message"]
         ably.inject({"action": 99, "channel": "news", "auth": {"accessToken": gossip}})
         ably.inject({"action": Action.ERROR, "channel": "news", "error": Refusal(40160, gossip).info})
-        app.event("subscription", state="failed")
+        app.event("subscription", lambda event: "QUOTING" in str(event.get("error")))
         ably.faults.refuse_connections = Refusal(40101, gossip)
         ably.disconnect(Refusal(80003, gossip, 503))
-        app.event("state", state="failed")
-        assert_no_secret(everything_shown(daemon, app), *made_up)
+        app.event("state", lambda event: "40101" in str(event.get("error")))
+        assert_no_secret(everything_shown(daemon, app), *made_up, *ably.authority.tokens)
 
 
 def test_databridges_errors(start_daemon):
