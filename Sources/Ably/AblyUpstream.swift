@@ -14,6 +14,7 @@ public final class AblyUpstream: Upstream {
     private let connection: Connection
     private let outbox: Outbox
     private let channels: ChannelSet
+    private let attachQueue: AttachQueue
     private let pings: Pings
     private let histories: HistoryStreams
 
@@ -34,17 +35,20 @@ public final class AblyUpstream: Upstream {
         environment = Environment(settings: settings, context: context)
         fetcher = Fetcher(context: context)
         authenticator = Authenticator(
-            environment: environment, rest: RestClient(environment: environment, fetcher: fetcher))
+            environment: environment, rest: RestQueue(environment: environment, fetcher: fetcher))
         connection = Connection(authenticator: authenticator)
         outbox = Outbox(environment: environment, connection: connection)
-        channels = ChannelSet(
-            services: ChannelServices(authenticator: authenticator, connection: connection, outbox: outbox))
+        attachQueue = AttachQueue(environment: environment, connection: connection)
         pings = Pings(environment: environment, connection: connection)
+        channels = ChannelSet(
+            services: ChannelServices(
+                authenticator: authenticator, connection: connection, outbox: outbox, attachQueue: attachQueue,
+                pings: pings))
         histories = HistoryStreams(authenticator: authenticator)
         connection.observer = self
         outbox.isReady = { [weak channels] outgoing in
-            let state = channels?[outgoing.channel]?.machine.state
-            return outgoing.isPresence ? state == .attached : state != .attaching
+            let channel = channels?[outgoing.channel]
+            return outgoing.isPresence ? channel?.machine.state == .attached : channel?.isStarting != true
         }
         outbox.presenceSettled = { [weak channels] in channels?.touch($0) }
     }
@@ -100,20 +104,31 @@ public final class AblyUpstream: Upstream {
     }
 
     public var deadline: Instant? {
-        Instant.earliest(connection.deadline, fetcher.deadline, channels.deadline, outbox.deadline, pings.deadline)
+        Instant.earliest(
+            connection.deadline, fetcher.deadline, authenticator.rest.deadline, channels.deadline,
+            attachQueue.deadline, outbox.deadline, pings.deadline)
     }
 
     public func wake() {
         acting {
-            if let due = fetcher.deadline, due <= environment.now {
-                fetcher.wake()
-                channels.refreshDeadlines()
-            }
             connection.wake()
-            channels.wake()
+            attachQueue.flush()
+            // Ending a request may let a channel search on, and a channel may end a request.
+            repeat {
+                if requestsAreDue {
+                    fetcher.wake()
+                    authenticator.rest.wake()
+                    channels.refreshDeadlines()
+                }
+                channels.wake()
+            } while requestsAreDue
             outbox.wake()
             pings.wake()
         }
+    }
+
+    private var requestsAreDue: Bool {
+        Instant.earliest(fetcher.deadline, authenticator.rest.deadline).map { $0 <= environment.now } ?? false
     }
 
     /// Any event may free a channel or let a send go, and either may lead to the other.
@@ -134,7 +149,7 @@ public final class AblyUpstream: Upstream {
                 .unsupported, "\(environment.name) is an Ably server: give \"channel\" in place of \"items\"")
         }
         let name = try ChannelName(request.name)
-        let params = try options.channelParameters().object
+        let params = try options.channelParameters().shareable.object
         return FeedScope(options: params.isEmpty ? [:] : ["params": .object(params)], accessNames: name.accessNames)
     }
 
@@ -144,10 +159,13 @@ public final class AblyUpstream: Upstream {
         guard case .channel(let request) = request else { return }
         var options = OptionReader(request.options)
         let params = (try? options.channelParameters()) ?? Parameters()
-        acting { channels.subscribe(feed, to: ChannelName(unchecked: request.name), params: params) }
+        let name = ChannelName(unchecked: request.name)
+        acting { channels.subscribe(feed, to: name, params: params, rewind: request.rewind) }
     }
 
     public func unsubscribe(_ feed: FeedID) { acting { channels.unsubscribe(feed) } }
+
+    public var historyLifetime: Duration? { .seconds(120) }
 
     public func fetchBacklog(of feed: FeedID, _ rewind: Rewind, ticket: Int) {
         channels.fetchBacklog(of: feed, rewind, ticket: ticket)
@@ -204,6 +222,7 @@ public final class AblyUpstream: Upstream {
         var outbox: Outbox.State
         var channels: [Channel.Saved]
         var lockout: CredentialSource.Lockout?
+        var hasWorked: Bool?
     }
 
     public func reconfigure(_ settings: AblySettings) -> Bool {
@@ -225,18 +244,19 @@ public final class AblyUpstream: Upstream {
     public func handOver() -> [UInt8] {
         let error = ProxyError(.notConnected, "the daemon is restarting; try again")
         outbox.stop(error)
-        pings.failAll(error)
         histories.cancelAll(error)
         connection.hangUp()
+        attachQueue.connectionChanged()
         authenticator.cancel()
         channels.changeAll { channel in
             channel.stream?.cancelRequests()
             channel.presence.failRequests(error)
             channel.connection(entered: .disconnected, isNew: false)
         }
+        pings.failAll(error)
         let saved = HandOver(
             host: environment.settings.hosts.primary.text, session: connection.session, outbox: outbox.state,
-            channels: channels.saved, lockout: connection.lockout)
+            channels: channels.saved, lockout: connection.lockout, hasWorked: authenticator.hasWorked)
         return Saving.bytes(of: saved)
     }
 
@@ -247,6 +267,7 @@ public final class AblyUpstream: Upstream {
         else { throw ProxyError(.unsupported, "the saved connection is of another version or server") }
         connection.recover(saved.session)
         if let lockout = saved.lockout { connection.lockout = lockout }
+        authenticator.hasWorked = saved.hasWorked ?? (saved.session != nil)
         outbox.state = saved.outbox
         channels.restore(saved.channels)
     }
@@ -258,6 +279,7 @@ extension AblyUpstream: ConnectionObserver {
     func connection(entered state: ConnectionState, isNew: Bool) {
         // The outbox renumbers what it holds before channels add to it; ATTACH frames still go out first.
         outbox.connection(entered: state, isNew: isNew)
+        attachQueue.connectionChanged()
         channels.changeAll { $0.connection(entered: state, isNew: isNew) }
         pings.connectionChanged()
         guard state == .closed || state == .failed else { return }

@@ -9,6 +9,8 @@ final class Environment {
     var settings: AblySettings
     /// From `credentialsCommand`, in place of the configured hosts.
     var addressOverride: WebAddress?
+    /// As the last connection announced it.
+    var maxMessageSize = Session.usualMessageSize
     /// Ably's error texts may quote the credentials or the connection key that they are about.
     private var secrets: [String] = []
 
@@ -21,6 +23,7 @@ final class Environment {
     var name: String { settings.common.name }
     var timeouts: AblySettings.Timeouts { settings.timeouts }
     var hosts: Hosts { addressOverride.map(Hosts.init(primary:)) ?? settings.hosts }
+    var traffic: TrafficLog? { TrafficLog(self) }
 
     static let agent = HTTPHeader("Ably-Agent", "rtproxy/\(Product.version)")
 
@@ -29,11 +32,12 @@ final class Environment {
         secrets = secrets.filter { $0 != secret }.suffix(15) + [secret]
     }
 
+    func withoutSecrets(_ text: String) -> String { text.concealing(secrets + (settings.auth.key?.secrets ?? [])) }
+
     func error(from info: JSON?) -> AblyError? {
         guard let info, info.object != nil else { return nil }
         let code = info["code"]?.int ?? 0
-        let known = secrets + (settings.auth.key?.secrets ?? [])
-        let message = (info["message"]?.string ?? "no reason given").concealing(known)
+        let message = withoutSecrets(info["message"]?.string ?? "no reason given")
         let head = String(String.UnicodeScalarView(message.unicodeScalars.prefix(500)))
         return AblyError(code, status: info["statusCode"]?.int ?? code / 100, head)
     }

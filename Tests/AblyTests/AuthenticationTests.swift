@@ -55,7 +55,7 @@ final class AuthenticationTests: XCTestCase {
         XCTAssertEqual([rig.state == .connected, rig.sockets.count == 6], [true, true])
     }
 
-    func testAFailedRenewalKeepsTheConnectionUnlessItIsForbidden() throws {
+    func testAFailedRenewalKeepsTheConnectionAndIsTriedAgain() throws {
         let rig = try Rig(byURL)
         rig.upstream.connect()
         rig.answer("<html>", headers: [HTTPHeader("Content-Type", "text/html")])
@@ -65,10 +65,13 @@ final class AuthenticationTests: XCTestCase {
         rig.accept()
         rig.receive(.auth)
         rig.answer("", status: 500)
-        XCTAssertEqual(rig.state, .connected)
+        rig.advance(5)
+        rig.answer("u", headers: text)
+        XCTAssertEqual(rig.takeFrames(), [["action": 17, "auth": ["accessToken": "u"]]])
         rig.receive(.auth)
         rig.answer("", status: 403)
-        XCTAssertEqual([rig.state == .failed, rig.errorCode == 80019], [true, true])
+        rig.advance(60)
+        XCTAssertEqual([rig.state == .connected, rig.openRequests == 0], [true, true])
     }
 
     func testAuthURLParametersAndASignedRequest() throws {

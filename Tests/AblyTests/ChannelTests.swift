@@ -37,7 +37,7 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(rig.takeActions(), [10])
         rig.refuse(40160, ["channel": "room"])
         rig.advance(600)
-        XCTAssertEqual(rig.takeFeed(), ["refused 40160"])
+        XCTAssertEqual(rig.takeFeed(), ["delayed 90007", "refused 40160"])
         XCTAssertEqual([rig.takeActions().isEmpty, rig.state == .connected], [true, true])
     }
 

@@ -67,21 +67,6 @@ final class ConnectionTests: XCTestCase {
         XCTAssertEqual(rig.state, .connecting)
     }
 
-    func testOnlyRefusalsThatTimeCuresAreRetried() throws {
-        let expected: [(Int, ConnectionState)] = [
-            (40101, .failed), (40400, .failed), (50000, .failed), (40104, .disconnected), (40111, .disconnected),
-            (42921, .disconnected),
-        ]
-        for (code, state) in expected {
-            let rig = try Rig()
-            rig.upstream.connect()
-            rig.refuse(code)
-            XCTAssertEqual([rig.state == state, rig.errorCode == code], [true, true], "\(code)")
-            rig.advance(16)
-            XCTAssertEqual(rig.sockets.count, state == .failed ? 1 : 2)
-        }
-    }
-
     func testClosingAndStartingAfresh() throws {
         let rig = try Rig.connected()
         rig.upstream.disconnect()

@@ -25,6 +25,7 @@ final class Rig {
     init(_ options: JSONObject = [:], command: Bool = false) throws {
         var all: JSONObject = ["key": .string(Self.key), "address": "https://ably.test"]
         for member in options.members { all[member.key] = member.value.isNull ? nil : member.value }
+        context.logsTraffic = false
         upstream = AblyUpstream(settings: try Self.settings(all, command: command), context: context)
     }
 
@@ -61,6 +62,9 @@ final class Rig {
         context.opened.compactMap { if case .http(let http) = $0.request { ($0.link, http) } else { nil } }
     }
 
+    var openRequests: Int { requests.count { isOpen($0.link) } }
+    private func isOpen(_ link: LinkID) -> Bool { !answered.contains(link) && !context.closed.contains(link) }
+
     var commands: [LinkID] { context.opened.compactMap { if case .command = $0.request { $0.link } else { nil } } }
     var url: String { sockets.last?.url ?? "" }
 
@@ -78,6 +82,7 @@ final class Rig {
             case .presence(let change): return "\(change.action) \(change.member)"
             case .gap(let reason, let lost, _): return "gap \(reason)" + (lost.map { " \($0)" } ?? "")
             case .refused(let error): return "refused \(error.upstream?["code"] ?? .string(error.code.rawValue))"
+            case .delayed(let error): return "delayed \(error.upstream?["code"] ?? .null)"
             case .backlog(_, let messages, let isComplete): return "\(messages.map(Self.word).joined()) \(isComplete)"
             default: return "\(event)"
             }
@@ -118,8 +123,8 @@ final class Rig {
             client: client)
     }
 
-    func subscribe(_ name: String = "room", feed: Int = 1, options: JSONObject = [:]) {
-        upstream.subscribe(FeedID(feed), to: .channel(ChannelRequest(name: name, options: options)))
+    func subscribe(_ name: String = "room", feed: Int = 1, options: JSONObject = [:], rewind: Rewind? = nil) {
+        upstream.subscribe(FeedID(feed), to: .channel(ChannelRequest(name: name, options: options, rewind: rewind)))
     }
 
     func advance(_ seconds: Double) {
@@ -180,8 +185,7 @@ final class Rig {
         _ body: JSON, status: Int = 200, headers: [HTTPHeader] = [], line: UInt = #line, file: StaticString = #filePath
     ) -> HTTPRequest {
         advance(0)
-        guard let request = requests.first(where: { !answered.contains($0.link) && !context.closed.contains($0.link) })
-        else {
+        guard let request = requests.first(where: { isOpen($0.link) }) else {
             XCTFail("no request is open", file: file, line: line)
             return HTTPRequest(url: "")
         }

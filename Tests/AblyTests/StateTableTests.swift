@@ -13,32 +13,35 @@ final class StateTableTests: XCTestCase {
         typealias Event = ConnectionMachine.Event
         let events: [Event] = [
             .connect, .close, .networkChanged, .connected(reason: nil), .lost(error),
-            .credentialsRefused(error, pause: nil), .fatal(error), .tick,
+            .credentialsRefused(error, pause: nil), .fatal(error), .tick, .turnedAway(error),
         ]
         let table: [(ConnectionState, path: [Event], cells: String)] = [
-            (.initialized, [], "connecting hangUp dial|closed|.|.|.|.|.|."),
+            (.initialized, [], "connecting hangUp dial|closed|.|.|.|.|.|.|."),
             (
                 .connecting, [.connect],
                 ".|closing|.|connected|disconnected hangUp|connecting hangUp dial|failed hangUp|."
+                    + "|disconnected hangUp"
             ),
             (
                 .connected, [.connect, .connected(reason: nil)],
                 ".|closing sendClose|.|.|connecting hangUp dial|connecting hangUp dial|failed hangUp|."
+                    + "|connecting hangUp dial"
             ),
             (
                 .disconnected, [.connect, .lost(error)],
-                "connecting dial|closed|connecting dial|.|.|.|.|connecting dial"
+                "connecting dial|closed|connecting dial|.|.|.|.|connecting dial|."
             ),
             (
                 .suspended, [.connect, .lost(error), .tick],
-                "connecting dial|closed|connecting dial|.|.|.|.|connecting dial"
+                "connecting dial|closed|connecting dial|.|.|.|.|connecting dial|."
             ),
             (
                 .closing, [.connect, .close],
                 "connecting hangUp dial|.|.|closing sendClose|closed hangUp|closed hangUp|closed hangUp|closed hangUp"
+                    + "|closed hangUp"
             ),
-            (.closed, [.close], "connecting hangUp dial|.|.|.|.|.|.|."),
-            (.failed, [.connect, .fatal(error)], "connecting hangUp dial|closed|.|.|.|.|.|."),
+            (.closed, [.close], "connecting hangUp dial|.|.|.|.|.|.|.|."),
+            (.failed, [.connect, .fatal(error)], "connecting hangUp dial|closed|.|.|.|.|.|.|."),
         ]
         XCTAssertEqual(table.map(\.0), ConnectionState.allCases)
         for (state, path, cells) in table {

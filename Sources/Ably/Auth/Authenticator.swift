@@ -8,7 +8,7 @@ final class Authenticator {
     typealias Completion = (Result<Credential, RestClient.Failure>) -> Void
 
     let environment: Environment
-    let rest: RestClient
+    let rest: RestQueue
     /// The configured identity, or the one from `credentialsCommand`.
     private(set) var clientID: String?
     private let issuer: TokenIssuer
@@ -20,7 +20,7 @@ final class Authenticator {
     private var waiting: [(call: Call, completion: Completion)] = []
     private var renewal: Call?
 
-    init(environment: Environment, rest: RestClient) {
+    init(environment: Environment, rest: RestQueue) {
         self.environment = environment
         self.rest = rest
         issuer = TokenIssuer(environment: environment, rest: rest)
@@ -31,6 +31,11 @@ final class Authenticator {
     var refusals: Int {
         get { source.refusals }
         set { source.refusals = newValue }
+    }
+
+    var hasWorked: Bool {
+        get { source.hasWorked }
+        set { source.hasWorked = newValue }
     }
 
     var hasCommand: Bool { source.hasCommand }
@@ -62,24 +67,27 @@ final class Authenticator {
         source.loginAccepted()
     }
 
-    /// Returns the least wait before the next login, if the usual one is too short.
-    func loginRefused() -> Duration? {
+    /// What it means for the connection that Ably refused the login, for a cause that time does not cure.
+    /// `mayBeFinal` is false where Ably itself says to try again.
+    func event(forRefusal cause: AblyError, _ error: ProxyError, mayBeFinal: Bool) -> ConnectionMachine.Event {
+        let isWrongKey = cause.isWrongKey && !hasCommand && environment.settings.auth.url == nil
+        if mayBeFinal, isWrongKey || !hasWorked { return .fatal(error) }
         defer { discard() }
-        return isUnproven || hasCommand ? source.loginRefused() : nil
+        return .credentialsRefused(error, pause: isUnproven || hasCommand ? source.loginRefused() : nil)
     }
 
     /// What it means for the connection that no credential could be had.
     func event(forTokenFailure failure: RestClient.Failure) -> ConnectionMachine.Event {
+        let error = failure.reported("cannot get a token")
         switch failure {
-        case .unreachable(let cause):
+        case .unreachable(let cause), .tooLarge(let cause):
             return .lost(AblyError(80019, status: 401, cause).reported(as: .notConnected, "cannot get a token"))
-        case .refused(let cause):
-            let error = failure.reported("cannot get a token")
-            guard cause.refusesLogin else { return .lost(error) }
-            // Asking again helps only if something else may come of it: a configured key stays as it is.
+        case .refused(let cause) where !cause.isPassing:
+            // A command or an auth server may give something else the next time; a configured key stays as it is.
             let mayChange = hasCommand || environment.settings.auth.url != nil
-            guard mayChange, cause.status != 403 else { return .fatal(error) }
-            return .credentialsRefused(error, pause: loginRefused())
+            return event(forRefusal: cause, error, mayBeFinal: !mayChange || cause.status == 403)
+        case .refused, .overdue:
+            return .lost(error)
         }
     }
 
@@ -96,23 +104,26 @@ final class Authenticator {
     /// Nothing that was waiting hears of it.
     func cancel() {
         source.cancel(environment.context)
-        rest.fetcher.cancel(renewal.take())
+        renewal.take()?.cancel()
         waiting = []
     }
 
     /// A GET with credentials, tried once more after a token error.
-    func get(_ target: String, for call: Call, mayRenew: Bool = true, then: @escaping RestClient.Completion) {
+    func get(
+        _ target: String, as purpose: RestQueue.Purpose, for call: Call, mayRenew: Bool = true,
+        then: @escaping RestClient.Completion
+    ) {
         credential(for: call) { [self] result in
             switch result {
             case .failure(let failure): then(.failure(failure))
             case .success(let credential):
                 let request = RestClient.Request(target: target, authorization: credential.authorization)
-                rest.send(request, for: call) { [self] result in
+                rest.send(request, as: purpose, for: call) { [self] result in
                     guard mayRenew, canRenew, case .failure(.refused(let error)) = result, error.isTokenError else {
                         return then(result)
                     }
                     discard(credential)
-                    get(target, for: call, mayRenew: false, then: then)
+                    get(target, as: purpose, for: call, mayRenew: false, then: then)
                 }
             }
         }

@@ -14,11 +14,11 @@ final class TokenIssuer {
     private static let maxAnswerSize = 128 << 10
 
     private let environment: Environment
-    private let rest: RestClient
+    private let rest: RestQueue
     /// Ably's clock minus this machine's, once Ably has complained of the difference.
     private var clockOffset = 0
 
-    init(environment: Environment, rest: RestClient) {
+    init(environment: Environment, rest: RestQueue) {
         self.environment = environment
         self.rest = rest
     }
@@ -33,7 +33,7 @@ final class TokenIssuer {
             guard mayAskTime, case .failure(.refused(let error)) = result, error.code == AblyError.clockSkew else {
                 return then(result)
             }
-            rest.send(RestClient.Request(target: "/time"), for: call) { [self] answer in
+            rest.send(RestClient.Request(target: "/time"), as: .login, for: call) { [self] answer in
                 guard let time = try? answer.get().json?.array?.first?.int else { return then(result) }
                 clockOffset = time &- context.wallTime
                 sign(with: key, clientID: clientID, for: call, mayAskTime: false, then: then)
@@ -59,7 +59,11 @@ final class TokenIssuer {
             request.body = Array(params.encoded.utf8)
         }
         let timeout = environment.timeouts.request
-        rest.fetcher.fetch(request, for: call, timeout: timeout, limit: Self.maxAnswerSize) { [self] result in
+        // The path, the parameters, the headers and the answer may each be a secret.
+        let label = "\(auth.method.rawValue) authUrl at \(url.hostAndPort)"
+        environment.traffic?.note(label)
+        rest.client.fetcher.fetch(request, for: call, timeout: timeout, limit: Self.maxAnswerSize) { [self] result in
+            environment.traffic?.note(answerTo: label, result, showsBody: false)
             switch result {
             case .success(let response): read(response, for: call, then: then)
             case .failure(let failure): then(.failure(.unreachable("authUrl failed: \(failure.message)")))
@@ -75,7 +79,7 @@ final class TokenIssuer {
         }
         environment.conceal(mac)
         let request = RestClient.Request(target: "/keys/\(Percent.encode(keyName))/requestToken", body: value)
-        rest.send(request, for: call) { result in
+        rest.send(request, as: .login, for: call) { result in
             then(
                 result.flatMap { response in
                     response.json.flatMap(Self.grant).map { .success($0) }
@@ -85,11 +89,10 @@ final class TokenIssuer {
     }
 
     private func read(_ response: Fetcher.Response, for call: Call, then: @escaping Completion) {
-        guard response.head.status != 403 else {
-            return then(.failure(.refused(AblyError(80019, status: 403, "authUrl answered HTTP 403"))))
-        }
         guard response.isSuccess else {
-            return then(.failure(.unreachable("authUrl answered HTTP \(response.head.status)")))
+            let (status, cause) = (response.head.status, "authUrl answered HTTP \(response.head.status)")
+            let isRefusal = status == 401 || status == 403
+            return then(.failure(isRefusal ? .refused(AblyError(80019, status: status, cause)) : .unreachable(cause)))
         }
         switch response.head.values(of: "Content-Type").first?.prefix(while: { $0 != ";" }).lowercased().trimmed {
         case "text/plain", "application/jwt":

@@ -6,6 +6,8 @@ struct ChannelServices {
     let authenticator: Authenticator
     let connection: Connection
     let outbox: Outbox
+    let attachQueue: AttachQueue
+    let pings: Pings
 
     var environment: Environment { authenticator.environment }
 }
@@ -47,6 +49,8 @@ final class Channel {
     var traffic = TrafficMeter()
     private let services: ChannelServices
     private var rule: ChannelRule
+    /// What the ATTACH that went out last asked for, perhaps for a feed that has been given up since.
+    private var sentRewind: Rewind?
     /// Feeds that were given up, and count against the limit until the server has let go.
     private var releasing: [FeedID] = []
     private var environment: Environment { services.environment }
@@ -73,10 +77,12 @@ final class Channel {
     var deadline: Instant? { Instant.earliest(machine.deadline, stream?.deadline, presence.deadline) }
     var isFinished: Bool { !isNeeded && (machine.state == .detached || machine.state == .failed) }
     var isNeeded: Bool { stream != nil || presence.needsAttachment }
+    /// Whether a message sent now could pass its subscribers by.
+    var isStarting: Bool { machine.state == .attaching || stream?.isRewinding == true }
     var countsAsFeed: Bool { stream != nil || !releasing.isEmpty }
 
-    func subscribe(_ feed: FeedID, params: Parameters) {
-        stream = FeedStream(FeedStream.State(feed: feed), channel: name, services: services)
+    func subscribe(_ feed: FeedID, params: Parameters, rewind: Rewind?) {
+        stream = FeedStream(FeedStream.State(feed: feed, rewind: rewind), channel: name, services: services)
         position.requestedParams = params
         awaitsPlace = false
         // The new feed starts from now, and not from where an attachment kept for presence left off.
@@ -110,7 +116,9 @@ final class Channel {
         let wasAttaching = machine.state == .attaching
         handle(.tick)
         if wasAttaching, machine.state != .attaching {
-            suspended(by: AblyError(90007, status: 408, "no answer within realtimeRequestTimeout"))
+            let error = interruption(AblyError(90007, status: 408, "no answer within realtimeRequestTimeout"))
+            stream?.report(.delayed(error))
+            suspended(error)
         }
         stream?.wake()
         presence.wake()
@@ -128,7 +136,7 @@ final class Channel {
             position.serial = nil
         }
         handle(.connection(state))
-        if !state.acceptsRequests { presence.failRequests(services.connection.unavailable) }
+        if !state.acceptsRequests { presence.channelWentAway(services.connection.unavailable) }
     }
 
     func frameWasLost(mayRepeat: Bool) {
@@ -143,13 +151,8 @@ final class Channel {
         switch frame.action {
         case .attached:
             attached(frame)
-        case .detached:
-            let wasAttaching = machine.state == .attaching
-            handle(.detached)
-            if wasAttaching { suspended(by: error(in: frame)) }
-        case .error:
-            if machine.state != .detaching { fail(error(in: frame).reported(as: .refused, refusal)) }
-            handle(.error)
+        case .detached, .error:
+            ended(by: frame)
         case .message where machine.state == .attached:
             deliver(frame)
         case .presence where machine.state == .attached, .sync where machine.state == .attached:
@@ -168,7 +171,7 @@ final class Channel {
     private var refusal: String { "\(environment.name) refused channel \(name.text.quoted)" }
 
     private var options: JSONObject {
-        var params = rule.params.overridden(by: position.requestedParams)
+        var params = rule.params.overridden(by: position.requestedParams.shareable)
         if position.deltaFailures >= Self.maxDeltaFailures { params["delta"] = nil }
         var options = JSONObject()
         if !params.object.isEmpty { options["params"] = .object(params.object) }
@@ -186,14 +189,14 @@ final class Channel {
 
     private func handle(_ event: ChannelMachine.Event) {
         let chance = environment.context.randomFraction()
-        switch machine.handle(event, now: environment.now, timeouts: environment.timeouts, chance: chance) {
+        let wasAttached = machine.state == .attached
+        var timeouts = environment.timeouts
+        timeouts.request += services.attachQueue.delay
+        switch machine.handle(event, now: environment.now, timeouts: timeouts, chance: chance) {
         case .sendAttach:
-            position.sentOptions = options
-            var frame = Frame(.attach, ["channel": JSON(name.text)] + options)
-            frame.fields["channelSerial"] = position.serial.map(JSON.string)
-            services.connection.write(frame)
+            sendAttach(isReattaching: wasAttached && event == .reattach)
         case .sendDetach:
-            services.connection.write(Frame(.detach, ["channel": JSON(name.text)]))
+            services.attachQueue.write(Frame(.detach, ["channel": JSON(name.text)]))
         case nil:
             break
         }
@@ -201,6 +204,37 @@ final class Channel {
         if machine.state == .detaching || machine.state == .failed {
             (position.serial, presence.state.members) = (nil, PresenceSet())
         }
+    }
+
+    private func sendAttach(isReattaching: Bool) {
+        position.sentOptions = options
+        var frame = Frame(.attach, ["channel": JSON(name.text)] + options)
+        // Ably rewinds only a new attachment, which does not go on from a serial.
+        sentRewind = isReattaching ? nil : stream?.state.rewind
+        if sentRewind != nil || stream?.isRewinding == true { position.serial = nil }
+        if let rewind = sentRewind.map(RewindWindow.parameter) {
+            frame.fields["params"] = .object((options["params"]?.object ?? [:]) + ["rewind": JSON(rewind)])
+        }
+        frame.fields["channelSerial"] = position.serial.map(JSON.string)
+        services.attachQueue.write(frame)
+    }
+
+    /// Ably's clients give up on any ERROR and retry any DETACHED; here the cause decides.
+    private func ended(by frame: Frame) {
+        let (cause, before) = (error(in: frame), machine.state)
+        let isRefusal = frame.action == .error ? !cause.isPassing : before == .attaching && cause.isDenial
+        guard before != .detaching else { return handle(.detached) }
+        guard !isRefusal || cause.isTokenError else {
+            fail(cause.reported(as: .refused, refusal))
+            return handle(.error)
+        }
+        if cause.isTokenError { services.connection.renewToken() }
+        // An ERROR must not cut short the wait for the next attempt.
+        guard before != .suspended || frame.action == .detached else { return }
+        let error = interruption(cause)
+        stream?.report(.delayed(error))
+        handle(.detached)
+        if machine.state == .suspended { suspended(error) }
     }
 
     private func attached(_ frame: Frame) {
@@ -215,20 +249,22 @@ final class Channel {
         let wasDropping = wasAttached || error(in: frame).code == AblyError.rateLimitedDelivery
         let hole = Hole(
             reason: position.outage.take() ?? .upstream, endSerial: frame.channelSerial, isRagged: wasDropping)
-        beginOrResumeFeed(hole: isResumed ? nil : hole)
+        beginOrResumeFeed(hole: isResumed ? nil : hole, attached: frame)
+        sentRewind = nil
         if !wasAttached || !isResumed {
             for change in presence.attached(frame) { stream?.accept(.presence(change)) }
         }
         reattachIfOptionsChanged()
     }
 
-    private func beginOrResumeFeed(hole: Hole?) {
+    private func beginOrResumeFeed(hole: Hole?, attached frame: Frame? = nil) {
         guard let stream else { return }
         guard position.granted.grants(.subscribe) else {
             let cause = AblyError(40160, status: 401, "the attachment does not have the subscribe mode")
             return refuseFeed(cause.reported(as: .refused, refusal))
         }
-        let isNew = !stream.hasBegun
+        let isNew = !stream.hasBegun && !stream.isRewinding
+        if isNew, let frame, let sentRewind { stream.expect(sentRewind, after: frame) }
         stream.resume(at: position.serial, hole: hole)
         if isNew { for member in presence.state.members.current { stream.accept(.presence(member)) } }
     }
@@ -249,13 +285,16 @@ final class Channel {
             position.deltaFailures = 0
         }
         position.serial = frame.channelSerial ?? position.serial
-        for message in messages { stream?.accept(.message(message)) }
+        stream?.accept(messages)
     }
 
-    private func suspended(by cause: AblyError) {
-        let error = cause.reported(as: .notConnected, "channel \(name.text.quoted) is suspended")
+    private func interruption(_ cause: AblyError) -> ProxyError {
+        cause.reported(as: .notConnected, "channel \(name.text.quoted) is not attached")
+    }
+
+    private func suspended(_ error: ProxyError) {
         environment.context.log(.warning, .subscriptions, error.message)
-        presence.failRequests(error)
+        presence.channelWentAway(error)
     }
 
     private func refuseFeed(_ error: ProxyError) {
@@ -266,7 +305,6 @@ final class Channel {
     private func fail(_ error: ProxyError) {
         environment.context.log(.warning, .subscriptions, error.message)
         refuseFeed(error)
-        presence.state = ChannelPresence.State()
-        presence.failRequests(error)
+        presence.channelFailed(error)
     }
 }

@@ -17,6 +17,9 @@ struct ChannelMachine: Codable {
         case tick
     }
 
+    /// An attachment that the server ends twice in this time is not asked for again at once.
+    private static let dropMemory = Duration.seconds(1)
+
     enum Action { case sendAttach, sendDetach }
 
     private(set) var state = State.detached
@@ -24,6 +27,8 @@ struct ChannelMachine: Codable {
     private(set) var isWanted = false
     private var isConnected: Bool
     private var retries = 0
+    /// When the server last ended the attachment unasked. Optional, like all that a saved state may lack.
+    private var lastDropped: Instant?
 
     init(isConnected: Bool) { self.isConnected = isConnected }
 
@@ -49,7 +54,13 @@ struct ChannelMachine: Codable {
             (state, deadline, retries) = (.attached, nil, 0)
         case (.detaching, .attached), (.detached, .attached), (.failed, .attached):
             return begin(.detaching, now + timeouts.request)
-        case (.attached, .detached), (.suspended, .detached), (.attached, .reattach), (.failed, .reattach):
+        case (.attached, .detached):
+            defer { lastDropped = now }
+            guard let lastDropped, now - lastDropped < Self.dropMemory else {
+                return begin(.attaching, now + timeouts.request)
+            }
+            suspend(now: now, timeouts, chance)
+        case (.suspended, .detached), (.attached, .reattach), (.failed, .reattach):
             return begin(.attaching, now + timeouts.request)
         case (.attaching, .detached):
             suspend(now: now, timeouts, chance)

@@ -9,8 +9,10 @@ final class ChannelSet {
     /// Few channels have one at any time, and the earliest is asked for on every turn of the loop.
     private var deadlines: [ChannelName: Instant] = [:]
     private var awaitingPlace: [ChannelName] = []
-    /// The core has given up a lingering feed, and its `unsubscribe` has yet to come.
-    private var placeIsPromised = false
+    /// How many lingering feeds the core has given up, whose `unsubscribe` has yet to come.
+    private var promisedPlaces = 0
+    /// A feed that was not subscribed at the time brings no `unsubscribe`.
+    private var promisesLapseAt: Instant?
     private var touched: Set<ChannelName> = []
     private var rateLimitCount = 0
     private var rateLimitReport = JSONObject()
@@ -20,7 +22,7 @@ final class ChannelSet {
 
     init(services: ChannelServices) { self.services = services }
 
-    var deadline: Instant? { deadlines.values.min() }
+    var deadline: Instant? { Instant.earliest(deadlines.values.min(), promisesLapseAt) }
     var saved: [Channel.Saved] { channels.keys.sorted().compactMap { channels[$0]?.saved } }
 
     /// Channels that are attached for presence alone take places too.
@@ -40,13 +42,15 @@ final class ChannelSet {
         }
     }
 
-    func subscribe(_ feed: FeedID, to name: ChannelName, params: Parameters) {
+    func subscribe(_ feed: FeedID, to name: ChannelName, params: Parameters, rewind: Rewind?) {
         feeds[feed] = name
-        change(channels[name] ?? Channel(name, services: services)) { $0.subscribe(feed, params: params) }
+        change(channels[name] ?? Channel(name, services: services)) {
+            $0.subscribe(feed, params: params, rewind: rewind)
+        }
     }
 
     func unsubscribe(_ feed: FeedID) {
-        placeIsPromised = false
+        promisedPlaces = max(promisedPlaces - 1, 0)
         guard let channel = feeds.removeValue(forKey: feed).flatMap({ channels[$0] }) else {
             return environment.context.report(.released, of: feed)
         }
@@ -77,6 +81,7 @@ final class ChannelSet {
     }
 
     func wake() {
+        if let due = promisesLapseAt, due <= environment.now { (promisedPlaces, promisesLapseAt) = (0, nil) }
         // A search of history that fails at once may begin another, which is due at once too.
         while let due = deadline, due <= environment.now {
             for name in deadlines.filter({ $0.value <= environment.now }).keys.sorted() {
@@ -126,18 +131,22 @@ final class ChannelSet {
     private func admitWaiting() {
         guard !awaitingPlace.isEmpty else { return }
         awaitingPlace.removeAll { channels[$0]?.awaitsPlace != true }
-        let limit = environment.settings.maxChannels
-        while let name = awaitingPlace.first {
-            if channels.count - awaitingPlace.count < limit {
-                channels[name]?.awaitsPlace = false
-            } else if channels.values.allSatisfy(\.isNeeded), !placeIsPromised {
-                placeIsPromised = environment.context.releaseLingeringFeed()
-                if placeIsPromised { return }
-                channels[name]?.presence.failRequests(noPlace)
-            } else {
-                return
-            }
+        let free = environment.settings.maxChannels - (channels.count - awaitingPlace.count)
+        for name in awaitingPlace.prefix(max(free, 0)) {
+            channels[name]?.awaitsPlace = false
             awaitingPlace.removeFirst()
+            touch(name)
+        }
+        guard !awaitingPlace.isEmpty else { return }
+        // All the places that are lacking are freed together, in one round trip.
+        let leaving = channels.values.count { !$0.isNeeded }
+        while leaving + promisedPlaces < awaitingPlace.count, environment.context.releaseLingeringFeed() {
+            promisedPlaces += 1
+            promisesLapseAt = environment.now + .seconds(1)
+        }
+        guard leaving + promisedPlaces == 0 else { return }
+        for name in exchange(&awaitingPlace, with: []) {
+            channels[name]?.presence.failRequests(noPlace)
             touch(name)
         }
     }
@@ -147,7 +156,7 @@ final class ChannelSet {
         let wasToldLately = strays[name.text].map { environment.now - $0 < environment.timeouts.request } ?? false
         guard frame.action == .attached || (frame.action == .message && !wasToldLately) else { return }
         strays.remember(environment.now, as: name.text)
-        services.connection.write(Frame(.detach, ["channel": JSON(name.text)]))
+        services.attachQueue.write(Frame(.detach, ["channel": JSON(name.text)]))
     }
 
     private func noteRateLimit() {

@@ -18,8 +18,11 @@ final class FeedStream {
         fileprivate var held = Deque<Item>()
         fileprivate var heldSize = 0
         fileprivate var isLive = false
+        /// What to ask of Ably with the attachment, until the feed has begun.
+        fileprivate(set) var rewind: Rewind?
+        fileprivate var window: RewindWindow?
 
-        init(feed: FeedID) { self.feed = feed }
+        init(feed: FeedID, rewind: Rewind?) { (self.feed, self.rewind) = (feed, rewind) }
     }
 
     private(set) var state: State
@@ -27,28 +30,60 @@ final class FeedStream {
     private let services: ChannelServices
     private var isAttached = false
     private var search: HistoryWalk?
-    private var backlogs: [Int: HistoryWalk] = [:]
+    private var collector: RewindCollector?
+    private let backlogs: Backlogs
 
     init(_ state: State, channel: ChannelName, services: ChannelServices) {
         self.state = state
         self.channel = channel
         self.services = services
+        backlogs = Backlogs(channel: channel, authenticator: services.authenticator)
+        backlogs.answer = { [weak self] ticket, messages, isComplete in
+            guard let self else { return }
+            report(.backlog(ticket: ticket, messages.map { self.event(for: $0, isPast: true) }, isComplete: isComplete))
+        }
+        backlogs.foundPredecessor = { [weak self] in if self?.state.record?.anchor == nil { self?.anchor(at: $0) } }
     }
 
     var hasBegun: Bool { state.record != nil }
-    var deadline: Instant? { Instant.earliest(search?.deadline, backlogs.values.lazy.compactMap(\.deadline).min()) }
+    var isRewinding: Bool { collector != nil }
+    var deadline: Instant? { Instant.earliest(search?.deadline, collector?.deadline, backlogs.deadline) }
 
     func wake() {
         search?.wake()
-        for ticket in backlogs.keys.sorted() { backlogs[ticket]?.wake() }
+        collector?.wake(at: services.environment.now)
+        backlogs.wake()
+    }
+
+    /// Takes the answer to an ATTACH with `rewind`. The feed begins only once the rewound messages are in, so that they
+    /// reach none but those who ask.
+    func expect(_ rewind: Rewind, after attached: Frame) {
+        var window = RewindWindow(asked: rewind, attachedAt: services.environment.context.wallTime)
+        window.isWhole = attached.fields["error"]?.object == nil
+        guard attached.flags.contains(.hasBacklog) else {
+            state.window = window
+            return
+        }
+        collector = RewindCollector(window, services: services) { [weak self] window in
+            guard let self else { return }
+            (collector, state.window) = (nil, window)
+            resume(at: attached.channelSerial, hole: nil)
+        }
     }
 
     /// The channel is attached at `serial`; `hole` is nil if nothing was missed.
     func resume(at serial: String?, hole: Hole?) {
+        if isRewinding {
+            // Only an attachment that loses messages while rewinding has been here before.
+            guard isAttached, hole != nil else {
+                isAttached = true
+                return
+            }
+            collector = nil
+        }
         isAttached = true
         if !hasBegun {
-            state.record = DeliveryRecord(beginningAt: services.environment.context.wallTime)
-            state.firstSerial = serial
+            begin(at: serial)
         } else if let hole {
             hold(.hole(hole))
         }
@@ -58,49 +93,44 @@ final class FeedStream {
     func pause() {
         isAttached = false
         search.take()?.cancel()
+        if collector.take() != nil { (state.held, state.heldSize) = (Deque(), 0) }
         setLive(false)
     }
 
+    func accept(_ messages: [Message]) {
+        if let collector { return collector.accept(messages) }
+        for message in messages { accept(.message(message)) }
+    }
+
     func accept(_ item: Item) {
-        if state.isLive { emit(item) } else if hasBegun { hold(item) }
+        if state.isLive { emit(item) } else if hasBegun || isRewinding { hold(item) }
     }
 
     func report(_ event: FeedEvent) { services.environment.context.report(event, of: state.feed) }
 
     func fetchBacklog(_ rewind: Rewind, ticket: Int) {
-        var (limit, oldest) = (Int.max, Int.min)
-        switch rewind {
-        case .count(let count): limit = count
-        case .age(let age): oldest = services.environment.context.wallTime &- age.milliseconds
-        }
-        guard limit > 0 else { return report(.backlog(ticket: ticket, [], isComplete: true)) }
-        let isTooOld = { [oldest] (message: Message) in message.timestamp ?? .max < oldest }
-        let last = state.record?.anchor
-        backlogs[ticket] = HistoryWalk(
-            channel, from: last == nil ? state.firstSerial : nil, notAfter: last, limit: limit,
-            authenticator: services.authenticator, until: isTooOld
-        ) { [weak self] outcome in
-            guard let self else { return }
-            backlogs[ticket] = nil
-            if outcome.isExact, state.record?.anchor == nil { anchor(at: outcome.messages.first) }
-            let messages = outcome.messages.filter { !isTooOld($0) }.reversed().map { event(for: $0, isPast: true) }
-            report(.backlog(ticket: ticket, messages, isComplete: outcome.isComplete))
-        }
+        let place = Backlogs.Place(window: state.window, last: state.record?.anchor, firstSerial: state.firstSerial)
+        backlogs.fetch(rewind, ticket: ticket, from: place)
     }
 
     /// Stops all requests. Backlogs are answered as incomplete.
     func cancelRequests() {
+        if isRewinding { pause() }
         search.take()?.cancel()
-        for ticket in backlogs.keys.sorted() {
-            backlogs.removeValue(forKey: ticket)?.cancel()
-            report(.backlog(ticket: ticket, [], isComplete: false))
-        }
+        backlogs.cancel()
+    }
+
+    private func begin(at serial: String?) {
+        state.record = DeliveryRecord(beginningAt: services.environment.context.wallTime)
+        (state.firstSerial, state.rewind) = (serial, nil)
+        for message in state.window?.messages ?? [] { anchor(at: message) }
     }
 
     private func hold(_ item: Item) {
         state.held.append(item)
         state.heldSize += Self.size(of: item)
-        guard isAttached, state.held.count > HistoryWalk.maxMessages || state.heldSize > HistoryWalk.maxSize else {
+        guard isAttached, hasBegun, state.held.count > HistoryWalk.maxMessages || state.heldSize > HistoryWalk.maxSize
+        else {
             return
         }
         // History is too slow for this channel: each hole becomes a gap.
@@ -163,7 +193,7 @@ final class FeedStream {
     private func apply(_ repair: DeliveryRecord.Repair, to hole: Hole) {
         setLive(true)
         if !repair.isProven || repair.lostEarlier > 0 {
-            report(.gap(hole.reason, lost: repair.isProven ? repair.lostEarlier : nil, item: nil))
+            reportGap(at: hole, lost: repair.isProven ? repair.lostEarlier : nil)
             if let told = state.record?.anchor?.timestamp { state.record?.settledUntil = told }
         }
         // History that was not cut at the hole's end runs on into what came live.
@@ -184,13 +214,19 @@ final class FeedStream {
         switch item {
         case .message(let message): deliver(message, isPast: false)
         case .presence(let change): report(.presence(change))
-        case .hole(let hole): report(.gap(hole.reason, lost: nil, item: nil))
+        case .hole(let hole): reportGap(at: hole, lost: nil)
         }
+    }
+
+    private func reportGap(at hole: Hole, lost: Int?) {
+        state.window = nil
+        report(.gap(hole.reason, lost: lost, item: nil))
     }
 
     private func deliver(_ message: Message, isPast: Bool) {
         guard state.record?.hasDelivered(message) == false else { return }
         state.record?.note(message)
+        if state.window?.add(live: message) == false { state.window = nil }
         report(.message(event(for: message, isPast: isPast)))
     }
 

@@ -16,11 +16,11 @@ final class Connection {
     weak var observer: (any ConnectionObserver)?
     private(set) var session: Session?
     let dialer: Dialer
+    private let renewal: TokenRenewal
     private let environment: Environment
     private let authenticator: Authenticator
     private var machine: ConnectionMachine
     private var login: Call?
-    private var credential: Credential?
     private var lastHeard: Instant
     private var isNewSession = true
     /// The session comes from another process.
@@ -32,13 +32,15 @@ final class Connection {
     init(authenticator: Authenticator) {
         self.authenticator = authenticator
         environment = authenticator.environment
-        dialer = Dialer(environment: environment, fetcher: authenticator.rest.fetcher)
+        dialer = Dialer(environment: environment, fetcher: authenticator.rest.client.fetcher)
+        renewal = TokenRenewal(authenticator: authenticator)
         machine = ConnectionMachine(timeouts: environment.timeouts)
         lastHeard = environment.now
+        renewal.present = { [weak self] in self?.write(Frame(.auth, ["auth": ["accessToken": JSON($0)]])) }
     }
 
     var state: ConnectionState { machine.state }
-    var deadline: Instant? { Instant.earliest(machine.deadline, dialer.deadline, idleDeadline) }
+    var deadline: Instant? { Instant.earliest(machine.deadline, dialer.deadline, idleDeadline, renewal.deadline) }
 
     /// The one identity that this connection speaks for, if it has one.
     var identity: String? { (session?.clientID ?? authenticator.clientID).flatMap { $0 == "*" ? nil : $0 } }
@@ -72,6 +74,7 @@ final class Connection {
 
     func write(_ frame: Frame) {
         guard let link = dialer.link else { return }
+        environment.traffic?.note("sent \(frame.label)", frame.fields)
         environment.context.send(JSON.object(frame.fields).bytes, as: .text, on: link)
     }
 
@@ -82,12 +85,18 @@ final class Connection {
         } else if let due = idleDeadline, due <= now {
             lose("nothing has come for \(Int((now - lastHeard).seconds)) s")
         }
+        if let due = renewal.deadline, due <= now { renewal.start() }
         if let due = machine.deadline, due <= now { handle(.tick) }
     }
 
+    func renewToken() {
+        if state == .connected { renewal.start() }
+    }
+
     func hangUp() {
-        authenticator.rest.fetcher.cancel(login.take())
-        authenticator.rest.socketHost = nil
+        login.take()?.cancel()
+        renewal.cancel()
+        authenticator.rest.client.socketHost = nil
         isClosingAbandoned = false
         dialer.hangUp()
     }
@@ -143,12 +152,14 @@ final class Connection {
             if state == .connected { observer?.connectionLostFrame(mayRepeat: false) }
             return
         }
-        guard let action = frame.action else { return }
-        environment.context.log(.debug, .protocol, "received \(action) \(frame.channel?.text.quoted ?? "")")
+        let action = frame.action
+        if action == .connected { frame.connectionKey.map(environment.conceal) }
+        environment.traffic?.note("received \(frame.label)", frame.fields)
+        guard let action else { return }
         switch action {
         case .connected: connected(frame)
         case .closed: hostFailed(AblyError(80017, "the server closed the connection"))
-        case .auth: if state == .connected { renewInPlace() }
+        case .auth: renewToken()
         case .disconnected, .error:
             guard action == .disconnected || frame.fields["channel"]?.string ?? "" == "" else { fallthrough }
             let error = environment.error(from: frame.fields["error"]) ?? AblyError(80003, "no reason given")
@@ -183,7 +194,7 @@ final class Connection {
     private func open(with credential: Credential) {
         let learnt = SlotClaim(host: environment.hosts.primary.hostAndPort, application: credential.application)
         guard claim(AblyUpstream.plannedSlot(for: environment.settings) ?? learnt) else { return }
-        self.credential = credential
+        renewal.credential = credential
         var query = Parameters(["v": "6", "format": "json", "heartbeats": "true", "clientId": authenticator.clientID])
         query[isRecovering || abandonedKey != nil ? "recover" : "resume"] = abandonedKey ?? session?.key
         dialer.dial(
@@ -205,10 +216,10 @@ final class Connection {
         let confirmed = Session(frame)
         isNewSession = confirmed.id != session?.id
         (session, isRecovering) = (confirmed, false)
+        environment.maxMessageSize = confirmed.maxMessageSize
         dialer.succeeded()
-        authenticator.rest.socketHost = dialer.host
+        authenticator.rest.client.socketHost = dialer.host
         if let key = confirmed.key {
-            environment.conceal(key)
             let note: JSON = ["host": JSON(environment.settings.hosts.primary.text), "key": JSON(key)]
             environment.context.report(.crashNote(note.text))
         }
@@ -245,50 +256,30 @@ final class Connection {
         dial()
     }
 
+    /// `isFatal` is for an ERROR, after which Ably's own clients would give up; otherwise it was DISCONNECTED.
     private func refused(_ cause: AblyError, isFatal: Bool) {
         let error = cause.reported(as: .refused, "\(environment.name) refused the connection")
         if isFatal, !cause.isTokenError, state == .connecting, abandonedKey.take() != nil { return redial() }
-        if cause.isTokenError, !authenticator.canRenew {
-            let stuck = AblyError(40171, status: 403, "\(cause.message) (\(cause.code)), and it cannot be renewed")
-            handle(.fatal(stuck.reported(as: .refused, "\(environment.name) refused the token")))
-        } else if cause.isTokenError || (cause.refusesLogin && authenticator.hasCommand) {
-            handle(.credentialsRefused(error, pause: authenticator.loginRefused()))
-        } else if cause.isPassing {
-            if cause.code == AblyError.clockSkew { authenticator.discard() }
-            handle(.lost(error))
-        } else if isFatal, state == .connecting, isRecovering, session.take() != nil {
-            // The refusal may be of the recovery alone, as after a change of key.
-            redial()
-        } else if isFatal {
-            handle(.fatal(error))
-        } else if cause.isServerTrouble {
-            hostFailed(cause)
-        } else {
-            handle(.lost(lossError(cause)))
+        if cause.isTokenError { return tokenRefused(cause, error) }
+        if cause.code == AblyError.clockSkew || cause.code == AblyError.tokenConnectionLimit { authenticator.discard() }
+        if isFatal, state == .connecting, cause.endsConnectionState || !cause.isPassing, session?.key.take() != nil {
+            // The refusal may be of the resume alone, as after a change of key.
+            if isRecovering || cause.endsConnectionState { return redial() }
         }
+        if state == .connecting, cause.isServerTrouble { return hostFailed(cause) }
+        guard isFatal || cause.isDenial else { return handle(.lost(lossError(cause))) }
+        guard !cause.isPassing else { return handle(.turnedAway(error)) }
+        let mayBeFinal = isFatal && !(cause.isDenial && authenticator.hasCommand)
+        let event = authenticator.event(forRefusal: cause, error, mayBeFinal: mayBeFinal)
+        handle(state == .connected && event != .fatal(error) ? .turnedAway(error) : event)
     }
 
-    // MARK: Renewal
-
-    /// If this fails the connection stays up until the server drops it for the expired token.
-    private func renewInPlace() {
-        guard login == nil, authenticator.canRenew else { return }
-        let call = Call()
-        login = call
-        authenticator.discard(credential)
-        authenticator.credential(for: call) { [weak self] result in
-            guard let self else { return }
-            login = nil
-            switch result {
-            case .success(let renewed):
-                credential = renewed
-                if case .token(let token) = renewed { write(Frame(.auth, ["auth": ["accessToken": JSON(token)]])) }
-            case .failure(.refused(let cause)) where cause.status == 403:
-                handle(.fatal(cause.reported(as: .refused, "cannot renew the token")))
-            case .failure(let failure):
-                environment.context.log(.warning, .session, failure.reported("cannot renew the token").message)
-            }
+    private func tokenRefused(_ cause: AblyError, _ error: ProxyError) {
+        guard !authenticator.canRenew, cause.isSpentToken || !authenticator.hasWorked else {
+            return handle(authenticator.event(forRefusal: cause, error, mayBeFinal: false))
         }
+        let stuck = AblyError(40171, status: 403, "\(cause.message) (\(cause.code)), and it cannot be renewed")
+        handle(.fatal(stuck.reported(as: .refused, "\(environment.name) refused the token")))
     }
 }
 

@@ -10,6 +10,8 @@ struct ConnectionMachine {
         case connected(reason: ProxyError?)
         /// The attempt or the connection is over, and a later one may do better.
         case lost(ProxyError)
+        /// The same, by an ERROR. A server that accepts each connection only to end it so is not asked every second.
+        case turnedAway(ProxyError)
         /// The same, but only with new credentials, and not before `pause`.
         case credentialsRefused(ProxyError, pause: Duration?)
         case fatal(ProxyError)
@@ -22,6 +24,7 @@ struct ConnectionMachine {
     }
 
     private static let immediateRetrySpacing = Duration.seconds(1)
+    private static let turnAwayMemory = Duration.seconds(60)
     private static let longestClose = Duration.seconds(2)
 
     var timeouts: AblySettings.Timeouts
@@ -33,6 +36,7 @@ struct ConnectionMachine {
     private var hasRenewed = false
     private var isPaused = false
     private var lastImmediateRetry: Instant?
+    private var lastTurnedAway: Instant?
     private var closeBy: Instant?
 
     init(timeouts: AblySettings.Timeouts) { self.timeouts = timeouts }
@@ -75,7 +79,14 @@ struct ConnectionMachine {
             return [.hangUp, .dial]
         case (.connecting, .credentialsRefused(let error, let pause)):
             return [.hangUp, wait(after: error, atLeast: pause, now: now, chance: chance)]
-        case (.connecting, .lost(let error)):
+        case (.connecting, .lost(let error)), (.connecting, .turnedAway(let error)):
+            return [.hangUp, wait(after: error, atLeast: nil, now: now, chance: chance)]
+        case (.connected, .turnedAway(let error)):
+            defer { (lastTurnedAway, hasRenewed) = (now, false) }
+            guard let lastTurnedAway, now - lastTurnedAway < Self.turnAwayMemory else {
+                return [.hangUp] + reconnect(after: error, now: now)
+            }
+            awaySince = now
             return [.hangUp, wait(after: error, atLeast: nil, now: now, chance: chance)]
         case (.connected, .lost(let error)), (.connected, .credentialsRefused(let error, _)):
             defer { hasRenewed = event != .lost(error) }
@@ -96,7 +107,7 @@ struct ConnectionMachine {
             return [move(to: .closed)]
         case (.closing, .connected):
             return [.sendClose]
-        case (.closing, .lost), (.closing, .credentialsRefused):
+        case (.closing, .lost), (.closing, .turnedAway), (.closing, .credentialsRefused):
             return [.hangUp, move(to: .closed)]
         case (.closing, .tick) where closeBy.map({ $0 <= now }) == true:
             return [.hangUp, move(to: .closed)]

@@ -30,7 +30,7 @@ final class Dialer {
     func hangUp() {
         if let link { environment.context.close(link) }
         (link, host, deadline) = (nil, nil, nil)
-        fetcher.cancel(check.take())
+        check.take()?.cancel()
     }
 
     /// Moves to the next fallback, or gives up if there is none or this machine is offline.
@@ -46,6 +46,7 @@ final class Dialer {
         check = call
         fetcher.fetch(HTTPRequest(url: url.text), for: call, timeout: environment.timeouts.request, limit: 4096) {
             [self] result in
+            environment.traffic?.note(answerTo: "the connectivity check", result, showsBody: false)
             guard let answer = try? result.get(), answer.isSuccess, answer.body.firstRange(of: "yes".utf8) != nil else {
                 environment.context.log(.info, .reachability, "the connectivity check failed, so no fallback is tried")
                 return giveUp()
@@ -56,6 +57,7 @@ final class Dialer {
 
     private func open(_ host: WebAddress) {
         environment.context.log(.debug, .transport, "connecting to \(host.hostAndPort)")
+        environment.traffic?.note("opening \(host.webSocketOrigin + host.path)/ with", query.object)
         let url = host.webSocketOrigin + host.path + "/?" + query.encoded
         link = environment.context.open(.webSocket(HTTPRequest(url: url, headers: [Environment.agent])))
         self.host = host

@@ -1,19 +1,21 @@
 import ProxyCore
 import ProxyProtocol
 
-/// The `ping` operation. One HEARTBEAT is out at a time, so that a flood of pings cannot get the connection closed.
+/// Round trips, as for the `ping` operation. One HEARTBEAT is out at a time, so that no flood gets the connection closed.
 final class Pings {
+    typealias Completion = (_ members: JSONObject, _ error: ProxyError?) -> Void
+
     private struct Round {
         let id: String
         let sentAt: Instant
-        let operations: [OperationID]
+        let completions: [Completion]
     }
 
     private static let maxWaiting = 10_000
 
     private let environment: Environment
     private let connection: Connection
-    private var waiting: [OperationID] = []
+    private var waiting: [Completion] = []
     private var round: Round?
 
     init(environment: Environment, connection: Connection) {
@@ -27,7 +29,12 @@ final class Pings {
         try operation.arguments.finish()
         guard connection.state.acceptsRequests else { throw connection.unavailable }
         guard waiting.count < Self.maxWaiting else { throw ProxyError(.limit, "too many pings are waiting") }
-        waiting.append(operation.id)
+        roundTrip { [environment, id = operation.id] in environment.reply(id, $0, error: $1) }
+    }
+
+    /// The completion runs once the server has answered a HEARTBEAT sent after this call, and never inside it.
+    func roundTrip(then: @escaping Completion) {
+        waiting.append(then)
         sendNext()
     }
 
@@ -47,19 +54,20 @@ final class Pings {
     }
 
     func failAll(_ error: ProxyError) {
-        for operation in (round.take()?.operations ?? []) + waiting { environment.reply(operation, error: error) }
+        let completions = (round.take()?.completions ?? []) + waiting
         waiting = []
+        for completion in completions { completion([:], error) }
     }
 
     private func end(_ members: JSONObject = [:], error: ProxyError?) {
-        for operation in round.take()?.operations ?? [] { environment.reply(operation, members, error: error) }
+        for completion in round.take()?.completions ?? [] { completion(members, error) }
         sendNext()
     }
 
     private func sendNext() {
         guard round == nil, !waiting.isEmpty, connection.state == .connected else { return }
         let id = String(environment.context.random(), radix: 36)
-        (round, waiting) = (Round(id: id, sentAt: environment.now, operations: waiting), [])
+        (round, waiting) = (Round(id: id, sentAt: environment.now, completions: waiting), [])
         connection.write(Frame(.heartbeat, ["id": JSON(id)]))
     }
 }

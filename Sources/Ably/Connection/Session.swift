@@ -2,6 +2,8 @@ import ProxyProtocol
 
 /// What the last CONNECTED said.
 struct Session: Codable {
+    static let usualMessageSize = 65536
+
     var id: String
     /// A secret, with which the connection is resumed.
     var key: String?
@@ -16,9 +18,9 @@ struct Session: Codable {
     init(_ frame: Frame) {
         let details = frame.fields["connectionDetails"]
         id = frame.fields["connectionId"]?.string ?? ""
-        key = (details?["connectionKey"] ?? frame.fields["connectionKey"])?.string
+        key = frame.connectionKey
         clientID = details?["clientId"]?.string
-        maxMessageSize = details?["maxMessageSize"]?.int.flatMap { $0 > 0 ? $0 : nil } ?? 65536
+        maxMessageSize = details?["maxMessageSize"]?.int.flatMap { $0 > 0 ? $0 : nil } ?? Self.usualMessageSize
         maxInboundRate = details?["maxInboundRate"]?.double ?? 50
         stateTTL = details?["connectionStateTtl"]?.int.map(Duration.init(clampingMilliseconds:))
         maxIdleInterval = Duration(clampingMilliseconds: details?["maxIdleInterval"]?.int ?? 15000)

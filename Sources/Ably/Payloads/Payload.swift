@@ -105,6 +105,10 @@ struct Payload: Codable {
 }
 
 extension OptionReader {
+    mutating func extras() throws(ProxyError) -> JSON? {
+        try read("extras", as: "an object", \.object).map(JSON.object)
+    }
+
     /// The `data` and `encoding` of an app's request, as they go on the wire.
     mutating func payload(for channel: ChannelName, in environment: Environment) throws(ProxyError) -> Payload {
         let data = value("data") ?? .null

@@ -19,6 +19,8 @@ final class ChannelPresence {
     private let lane: ClientID
     private var gets: [(request: PresenceRequest, deadline: Instant)] = []
     private var framesUnderWay = 0
+    /// Members whose re-entry was refused for a cause that time cures.
+    private var retries: (names: Set<ExactString>, at: Instant)?
     private var granted: Frame.Flags = []
     private var environment: Environment { services.environment }
 
@@ -29,7 +31,7 @@ final class ChannelPresence {
     }
 
     var needsAttachment: Bool { state.local.count > 0 || framesUnderWay > 0 || !gets.isEmpty }
-    var deadline: Instant? { gets.lazy.map(\.deadline).min() }
+    var deadline: Instant? { Instant.earliest(gets.lazy.map(\.deadline).min(), retries?.at) }
 
     var isOverfull: Bool {
         let limits = environment.settings.common
@@ -58,10 +60,11 @@ final class ChannelPresence {
         guard environment.settings.queueMessages || services.connection.state == .connected else {
             throw services.connection.unavailable
         }
-        try services.outbox.checkRoom(for: request.payload.size + name.text.utf8.count)
+        try services.outbox.checkRoom(for: Self.size(of: request.content, name))
         state.local.claim(name, for: request.client, operation: request.operation)
-        let data = request.payload.fields
+        let data = request.content
         submit(request.action == .enter ? .enter : .update, name, data, request) { [self] error in
+            if error == nil { cameBack(name) }
             switch state.local.settle(name, for: request.client, operation: request.operation, data: data, error: error)
             {
             case .leave: submit(.leave, name)
@@ -80,7 +83,8 @@ final class ChannelPresence {
     /// Takes an ATTACHED after which the set has to be learnt again.
     func attached(_ frame: Frame) -> [PresenceChange] {
         granted = frame.flags
-        for (name, data) in state.local.reentries() { reenter(name, data) }
+        retries = nil
+        reenter(state.local.entered)
         state.members.beginSync(id: nil)
         return frame.flags.contains(.hasPresence) ? [] : endSync()
     }
@@ -97,9 +101,24 @@ final class ChannelPresence {
         let error = ProxyError(.timeout, "the members of \(channel.text.quoted) did not come in time")
         for get in gets where get.deadline <= environment.now { environment.reply(get.request.operation, error: error) }
         gets.removeAll { $0.deadline <= environment.now }
+        guard let (names, due) = retries, due <= environment.now else { return }
+        retries = nil
+        reenter(names.sorted())
     }
 
-    /// Local members stay, and are entered again once the channel is back.
+    /// Local members are entered again once the channel is back.
+    func channelWentAway(_ error: ProxyError) {
+        failRequests(error)
+        retries = nil
+        for name in state.local.entered { wentAway(name, error) }
+    }
+
+    func channelFailed(_ error: ProxyError) {
+        for name in state.local.entered { tellOwners(of: name, .failed, error) }
+        (state, retries) = (State(), nil)
+        failRequests(error)
+    }
+
     func failRequests(_ error: ProxyError) {
         for get in gets { environment.reply(get.request.operation, error: error) }
         gets = []
@@ -110,11 +129,11 @@ final class ChannelPresence {
         guard state.local.isOwned(name, by: request.client) || !state.local.contains(name) else {
             throw ProxyError(.forbidden, "another app entered \(name.text.quoted), and only that app can remove it")
         }
-        try services.outbox.checkSize(request.payload.size + name.text.utf8.count)
+        try services.outbox.checkSize(Self.size(of: request.content, name))
         guard state.local.release(name, from: request.client), !isAway else {
             return environment.reply(request.operation)
         }
-        submit(.leave, name, request.payload.fields, request)
+        submit(.leave, name, request.content, request)
     }
 
     private func endSync() -> [PresenceChange] {
@@ -147,6 +166,10 @@ final class ChannelPresence {
         gets = []
     }
 
+    private func reenter(_ names: [ExactString]) {
+        for (name, data) in state.local.reentries(among: names) { reenter(name, data) }
+    }
+
     /// With its old id, which only the same connection may use, others see no second event.
     private func reenter(_ name: ExactString, _ data: JSONObject) {
         var fields = data
@@ -154,10 +177,50 @@ final class ChannelPresence {
             fields["id"] = known.id.map(JSON.string)
         }
         submit(.enter, name, fields) { [self] error in
-            guard let error, error.code == .refused else { return }
-            let text = "cannot enter \(name.text.quoted) on \(channel.text.quoted) again (91004): \(error.message)"
-            environment.context.log(.warning, .subscriptions, text)
+            guard let error else { return cameBack(name) }
+            // Without an answer from Ably the channel is away, and its next attachment enters the member.
+            guard let cause = environment.error(from: error.upstream.map(JSON.object)), error.code != .notConnected
+            else { return }
+            reentryRefused(name, by: cause)
         }
+    }
+
+    private func reentryRefused(_ name: ExactString, by cause: AblyError) {
+        let error = cause.reported(as: .refused, "cannot enter \(name.text.quoted) on \(channel.text.quoted) again")
+        environment.context.log(.warning, .subscriptions, error.message)
+        guard cause.isPassing || cause.isTokenError else {
+            tellOwners(of: name, .failed, error)
+            return state.local.forget(name)
+        }
+        wentAway(name, error)
+        let delay = ConnectionMachine.retryDelay(
+            base: environment.timeouts.channelRetry, attempt: 1, chance: environment.context.randomFraction())
+        if retries == nil { retries = ([], environment.now + delay) }
+        retries?.names.insert(name)
+    }
+
+    private func wentAway(_ name: ExactString, _ error: ProxyError) {
+        if state.local.mark(name, isAway: true) { tellOwners(of: name, .stale, error) }
+    }
+
+    private func cameBack(_ name: ExactString) {
+        retries?.names.remove(name)
+        if state.local.mark(name, isAway: false) { tellOwners(of: name, .live, nil) }
+    }
+
+    private func tellOwners(of name: ExactString, _ membership: SubscriptionState, _ error: ProxyError?) {
+        var members: JSONObject = [
+            "channel": JSON(channel.text), "member": JSON(name.text), "state": JSON(membership.rawValue),
+        ]
+        members["error"] = error?.json
+        for client in state.local.owners(of: name) {
+            environment.context.report(.clientEvent(client, name: "membership", members: members))
+        }
+    }
+
+    /// As Ably counts it against `maxMessageSize`.
+    private static func size(of content: JSONObject, _ name: ExactString) -> Int {
+        Payload(wire: content).size + (content["extras"]?.bytes.count ?? 0) + name.text.utf8.count
     }
 
     private func submit(
@@ -168,8 +231,7 @@ final class ChannelPresence {
         guard services.outbox.isOpen else { return }
         var item: JSONObject = ["action": JSON(action.rawValue)] + fields
         if services.connection.identity.map({ ExactString($0) }) != name { item["clientId"] = JSON(name.text) }
-        let outgoing = Outgoing(
-            channel: channel, isPresence: true, item: item, size: Payload(wire: fields).size + name.text.utf8.count)
+        let outgoing = Outgoing(channel: channel, isPresence: true, item: item, size: Self.size(of: fields, name))
         framesUnderWay += 1
         services.outbox.submit(outgoing, from: lane, deadline: request?.deadline) { [self] _, error in
             framesUnderWay -= 1

@@ -10,11 +10,13 @@ struct LocalMembers: Codable {
 
     private struct Member: Codable {
         var claims: [ClientID: Claim] = [:]
-        /// The `data` and `encoding` that Ably last accepted.
+        /// The `data`, `encoding` and `extras` that Ably last accepted.
         var entered: JSONObject?
         var pending: Set<OperationID> = []
         /// Entering again has to wait, or it would undo an update that is under way.
         var owesReentry = false
+        /// Its apps have been told that it is gone for now. Optional, so that a state saved without it loads.
+        var isAway: Bool?
     }
 
     enum FollowUp: Equatable {
@@ -29,6 +31,31 @@ struct LocalMembers: Codable {
     func contains(_ name: ExactString) -> Bool { members[name] != nil }
     func isOwned(_ name: ExactString, by client: ClientID) -> Bool { members[name]?.claims[client] != nil }
     func names(ownedBy client: ClientID) -> [ExactString] { members.keys.filter { isOwned($0, by: client) }.sorted() }
+
+    /// The members that Ably has accepted.
+    var entered: [ExactString] { members.filter { $0.value.entered != nil }.keys.sorted() }
+
+    /// The apps that have been told that the member is entered.
+    func owners(of name: ExactString) -> [ClientID] {
+        members[name]?.claims.filter(\.value.isConfirmed).keys.sorted() ?? []
+    }
+
+    /// Returns whether that is news.
+    mutating func mark(_ name: ExactString, isAway: Bool) -> Bool {
+        guard let member = members[name], isAway != (member.isAway == true) else { return false }
+        members[name]?.isAway = isAway
+        return true
+    }
+
+    /// Forgets that the member was entered. An enter or update that is under way may still bring it back.
+    mutating func forget(_ name: ExactString) {
+        guard var member = members[name] else { return }
+        member.claims = member.claims.filter { member.pending.contains($0.value.latest) }.mapValues {
+            Claim(latest: $0.latest)
+        }
+        (member.entered, member.isAway) = (nil, nil)
+        members[name] = member.claims.isEmpty ? nil : member
+    }
 
     mutating func claim(_ name: ExactString, for client: ClientID, operation: OperationID) {
         members[name, default: Member()].claims[client, default: Claim(latest: operation)].latest = operation
@@ -61,9 +88,9 @@ struct LocalMembers: Codable {
         return reenters ? member.entered.map(FollowUp.enter) : nil
     }
 
-    /// The members to enter again now.
-    mutating func reentries() -> [(name: ExactString, data: JSONObject)] {
-        members.keys.sorted().compactMap { name in
+    /// Those of `names` to enter again now.
+    mutating func reentries(among names: [ExactString]) -> [(name: ExactString, data: JSONObject)] {
+        names.compactMap { name in
             guard let member = members[name], let data = member.entered else { return nil }
             members[name]?.owesReentry = !member.pending.isEmpty
             return member.pending.isEmpty ? (name, data) : nil

@@ -11,7 +11,8 @@ struct PresenceRequest {
     let action: Action
     /// Nil only in a `get` of everyone.
     let member: ExactString?
-    let payload: Payload
+    /// `data`, `encoding` and `extras`, as they go on the wire.
+    let content: JSONObject
     let deadline: Instant?
 
     init(_ operation: Operation, identity: String?, in environment: Environment) throws(ProxyError) {
@@ -22,7 +23,9 @@ struct PresenceRequest {
         self.action = action
         let name = try options.string("member") ?? (action == .get ? nil : identity)
         member = name.map { ExactString($0) }
-        payload = try options.payload(for: channel, in: environment)
+        var content = try options.payload(for: channel, in: environment).fields
+        content["extras"] = try options.extras()
+        self.content = content
         deadline = try options.positiveDuration("timeout").map { environment.now + $0 }
         try options.finish()
         guard name != nil || action == .get else {

@@ -101,7 +101,7 @@ struct PresenceSet: Codable {
         case .update: return event.change(.update)
         case .present:
             guard let known else { return event.change(.present) }
-            return known.body["data"] == event.body["data"] ? nil : event.change(.update)
+            return ["data", "extras"].allSatisfy { known.body[$0] == event.body[$0] } ? nil : event.change(.update)
         }
     }
 

@@ -4,8 +4,14 @@ import ProxyProtocol
 
 /// A piece of work made of requests, one after another. Once it is cancelled, none of its completions runs.
 final class Call {
-    fileprivate(set) var isCancelled = false
-    fileprivate var link: LinkID?
+    private(set) var isCancelled = false
+    /// Stops the request that is under way or waiting.
+    var abort: (() -> Void)?
+
+    func cancel() {
+        isCancelled = true
+        abort.take()?()
+    }
 }
 
 /// Makes HTTP requests, each with a time limit and a size limit.
@@ -37,13 +43,10 @@ final class Fetcher {
     func fetch(_ request: HTTPRequest, for call: Call, timeout: Duration, limit: Int, then: @escaping Completion) {
         guard !call.isCancelled else { return }
         let link = context.open(.http(request))
-        call.link = link
+        call.abort = { [weak self] in
+            if self?.jobs.removeValue(forKey: link) != nil { self?.context.close(link) }
+        }
         jobs[link] = Job(deadline: context.now + timeout, limit: limit, completion: then)
-    }
-
-    func cancel(_ call: Call?) {
-        call?.isCancelled = true
-        if let link = call?.link, jobs.removeValue(forKey: link) != nil { context.close(link) }
     }
 
     func link(_ link: LinkID, reported event: LinkEvent) {

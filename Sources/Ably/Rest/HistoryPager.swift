@@ -5,30 +5,49 @@ import ProxyProtocol
 final class HistoryPager {
     typealias Completion = (Result<[Message], RestClient.Failure>) -> Void
 
-    /// Ably's default. A page of the largest messages then stays under the limit for one answer.
+    /// Ably's default.
     static let pageSize = 100
     private static let maxEmptyPages = 100
 
     private let authenticator: Authenticator
     private let channel: ChannelName
     private let call = Call()
+    private let purpose: RestQueue.Purpose
     private var query: String?
+    private var pageSize: Int
     private var emptyPages = 0
 
-    init(_ channel: ChannelName, query: Parameters, limit: Int = pageSize, authenticator: Authenticator) {
+    init(
+        _ channel: ChannelName, query: Parameters, limit: Int, purpose: RestQueue.Purpose, authenticator: Authenticator
+    ) {
         self.authenticator = authenticator
         self.channel = channel
-        self.query = query.overridden(by: Parameters(["limit": String(min(limit, Self.pageSize))])).encoded
+        self.purpose = purpose
+        // A page of the largest messages has to fit into one answer, with room for their encoding.
+        let environment = authenticator.environment
+        let fitting = environment.settings.common.maxFrameSize / 2 / environment.maxMessageSize
+        pageSize = max(min(limit, Self.pageSize, fitting), 1)
+        self.query = Self.setting(limit: pageSize, in: query.encoded)
     }
 
     var hasMore: Bool { query != nil }
 
-    func cancel() { authenticator.rest.fetcher.cancel(call) }
+    func cancel() { call.cancel() }
 
     /// After a failure, calling again asks for the same page.
     func nextPage(then: @escaping Completion) {
         guard let query else { return then(.success([])) }
-        authenticator.get(channel.historyPath + "?" + query, for: call) { [self] result in then(result.flatMap(read)) }
+        authenticator.get(channel.historyPath + "?" + query, as: purpose, for: call) { [self] result in
+            guard case .failure(.tooLarge) = result, pageSize > 1 else { return then(result.flatMap(read)) }
+            // JSON's escapes can make a message several times its size.
+            pageSize = max(pageSize / 4, 1)
+            self.query = Self.setting(limit: pageSize, in: query)
+            nextPage(then: then)
+        }
+    }
+
+    private static func setting(limit: Int, in query: String) -> String {
+        (query.split(separator: "&").filter { !$0.hasPrefix("limit=") } + ["limit=\(limit)"]).joined(separator: "&")
     }
 
     private func read(_ response: Fetcher.Response) -> Result<[Message], RestClient.Failure> {

@@ -49,7 +49,7 @@ final class HistoryStreams {
         guard streams[operation.client]?.count ?? 0 < Self.waitingPerApp else {
             throw ProxyError(.limit, "\(Self.waitingPerApp) history requests are open; wait for their replies")
         }
-        let pager = HistoryPager(channel, query: query, limit: limit, authenticator: authenticator)
+        let pager = HistoryPager(channel, query: query, limit: limit, purpose: .operation, authenticator: authenticator)
         streams[operation.client, default: []].append(Stream(operation: operation.id, pager: pager, limit: limit))
         advance(operation.client)
     }

@@ -13,7 +13,8 @@ final class HistoryWalk {
     }
 
     static let maxMessages = 10_000
-    static let maxSize = 16 << 20
+    /// Room for a hundred of the largest messages.
+    static let maxSize = 32 << 20
     private static let retryDelays: [Duration] = [.milliseconds(500), .seconds(2)]
 
     private(set) var deadline: Instant?
@@ -90,13 +91,22 @@ final class HistoryWalk {
             (outcome, size) = (Outcome(isExact: false), 0)
             pager = Self.pager(channel, from: nil, limit: limit, authenticator)
             readPage()
-        } else if failure.isWorthRetrying, failures < Self.retryDelays.count {
+        } else if Self.isWorthRetrying(failure), failures < Self.retryDelays.count {
             deadline = environment.now + Self.retryDelays[failures]
             failures += 1
         } else {
             let error = failure.reported("cannot read the history of \(channel.text.quoted)")
             environment.context.log(.warning, .subscriptions, error.message)
             finish(isComplete: false)
+        }
+    }
+
+    /// The queue has already waited out a rate limit for as long as is of use.
+    private static func isWorthRetrying(_ failure: RestClient.Failure) -> Bool {
+        switch failure {
+        case .refused(let error) where error.isRateLimit: false
+        case .overdue: false
+        default: failure.isPassing
         }
     }
 
@@ -109,6 +119,6 @@ final class HistoryWalk {
         _ channel: ChannelName, from serial: String?, limit: Int, _ authenticator: Authenticator
     ) -> HistoryPager {
         let query = Parameters(["direction": "backwards", "fromSerial": serial])
-        return HistoryPager(channel, query: query, limit: limit, authenticator: authenticator)
+        return HistoryPager(channel, query: query, limit: limit, purpose: .feed, authenticator: authenticator)
     }
 }

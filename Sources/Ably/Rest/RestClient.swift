@@ -2,9 +2,9 @@ import Codecs
 import ProxyCore
 import ProxyProtocol
 
-/// Requests to Ably's REST API, which move to a fallback host when one fails.
+/// Requests to Ably's REST API, which move to a fallback host when one fails. `RestQueue` decides when they go.
 final class RestClient {
-    struct Request {
+    struct Request: Equatable {
         /// The path and the query.
         var target: String
         var authorization: String?
@@ -15,15 +15,26 @@ final class RestClient {
         /// Ably itself said no.
         case refused(AblyError)
         case unreachable(String)
+        /// The answer would pass `maxFrameSize`.
+        case tooLarge(String)
+        /// Its turn in the queue did not come in time.
+        case overdue
 
-        var isWorthRetrying: Bool {
-            if case .refused(let error) = self { error.isServerTrouble || error.isPassing } else { true }
+        /// Whether the same request may do better later.
+        var isPassing: Bool {
+            switch self {
+            case .refused(let error): error.isPassing
+            case .unreachable, .overdue: true
+            case .tooLarge: false
+            }
         }
 
         func reported(_ lead: String) -> ProxyError {
             switch self {
             case .refused(let error): error.reported(as: .refused, lead)
             case .unreachable(let cause): ProxyError(.notConnected, "\(lead): \(cause)")
+            case .tooLarge(let cause): ProxyError(.tooLarge, "\(lead): \(cause); see maxFrameSize")
+            case .overdue: ProxyError(.timeout, "\(lead): too many requests are waiting for Ably's request rate")
             }
         }
     }
@@ -45,7 +56,7 @@ final class RestClient {
         self.fetcher = fetcher
     }
 
-    func send(_ request: Request, for call: Call, then: @escaping Completion) {
+    func send(_ request: Request, for call: Call, then: @escaping Fetcher.Completion) {
         let hosts = environment.hosts
         let remembered = workingFallback.flatMap { environment.now < $0.until ? $0.host : nil }
         let first = [remembered, socketHost].compactMap(\.self).first(where: hosts.fallbacks.contains) ?? hosts.primary
@@ -56,7 +67,7 @@ final class RestClient {
 
     private func send(
         _ request: Request, to host: WebAddress, spares: ArraySlice<WebAddress>, until: Instant, for call: Call,
-        then: @escaping Completion
+        then: @escaping Fetcher.Completion
     ) {
         var headers = [Environment.agent, HTTPHeader("X-Ably-Version", "6"), HTTPHeader("Accept", "application/json")]
         if let authorization = request.authorization { headers.append(HTTPHeader("Authorization", authorization)) }
@@ -64,7 +75,10 @@ final class RestClient {
         let http = HTTPRequest(
             url: host.httpOrigin + host.path + request.target, headers: headers, body: request.body?.bytes)
         let limit = environment.settings.common.maxFrameSize
+        let label = "\(request.body == nil ? "GET" : "POST") \(http.url)"
+        environment.traffic?.note(label, json: request.body)
         fetcher.fetch(http, for: call, timeout: environment.timeouts.httpRequest, limit: limit) { [self] result in
+            environment.traffic?.note(answerTo: label, result, showsBody: true)
             let hostFailed =
                 switch result {
                 case .success(let response): response.head.callsForFallback
@@ -74,7 +88,7 @@ final class RestClient {
             if hostFailed, let next = spares.first, environment.now < until {
                 return send(request, to: next, spares: spares.dropFirst(), until: until, for: call, then: then)
             }
-            then(result.mapError { .unreachable($0.message) }.flatMap(checked))
+            then(result)
         }
     }
 
@@ -84,6 +98,10 @@ final class RestClient {
         } else if works {
             workingFallback = (host, environment.now + Self.fallbackStay)
         }
+    }
+
+    func checked(_ result: Result<Fetcher.Response, LinkFailure>) -> Result<Fetcher.Response, Failure> {
+        result.mapError { $0.cause == .tooLarge ? .tooLarge($0.message) : .unreachable($0.message) }.flatMap(checked)
     }
 
     private func checked(_ response: Fetcher.Response) -> Result<Fetcher.Response, Failure> {

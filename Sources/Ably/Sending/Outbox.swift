@@ -142,7 +142,7 @@ final class Outbox {
     func connection(entered connectionState: ConnectionState, isNew: Bool) {
         switch connectionState {
         case .connected:
-            pacer.rate = connection.session?.maxInboundRate ?? pacer.rate
+            adoptRate()
             if isNew { renumber() }
             resendFrom = state.unacknowledged.first?.serial
         case .disconnected:
@@ -198,9 +198,13 @@ final class Outbox {
     }
 
     private func write(_ written: Written) {
+        adoptRate()
         pacer.noteSend(at: environment.now)
         connection.write(written.outgoing.frame(serial: written.serial))
     }
+
+    /// Any CONNECTED may change it, also one in the middle of a connection.
+    private func adoptRate() { pacer.rate = connection.session?.maxInboundRate ?? pacer.rate }
 
     /// A new connection counts from 0, and only ids keep it from publishing again what the old one did.
     private func renumber() {

@@ -30,7 +30,7 @@ struct SendRequest {
         let channel = try ChannelName(options.requiredString("channel"))
         let payload = try options.payload(for: channel, in: environment)
         let (name, clientID) = (try options.string("name"), try options.string("clientId"))
-        let extras = try options.read("extras", as: "an object", \.object).map(JSON.object)
+        let extras = try options.extras()
         messageID = try options.string("messageId") ?? Base64.encode(environment.context.randomBytes(12)) + ":0"
         guard (1...256).contains(messageID.utf8.count) else {
             throw options.error("messageId", "must be 1 to 256 bytes")

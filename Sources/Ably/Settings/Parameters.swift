@@ -49,3 +49,13 @@ extension OptionReader {
         return params
     }
 }
+
+extension Parameters {
+    /// An app's `params`, for the attachment that all apps share. Its `modes` would bar the others from sending or
+    /// entering, and without any Ably grants all that the capability allows.
+    var shareable: Parameters {
+        var params = self
+        params["modes"] = nil
+        return params
+    }
+}

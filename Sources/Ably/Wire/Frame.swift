@@ -44,7 +44,11 @@ struct Frame: Codable {
     var action: Action? { fields["action"]?.int.flatMap(Action.init) }
     var channel: ChannelName? { fields["channel"]?.string.map(ChannelName.init(unchecked:)) }
     var channelSerial: String? { fields["channelSerial"]?.string }
+    var connectionKey: String? { (fields["connectionDetails"]?["connectionKey"] ?? fields["connectionKey"])?.string }
     var flags: Flags { Flags(rawValue: fields["flags"]?.int ?? 0) }
+
+    /// Its action, for the log.
+    var label: String { action.map { "\($0)".uppercased() } ?? "an unknown action" }
 
     /// The messages or presence messages, with what they leave to the frame filled in.
     func items(_ key: String) -> [JSONObject] {
