@@ -4,6 +4,9 @@ import ProxyProtocol
 
 /// Ably's protocol 6: logins, resumes, the channels' logs and history.
 final class AblyServer: Server {
+    static let curableForConnections = [50000, 50002, 80016, 40111, 40112, 42924]
+    static let curableForChannels = [50000, 50001, 40114, 90021, 42910]
+
     /// A channel's messages and presence changes; a channel serial is a count of them.
     private(set) var logs: [String: [JSONObject]] = [:]
     private var sessions: [AblySession] = []
@@ -11,6 +14,9 @@ final class AblyServer: Server {
     private var pendingMessage: JSONObject?
     private var lastNumber = 0
     private var historyDepth = 0
+    private var requests = RateWindow()
+    /// Other clients of the account may have used up its request rate.
+    private var rateLimitedUntil = 0
 
     init(machine: Machine) {
         super.init(machine: machine, host: "ably.test", credentialName: "token")
@@ -71,11 +77,16 @@ final class AblyServer: Server {
 
     override func injectError() {
         guard let session = dice.pickIfAny(sessions.filter(\.isConnected)) else { return }
-        switch dice.roll(0...4) {
-        case 0: session.disconnect(code: 80003, status: 503)
+        switch dice.roll(0...7) {
+        case 0: session.disconnect(Self.error(80003, status: 503))
         case 1: overloadedUntil = world.now + dice.roll(100...8000)
         case 2: session.detachUnasked()
         case 3: session.skipMessages()
+        case 4: session.disconnect(by: 9, Self.error(dice.pick(Self.curableForConnections)))
+        case 5: session.failChannel(Self.error(dice.pick(Self.curableForChannels)))
+        case 6:
+            rateLimitedUntil = world.now + dice.roll(100...8000)
+            session.skipMessages()
         default: session.askForToken()
         }
     }
@@ -90,8 +101,8 @@ final class AblyServer: Server {
         sessions.removeAll { $0 === session }
     }
 
-    static func error(_ code: Int, status: Int) -> JSON {
-        ["code": JSON(code), "statusCode": JSON(status), "message": "No"]
+    static func error(_ code: Int, status: Int? = nil) -> JSON {
+        ["code": JSON(code), "statusCode": JSON(status ?? (code < 60000 ? code / 100 : 400)), "message": "No"]
     }
 
     override func accept(_ connection: Connection) {
@@ -109,6 +120,11 @@ final class AblyServer: Server {
             connection.send(JSON.object(["action": 9, "error": Self.error(40142, status: 401)]).text) {
                 account.heardRefusal(of: secret)
             }
+            return connection.end()
+        }
+        if let refusal = refusal(ofLoginTo: account) {
+            let code = dice.pick(refusal == .curable ? Self.curableForConnections : [40110, 40120, 40300, 40400])
+            connection.send(JSON.object(["action": 9, "error": Self.error(code)]).text)
             return connection.end()
         }
         let key = query["resume"] ?? query["recover"]
@@ -130,6 +146,13 @@ final class AblyServer: Server {
         for session in sessions { session.deliver(frame, on: topic) }
     }
 
+    /// The frames that `rewind` brings. It needs no history capability, and reaches as far back as history would.
+    func rewound(on topic: Topic, count: Int) -> [JSONObject] {
+        let oldest = world.wallTime - (historyDepth > 0 ? historyDepth : 120_000)
+        let log = logs[topic.name] ?? []
+        return log.filter { $0["messages"]?.array?.first?["timestamp"]?.int ?? 0 > oldest }.suffix(min(count, 100))
+    }
+
     /// Newest first, in pages of four.
     private func answerHistory(on connection: Connection) {
         let (path, query) = (connection.request.path, connection.request.query)
@@ -138,6 +161,10 @@ final class AblyServer: Server {
         else { return world.fail(.vendorProtocol, "a request for \(path)") }
         guard historyDepth > 0 else {
             return connection.answer(status: 401, JSON.object(["error": Self.error(40160, status: 401)]).text)
+        }
+        guard requests.admits(50, at: world.now), rateLimitedUntil <= world.now else {
+            world.count("rate-limited request")
+            return connection.answer(status: 429, JSON.object(["error": Self.error(42918)]).text)
         }
         world.count("history page")
         let end = min(query["fromSerial"].flatMap { Int($0) } ?? .max, log.count)
@@ -152,5 +179,15 @@ final class AblyServer: Server {
         connection.open(status: 200, headers: headers)
         connection.send(JSON.array(page.reversed().flatMap { log[$0]["messages"]?.array ?? [] }).text)
         connection.end()
+    }
+}
+
+/// Counts what happened in the last second.
+struct RateWindow {
+    private var times: [Int] = []
+
+    mutating func admits(_ limit: Int, at now: Int) -> Bool {
+        times = times.filter { $0 > now - 1000 } + [now]
+        return times.count <= limit
     }
 }

@@ -5,7 +5,7 @@ import ProxyProtocol
 final class AblySession {
     static let heartbeat = 6000
     private static let stateLifetime = 20000
-    private static let (hasPresence, resumed, allModes) = (1, 4, 983_040)
+    private static let (hasPresence, hasBacklog, resumed, allModes) = (1, 2, 4, 983_040)
 
     let id: String
     private(set) var connection: Connection?
@@ -18,6 +18,7 @@ final class AblySession {
     private var nextSerial = 0
     private var refusedSerials: Set<Int> = []
     private var skipped: Topic?
+    private var frames = RateWindow()
 
     init(id: String, account: Account, server: AblyServer) {
         self.id = id
@@ -61,8 +62,8 @@ final class AblySession {
         }
     }
 
-    func disconnect(code: Int, status: Int) {
-        send(["action": 6, "error": AblyServer.error(code, status: status)])
+    func disconnect(by action: Int = 6, _ error: JSON) {
+        send(["action": JSON(action), "error": error])
         drop()
     }
 
@@ -76,22 +77,28 @@ final class AblySession {
             "connectionKey": JSON(key), "clientId": "*", "maxMessageSize": 65536, "maxInboundRate": 50,
             "connectionStateTtl": JSON(Self.stateLifetime), "maxIdleInterval": JSON(Self.heartbeat),
         ]
-        send(["action": 4, "connectionId": JSON(id), "connectionDetails": details, "error": error ?? .null])
+        let greeting: JSON = [
+            "action": 4, "connectionId": JSON(id), "connectionDetails": details, "error": error ?? .null,
+        ]
+        connection?.send(greeting.text) { [account] in account.hasWorked = true }
         guard let expiry = account.expiry(of: secret) else { return }
         world.after(expiry - 3000 - world.now) { [self] in if self.secret == secret { askForToken() } }
-        world.after(expiry - world.now) { [self] in if self.secret == secret { disconnect(code: 40142, status: 401) } }
+        world.after(expiry - world.now) { [self] in if self.secret == secret { disconnect(AblyServer.error(40142)) } }
     }
 
     private func send(_ frame: JSONObject) { connection?.send(JSON.object(frame).text) }
 
     private func handle(_ frame: JSON) {
+        guard frames.admits(2000, at: world.now) else { return disconnect(by: 9, AblyServer.error(42924)) }
         let channel = frame["channel"]?.string ?? ""
         switch frame["action"]?.int {
         case 0: send(["action": 0, "id": frame["id"] ?? .null])
         case 7:
             send(["action": 8])
             server.forget(self)
-        case 10: attach(channel, from: frame["channelSerial"]?.string.flatMap { Int($0) })
+        case 10:
+            let rewind = frame["params"]?["rewind"]?.string.flatMap { Int($0) }
+            attach(channel, from: frame["channelSerial"]?.string.flatMap { Int($0) }, rewind: rewind)
         case 12:
             attached.removeAll { $0.name == channel }
             send(["action": 13, "channel": JSON(channel)])
@@ -99,7 +106,7 @@ final class AblySession {
         case 17:
             let token = frame["auth"]?["accessToken"]?.string ?? ""
             world.count("token renewed in place")
-            if account.accepts(token) { authorize(token, error: nil) } else { disconnect(code: 40142, status: 401) }
+            if account.accepts(token) { authorize(token, error: nil) } else { disconnect(AblyServer.error(40142)) }
         default: world.fail(.vendorProtocol, "the frame \(frame)")
         }
     }
@@ -122,10 +129,12 @@ final class AblySession {
         if topic !== skipped, attached.contains(where: { $0 === topic }) { send(frame) }
     }
 
-    func detachUnasked() {
+    func detachUnasked() { failChannel(AblyServer.error(90198, status: 500), by: 13) }
+
+    func failChannel(_ error: JSON, by action: Int = 9) {
         guard let topic = world.dice.pickIfAny(attached) else { return }
         attached.removeAll { $0 === topic }
-        send(["action": 13, "channel": JSON(topic.name), "error": AblyServer.error(90198, status: 500)])
+        send(["action": JSON(action), "channel": JSON(topic.name), "error": error])
     }
 
     /// Loses a channel's continuity for a moment, and then says so.
@@ -139,25 +148,33 @@ final class AblySession {
         }
     }
 
-    private func attach(_ channel: String, from serial: Int?) {
+    private func attach(_ channel: String, from serial: Int?, rewind: Int?) {
         account.subscribeRequests += 1
+        let isNew = serial == nil && !attached.contains { $0.name == channel }
         attached.removeAll { $0.name == channel }
-        guard let topic = server.topic(channel), !topic.isRevoked else {
-            return send(["action": 9, "channel": JSON(channel), "error": AblyServer.error(40160, status: 401)])
+        let topic = server.topic(channel)
+        let refusal = topic.map(server.refusal(ofSubscriptionTo:)) ?? .final
+        guard let topic, refusal == nil else {
+            let code = refusal == .final ? 40160 : world.dice.pick(AblyServer.curableForChannels)
+            return send(["action": 9, "channel": JSON(channel), "error": AblyServer.error(code)])
         }
         world.require(attached.count < account.feedLimit ?? .max, .asIfAlone, "more channels than the account allows")
         attached.append(topic)
         if skipped === topic { skipped = nil }
         let isTooOld = server.refusesResumesUntil > world.now && world.dice.chance(70)
-        confirm(topic, from: isTooOld ? nil : serial)
+        confirm(
+            topic, from: isTooOld ? nil : serial, rewound: isNew ? server.rewound(on: topic, count: rewind ?? 0) : [])
     }
 
-    private func confirm(_ topic: Topic, from serial: Int?) {
+    private func confirm(_ topic: Topic, from serial: Int?, rewound: [JSONObject] = []) {
         let log = server.logs[topic.name] ?? []
-        let flags = Self.allModes + (serial == nil ? 0 : Self.resumed) + (topic.members.isEmpty ? 0 : Self.hasPresence)
+        let backlog = rewound + log[(serial ?? log.count)...]
+        if !rewound.isEmpty { world.count("rewound attachment") }
+        var flags = Self.allModes + (serial == nil ? 0 : Self.resumed)
+        flags += (topic.members.isEmpty ? 0 : Self.hasPresence) + (backlog.isEmpty ? 0 : Self.hasBacklog)
         let position = JSON(String(serial ?? log.count))
         send(["action": 11, "channel": JSON(topic.name), "flags": JSON(flags), "channelSerial": position])
-        log[(serial ?? log.count)...].forEach(send)
+        backlog.forEach(send)
         let members = topic.members.sorted { $0.key < $1.key }
         for (index, (name, member)) in members.enumerated() {
             let cursor = index == members.count - 1 ? "" : String(index)

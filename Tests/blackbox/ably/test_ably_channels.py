@@ -174,7 +174,7 @@ def test_history_goes_at_the_pace_of_the_reader(ably, start):
     reader, other = daemon.app(), daemon.app()
     request = reader.post("history", server="chat", channel="room", limit=300)
     # A daemon that ignored the reader would fetch a page in the time that each of these takes.
-    for _ in range(60):
+    for _ in range(40):
         other.ok("history", server="chat", channel="empty")
     assert len(ably.requests("/channels/room/messages")) < 20
     assert reader.reply(request)["count"] == len(reader.parts(request)) == 300

@@ -72,8 +72,8 @@ def test_fallback_hosts_are_used_once_the_internet_is_up(ably, start):
         assert daemon.app().status("chat")["host"] == f"127.0.0.1:{ably.port}"
 
 
-@pytest.mark.parametrize("code", [40104, 40111])
-def test_clock_skew_and_the_connection_quota_are_retried(ably, start, code):
+@pytest.mark.parametrize("code", [40104, 40111, 40112, 50000, 80016])
+def test_what_time_cures_is_retried_even_at_the_first_login(ably, start, code):
     ably.faults.refuse_connections = Refusal(code, "not now")
     daemon = start(None)
     assert daemon.wait_for_state("chat", "disconnected")["error"]["upstream"]["code"] == code

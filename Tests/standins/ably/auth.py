@@ -16,6 +16,7 @@ class Authority:
         self.key = key
         self.key_name, _, self.secret = key.partition(":")
         self.faults = faults
+        self.key_capability: dict[str, list[str]] = json.loads(EVERYTHING)
         self.tokens: dict[str, Identity] = {}
         self.nonces: set[str] = set()
 
@@ -44,16 +45,15 @@ class Authority:
         if len(request["nonce"]) < 16 or request["nonce"] in self.nonces:
             raise Refusal(40105, "nonce too short or replayed")
         self.nonces.add(request["nonce"])
-        return self.issue(
-            request.get("clientId"), int(request.get("ttl") or 3_600_000), request.get("capability") or EVERYTHING
-        )
+        capability = request.get("capability") or json.dumps(self.key_capability)
+        return self.issue(request.get("clientId"), int(request.get("ttl") or 3_600_000), capability)
 
     def check_key(self, key: str, secure: bool) -> Identity:
         if not secure:
             raise Refusal(40103, "a key needs TLS")
         if key != self.key:
             raise Refusal(40101, "invalid credentials")
-        return Identity("*", json.loads(EVERYTHING))
+        return Identity("*", self.key_capability)
 
     def check_token(self, token: str) -> Identity:
         identity = self.tokens.get(token) or self._read_jwt(token)

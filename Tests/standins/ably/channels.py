@@ -11,6 +11,7 @@ from .model import (
     HAS_BACKLOG,
     HAS_PRESENCE,
     LEAVE,
+    MODE_NAMES,
     MODES,
     PRESENT,
     RESUMED,
@@ -38,14 +39,22 @@ class Channels:
     def named(self, name: str) -> Channel:
         return self.by_name.setdefault(name, Channel(name))
 
+    @staticmethod
+    def permitted(connection: Connection, name: str) -> int:
+        return sum(bits for mode, bits in MODES.items() if connection.identity.may(mode, name))
+
     def attach(self, connection: Connection, frame: Json) -> None:
         channel, params = self.named(frame["channel"]), frame.get("params") or {}
-        permitted = sum(bits for mode, bits in MODES.items() if connection.identity.may(mode, channel.name))
-        modes = ((frame.get("flags") or 0) & ALL_MODES or ALL_MODES) & permitted
+        if self.faults.refuse_attach:
+            raise self.faults.refuse_attach
+        # The parameter takes precedence over the flags.
+        named = sum({MODE_NAMES.get(mode.strip().lower(), 0) for mode in params.get("modes", "").split(",")})
+        modes = (named or (frame.get("flags") or 0) & ALL_MODES or ALL_MODES) & self.permitted(connection, channel.name)
         if not modes or channel.name in self.faults.forbidden_channels:
             raise Refusal(40160, f"no capability for channel {channel.name}")
         if channel.name not in connection.attachments and len(connection.attachments) >= self.limits.max_channels:
             raise Refusal(90010, "too many channels on this connection")
+        is_new = channel.name not in connection.attachments
         connection.attachments[channel.name] = Attachment(modes, params.get("delta") == "vcdiff")
 
         serial = frame.get("channelSerial")
@@ -55,7 +64,7 @@ class Channels:
             missed = [entry for entry in channel.log if entry[0] > position_of(serial)]
             self.announce(connection, channel, RESUMED, missed, position=position_of(serial))
         else:
-            self.announce(connection, channel, backlog=self._rewound(channel, params.get("rewind")))
+            self.announce(connection, channel, backlog=self._rewound(channel, params.get("rewind") if is_new else None))
 
     def announce(
         self,
@@ -85,6 +94,10 @@ class Channels:
         connection.attachments.pop(name, None)
         self.remove_members(connection, self.named(name))
 
+    def fail(self, connection: Connection, name: str, refusal: Refusal, action: Action = Action.ERROR) -> None:
+        self.detach(connection, name)
+        connection.send({"action": action, "channel": name, "error": refusal.info})
+
     def publish(self, name: str, messages: list[Json], frame_id: str | None = None, sender: str | None = None) -> None:
         channel, now = self.named(name), self.authority.now()
         frame_id = frame_id or f"rest{next(self._numbers)}"
@@ -106,6 +119,8 @@ class Channels:
         channel, key = self.named(name), (member["connectionId"], member["clientId"])
         member = member | {"timestamp": self.authority.now()}
         if member["action"] != LEAVE:
+            if key not in channel.members and len(channel.members) >= self.limits.max_members:
+                raise Refusal(91003, "maximum number of presence members exceeded")
             member["action"] = UPDATE if key in channel.members else ENTER
             channel.members[key] = member
         elif channel.members.pop(key, None) is None:
@@ -113,7 +128,8 @@ class Channels:
         channel.position += 1
         frame = {"action": Action.PRESENCE, "channel": name, "channelSerial": serial_of(channel.position)}
         for connection in self._attached(channel):
-            connection.send(frame | {"presence": [member]})
+            if connection.attachments[name].modes & MODE_NAMES["presence_subscribe"]:
+                connection.send(frame | {"presence": [member]})
 
     def remove_members(self, connection: Connection, channel: Channel) -> None:
         for member in [m for m in channel.members.values() if m["connectionId"] == connection.id]:
@@ -141,7 +157,7 @@ class Channels:
 
     def _deliver(self, connection: Connection, channel: Channel, position: int, message: Json) -> None:
         attachment = connection.attachments[channel.name]
-        if not attachment.modes & MODES["subscribe"]:
+        if not attachment.modes & MODE_NAMES["subscribe"]:
             return
         if self.faults.drop_deliveries:
             attachment.dropped = True

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 
 HAS_PRESENCE, HAS_BACKLOG, RESUMED = 1, 2, 4
 MODES = {"presence": 1 << 16, "publish": 1 << 17, "subscribe": 1 << 18 | 1 << 19}
+MODE_NAMES = {"presence": 1 << 16, "publish": 1 << 17, "subscribe": 1 << 18, "presence_subscribe": 1 << 19}
 ALL_MODES = sum(MODES.values())
 PRESENT, ENTER, LEAVE, UPDATE = 1, 2, 3, 4
 
@@ -47,6 +48,21 @@ class Refusal(Exception):
         self.info: Json = {"code": code, "statusCode": self.status, "message": message}
 
 
+class RateWindow:
+    """Counts what happened in the last second."""
+
+    def __init__(self) -> None:
+        self._times: deque[int] = deque()
+
+    def admits(self, limit: int) -> bool:
+        while self._times and self._times[0] <= now_ms() - 1000:
+            self._times.popleft()
+        if len(self._times) >= limit:
+            return False
+        self._times.append(now_ms())
+        return True
+
+
 @dataclass
 class Limits:
     """What the server announces and enforces. Times are in milliseconds."""
@@ -55,7 +71,10 @@ class Limits:
     max_inbound_rate: int = 50
     connection_state_ttl: int = 120_000
     max_idle_interval: int = 15_000
+    max_frame_rate: int = 2000  # Frames of any kind; past it the connection is closed.
+    max_request_rate: int = 50  # REST requests, and token requests apart from them.
     max_channels: int = 200
+    max_members: int = 200
     remain_present_for: int = 15_000
     page_size: int = 1000
     sync_page_size: int = 2
@@ -71,6 +90,8 @@ class Faults:
     lose_continuity: bool = False  # No ATTACHED carries RESUMED.
     silent: bool = False  # Sockets stay open and nothing is written to them.
     ignore_attach: bool = False
+    ignore_detach: bool = False
+    refuse_attach: Refusal | None = None  # ERROR in place of ATTACHED.
     ignore_publishes: bool = False  # Lost on the way in.
     withhold_acks: bool = False  # Published, but the ACK is lost.
     refuse_publishes: Refusal | None = None
@@ -123,7 +144,8 @@ class Connection:
     lost_at: int = 0
     next_serial: int = 0
     attachments: dict[str, Attachment] = field(default_factory=dict)
-    publish_times: deque[int] = field(default_factory=deque)
+    publishes: RateWindow = field(default_factory=RateWindow)
+    frames: RateWindow = field(default_factory=RateWindow)
 
     def send(self, frame: Json) -> None:
         if self.socket:

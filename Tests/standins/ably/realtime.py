@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from .channels import Channels
-from .model import Action, Connection, Identity, Json, Refusal, Socket, now_ms
+from .model import MODES, Action, Connection, Identity, Json, Refusal, Socket, now_ms
 
 
 class Realtime:
@@ -38,7 +38,7 @@ class Realtime:
         connection.socket, connection.identity, connection.attachments = socket, identity, {}
         connection.echo = query.get("echo") != "false"
         connection.key = f"key-{connection.id}!{secrets.token_hex(4)}"
-        self._confirm(connection, error)
+        self.confirm(connection, error)
         return connection
 
     def socket_ended(self, connection: Connection, socket: Socket) -> None:
@@ -47,6 +47,10 @@ class Realtime:
 
     def receive(self, connection: Connection, frame: Json) -> None:
         self.received.append(frame)
+        if not connection.frames.admits(self.limits.max_frame_rate):
+            refusal = Refusal(42924, "connection terminated: protocol message rate exceeded")
+            self.end(connection, {"action": Action.ERROR, "error": refusal.info})
+            return
         match frame.get("action"):
             case Action.HEARTBEAT:
                 connection.send({"action": Action.HEARTBEAT, "id": frame.get("id")})
@@ -57,9 +61,8 @@ class Realtime:
                 try:
                     self.channels.attach(connection, frame)
                 except Refusal as refusal:
-                    connection.attachments.pop(frame["channel"], None)
-                    connection.send({"action": Action.ERROR, "channel": frame["channel"], "error": refusal.info})
-            case Action.DETACH:
+                    self.channels.fail(connection, frame["channel"], refusal)
+            case Action.DETACH if not self.faults.ignore_detach:
                 self.channels.detach(connection, frame["channel"])
                 connection.send({"action": Action.DETACHED, "channel": frame["channel"]})
             case Action.MESSAGE | Action.PRESENCE if not self.faults.ignore_publishes:
@@ -68,7 +71,9 @@ class Realtime:
                 try:
                     identity = self.authority.check_token(frame["auth"]["accessToken"])
                     connection.identity = self._pinned(identity, connection.identity.client_id)
-                    self._confirm(connection)
+                    self.confirm(connection)
+                    for name in [n for n in connection.attachments if not self.channels.permitted(connection, n)]:
+                        self.channels.fail(connection, name, Refusal(40160, f"no capability for channel {name}"))
                 except Refusal as refusal:
                     self.end(connection, {"action": Action.ERROR, "error": refusal.info})
 
@@ -115,7 +120,7 @@ class Realtime:
             raise Refusal(40102, "clientId does not match the credentials")
         return dataclasses.replace(identity, client_id=client_id)
 
-    def _confirm(self, connection: Connection, error: Refusal | None = None) -> None:
+    def confirm(self, connection: Connection, error: Refusal | None = None) -> None:
         details = {
             "connectionKey": connection.key,
             "clientId": connection.identity.client_id,
@@ -145,10 +150,13 @@ class Realtime:
         name, is_presence = frame["channel"], frame["action"] == Action.PRESENCE
         if self.faults.refuse_publishes:
             raise self.faults.refuse_publishes
-        allowed = connection.identity.may("presence" if is_presence else "publish", name)
-        if not allowed or name in self.faults.forbidden_channels:
+        operation = "presence" if is_presence else "publish"
+        if not connection.identity.may(operation, name) or name in self.faults.forbidden_channels:
             raise Refusal(40160, f"no capability for channel {name}")
-        self._check_rate(connection)
+        if name in connection.attachments and not connection.attachments[name].modes & MODES[operation]:
+            raise Refusal(40165, f"the {operation} mode was not requested when attaching")
+        if not connection.publishes.admits(self.limits.max_inbound_rate):
+            raise Refusal(42911, "publish rate of the connection exceeded")
         items = [self._attributed(connection, item) for item in frame["presence" if is_presence else "messages"]]
         if sum(map(size_of, items)) > self.limits.max_message_size:
             raise Refusal(40009, "maximum message length exceeded")
@@ -164,14 +172,6 @@ class Realtime:
             self.channels.change_presence(
                 name, {"id": f"{frame_id}:{index}"} | member | {"connectionId": connection.id}
             )
-
-    def _check_rate(self, connection: Connection) -> None:
-        times = connection.publish_times
-        while times and times[0] <= now_ms() - 1000:
-            times.popleft()
-        if len(times) >= self.limits.max_inbound_rate:
-            raise Refusal(42911, "publish rate of the connection exceeded")
-        times.append(now_ms())
 
     @staticmethod
     def _attributed(connection: Connection, given: Json) -> Json:

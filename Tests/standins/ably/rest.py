@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from aiohttp import web
 
 from .channels import Channels
-from .model import PRESENT, Json, Refusal, position_of
+from .model import PRESENT, Json, RateWindow, Refusal, position_of
 
 
 @web.middleware
@@ -25,6 +25,7 @@ class Rest:
     def __init__(self, channels: Channels) -> None:
         self.channels = channels
         self.authority, self.limits, self.faults = channels.authority, channels.limits, channels.faults
+        self._requests, self._token_requests = RateWindow(), RateWindow()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -55,6 +56,7 @@ class Rest:
         return web.Response(text=details["token"])
 
     async def request_token(self, request: web.Request) -> web.Response:
+        self._count(self._token_requests)
         return web.json_response(self.authority.exchange(await request.json()))
 
     async def history(self, request: web.Request) -> web.Response:
@@ -98,7 +100,12 @@ class Rest:
             response.headers.add("Link", f'<{here}?{query}>; rel="next"')
         return response
 
+    def _count(self, window: RateWindow) -> None:
+        if not window.admits(self.limits.max_request_rate):
+            raise Refusal(42918, "request rate of the account exceeded")
+
     def _authorise(self, request: web.Request, operation: str) -> str:
+        self._count(self._requests)
         scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
         secret, name = base64.b64decode(encoded).decode(), request.match_info["name"]
         if scheme == "Basic":

@@ -28,6 +28,7 @@ class SeenRequest:
     path: str
     query: dict[str, str]
     headers: dict[str, str]
+    status: int
 
 
 class AblyStandIn:
@@ -95,6 +96,13 @@ class AblyStandIn:
     def disconnect(self, refusal: Refusal, action: Action = Action.DISCONNECTED) -> None:
         self._each(lambda connection: self.realtime.end(connection, {"action": action, "error": refusal.info}))
 
+    def fail_channel(self, channel: str, refusal: Refusal, action: Action = Action.ERROR) -> None:
+        self._each(lambda connection: self.channels.fail(connection, channel, refusal, action))
+
+    def announce_limits(self) -> None:
+        """Sends CONNECTED again, with `limits` as they are now."""
+        self._each(self.realtime.confirm)
+
     def ask_for_new_token(self) -> None:
         self.inject({"action": Action.AUTH})
 
@@ -158,8 +166,9 @@ class AblyStandIn:
             await asyncio.sleep(0.1)
             self.realtime.expire()
 
-    async def _record(self, request: web.Request, _: web.StreamResponse) -> None:
-        self._requests.append(SeenRequest(request.method, request.path, dict(request.query), dict(request.headers)))
+    async def _record(self, request: web.Request, response: web.StreamResponse) -> None:
+        seen = SeenRequest(request.method, request.path, dict(request.query), dict(request.headers), response.status)
+        self._requests.append(seen)
 
     async def _websocket(self, request: web.Request) -> web.StreamResponse:
         if self.faults.refuse_sockets:
