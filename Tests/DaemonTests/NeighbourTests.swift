@@ -17,7 +17,7 @@ final class NeighbourTests: XCTestCase {
         rig.upstream.context.report(.refused(ProxyError(.refused, "no such item")), of: shared)
         XCTAssertEqual(try rig.read(careless).gist, ["refused"])
         try rig.upstream.confirm()
-        XCTAssertEqual(try rig.read(careful).gist, ["pending", "live"])
+        XCTAssertEqual(try rig.read(careful).gist, ["live"])
     }
 
     func testATableThatOutgrowsItsCacheFailsOnlyItsOwnReaders() throws {

@@ -102,7 +102,8 @@ extension [JSON] {
             case "update": (line["snapshot"] == true ? "snapshot " : "") + (line["fields"]?["v"]?.string ?? "null")
             case "message": line["data"]?.string ?? "null"
             case "gap": "gap \(line["reason"]?.string ?? "") \(line["lost"] ?? .null)"
-            case "subscription": line["error"]?["code"]?.string ?? line["state"]?.string ?? ""
+            case "subscription" where line["state"] == "failed": line["error"]?["code"]?.string ?? ""
+            case "subscription": (line["reason"] ?? line["state"])?.string ?? ""
             case let event?: event
             case nil: line["error"]?["code"]?.string ?? "ok"
             }

@@ -60,6 +60,7 @@ final class ScriptedUpstream: Upstream {
     func fetchBacklog(of feed: FeedID, _ rewind: Rewind, ticket: Int) { backlogTickets.append(ticket) }
     func scope(for feed: FeedRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
         var scope = FeedScope()
+        scope.bufferSize = try options.int("bufferSize")
         scope.secondLevel = try options.strings("secondLevelFields").map {
             FeedScope.SecondLevel(fields: $0.map { ExactString($0) }, options: [:], namespace: "")
         }

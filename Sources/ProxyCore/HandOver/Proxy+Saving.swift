@@ -126,7 +126,7 @@ extension Proxy {
 extension Subscription {
     /// Leaves nothing that only this process knows the app should get.
     fileprivate func sendAllThatIsOwed() {
-        if held.isAwaitingHistory { client.notify(line(for: Gap(reason: .restart))) }
+        if held.isAwaitingHistory { release(.gap(line(for: Gap(reason: .restart)), place.lastReleased)) }
         held.isAwaitingHistory = false
         releaseHeldLines(ignoringPace: true)
         if isMerge, interval != nil { flushPacedUpdates(of: demand.bindings) }

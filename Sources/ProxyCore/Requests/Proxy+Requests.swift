@@ -143,7 +143,7 @@ extension Proxy {
 
     private func demand(_ request: inout Request) throws(ProxyError) -> (SubscriptionRequest, Demand) {
         let server = try server(&request)
-        let wish = try SubscriptionRequest(reading: &request.arguments, for: server)
+        let wish = try SubscriptionRequest(reading: &request.arguments, for: server, isLookup: request.name == "get")
         try request.arguments.finish()
         guard server.access.allows(.subscribe, on: wish.accessNames, to: request.client) else {
             throw forbidden(request, on: server)

@@ -52,26 +52,20 @@ struct HistorySearch {
             result.isComplete = isComplete
             return (recalled.filter { $0.number <= kept.position }, result)
         }
-        let later: [KeptEvent]
         if let index = Self.index(of: mark, in: recalled) {
-            later = Array(recalled[(index + 1)...])
+            result.events = recalled[(index + 1)...].map { (binding, $0) }
             result.isComplete = true
         } else {
-            later = recalled.filter { $0.number == 0 ? $0.time > mark.time : $0.number > kept.position }
+            // What comes from history has no number.
+            let later = recalled.filter { $0.number == 0 ? $0.time > mark.time : $0.number > kept.position }
+            if later.contains(where: { $0.number == 0 }) { result.events = later.map { (binding, $0) } }
             // A time alone is proof only if no message is so near it that the two clocks could disagree on its side.
             result.isComplete =
                 isComplete && mark.digest == nil && later.count == recalled.count
                 && binding.source.environment.platform.wallTime <= historyLastsUntil
-            guard later.contains(where: { $0.number == 0 }) else { return ([], concluding(result)) }
         }
-        result.events = later.map { (binding, $0) }
-        return ([], concluding(result))
-    }
-
-    private func concluding(_ result: Resumption) -> Resumption {
-        var result = result
         if isRewindLost { result.isComplete = false }
-        return result
+        return ([], result)
     }
 
     /// A server may let an id be used again after a while, so the message nearest in time is the one.

@@ -125,13 +125,14 @@ final class Lookup: DemandListener {
                 })
         case let source as EventSource:
             return AnySequence(
-                source.snapshot.suffix(options.snapshotLength ?? (options.wantsSnapshot ? .max : 1)).compactMap {
-                    event in
-                    guard case .row(let row, _) = event.content else { return nil }
-                    return describe(row, time: event.time) + [
-                        "cursor": .string(source.cursor(event.number).description)
-                    ]
-                })
+                source.snapshot.suffix(options.snapshotLength ?? (options.wantsSnapshot ? source.snapshotLength : 1))
+                    .compactMap {
+                        event in
+                        guard case .row(let row, _) = event.content else { return nil }
+                        return describe(row, time: event.time) + [
+                            "cursor": .string(source.cursor(event.number).description)
+                        ]
+                    })
         default: return AnySequence([])
         }
     }

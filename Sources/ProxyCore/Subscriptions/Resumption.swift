@@ -71,7 +71,7 @@ struct Resumption {
             source.snapshotAfter <= position ? $0.number <= source.snapshotAfter : !$0.isData
         }
         let snapshot = earlier.dropFirst(start.map { $0 + 1 } ?? 0).filter(\.isData) + later.prefix(while: \.isOld)
-        for event in snapshot.suffix(length ?? .max) {
+        for event in snapshot.suffix(length ?? source.snapshotLength) {
             guard case .row(let row, _) = event.content else { continue }
             events.append((binding, KeptEvent(number: event.number, time: event.time, content: .row(row, isOld: true))))
         }

@@ -9,20 +9,48 @@ extension Subscription {
     func beginChannel(_ binding: Binding, replaying: Bool) {
         if replaying { sendRoster(through: binding, clearingFirst: false) }
         if replaying, let cursor = options.since {
-            replay(after: cursor, through: [binding])
-        } else if replaying, let rewind = options.rewind, let feed = demand.uses.first?.feed {
-            // Live messages wait behind the earlier ones.
-            held.isAwaitingHistory = true
-            return feed.recall(rewind) { [self] events, isComplete in
-                guard binding.isAttached, held.isAwaitingHistory else { return }
-                if !isComplete { client.notify(line(for: Gap(reason: .upstream))) }
-                client.send(backfill(of: events.map { (binding, $0) }, isSnapshot: false, extra: ["rewind": true]))
-                held.isAwaitingHistory = false
-                releaseHeldLines()
-                binding.source.share(binding, of: self)
+            return replay(after: cursor, through: binding)
+        } else if replaying, let rewind = options.rewind {
+            return recall(rewind, through: binding) { [self] events, isComplete in
+                if !isComplete { release(.gap(line(for: Gap(reason: .upstream)), place.lastReleased)) }
+                sendRewound(events, through: binding)
             }
         }
         binding.source.share(binding, of: self)
+    }
+
+    /// Like `since` on a table, but what has left the buffer may still be in the server's history.
+    private func replay(after cursor: Cursor, through binding: Binding) {
+        var kept = Resumption(after: cursor, through: [binding], server: demand.server)
+        guard let search = HistorySearch(after: cursor, kept: &kept, through: binding, server: demand.server) else {
+            replay(kept)
+            return binding.source.share(binding, of: self)
+        }
+        recall(search.reach, through: binding) { [self] events, isComplete in
+            var (rewound, following) = search.conclude(from: events, isComplete: isComplete)
+            if !rewound.isEmpty, !exchange(&following.isComplete, with: true) {
+                release(.gap(line(for: Gap(reason: .expired)), cursor))
+            }
+            sendRewound(rewound, through: binding)
+            replay(following)
+        }
+    }
+
+    /// Live messages wait until `send` has queued the earlier ones.
+    private func recall(_ rewind: Rewind, through binding: Binding, then send: @escaping ([KeptEvent], Bool) -> Void) {
+        held.isAwaitingHistory = true
+        demand.uses.first?.feed.recall(rewind) { [self] events, isComplete in
+            guard binding.isAttached, held.isAwaitingHistory else { return }
+            send(events, isComplete)
+            held.isAwaitingHistory = false
+            releaseHeldLines()
+            binding.source.share(binding, of: self)
+        }
+    }
+
+    private func sendRewound(_ events: [KeptEvent], through binding: Binding) {
+        guard !events.isEmpty else { return }
+        release(.backfill(backfill(of: events.map { (binding, $0) }, isSnapshot: false, extra: ["rewind": true])))
     }
 
     func observe(_ change: PresenceChange, at time: Int, through binding: Binding) {

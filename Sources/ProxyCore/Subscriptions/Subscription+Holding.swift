@@ -60,7 +60,8 @@ extension Subscription {
             place.lastReleased = cursor
             client.notify(line, at: cursor, of: self)
         case .backfill(let backfill):
-            place.lastReleased = nil
+            // A channel's members have no cursors, and its earlier messages leave nothing held.
+            if mode != nil { place.lastReleased = nil }
             client.send(backfill)
         case .data(let line, _, let cursor):
             guard !client.isClosed else { return }

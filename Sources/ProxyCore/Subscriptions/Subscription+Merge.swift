@@ -67,7 +67,7 @@ extension Subscription {
             Backfill { [self] in
                 if owed.missed > 0, isActive {
                     client.lost += owed.missed
-                    return line(for: Gap(reason: .slow, lost: exchange(&owed.missed, with: 0)), at: nil)
+                    return line(for: Gap(reason: .slow, lost: exchange(&owed.missed, with: 0)))
                 }
                 while let binding = owed.bindings.popFirst() {
                     guard binding.personal === owed else { continue }
@@ -84,7 +84,7 @@ extension Subscription {
 
     /// How many updates of an item may wait for their turn. Where that is one, the item's current state is it.
     private var bufferSize: Int? {
-        Int?.none.flatMap { isMerge && interval != nil && $0 > 1 ? $0 : nil }
+        request.scope.bufferSize.flatMap { isMerge && interval != nil && $0 > 1 ? $0 : nil }
     }
 
     /// Sends all that waits for the items' turns at once, since what comes next must not overtake it.

@@ -6,8 +6,7 @@ extension Subscription {
 
     func beginStreams(_ bindings: [Binding]) {
         guard let cursor = options.since else { return sendSnapshots(of: bindings) }
-        for binding in bindings where mode == nil { sendRoster(through: binding, clearingFirst: false) }
-        replay(after: cursor, through: bindings)
+        replay(Resumption(after: cursor, through: bindings, server: demand.server))
     }
 
     /// The app has missed the item's latest event, so the next one is all new to it.
@@ -34,10 +33,11 @@ extension Subscription {
         let owing = bindings.filter { $0.owesSnapshot && ($0.source.isReady || options.snapshotLength == nil) }
         let continuing = owing.filter { $0.snapshotSent > 0 }
         let events = owing.flatMap { binding -> [Replayed] in
-            let snapshot = (binding.source as? EventSource)?.snapshot ?? []
-            binding.owesSnapshot = !binding.source.isReady
+            guard let source = binding.source as? EventSource else { return [] }
+            let snapshot = source.snapshot
+            binding.owesSnapshot = !source.isReady
             let unsent = snapshot.dropFirst(exchange(&binding.snapshotSent, with: snapshot.count))
-            return unsent.suffix(options.snapshotLength ?? .max).map { (binding, $0) }
+            return unsent.suffix(options.snapshotLength ?? source.snapshotLength).map { (binding, $0) }
         }
         let ending = owing.filter(\.source.isReady)
         if !events.isEmpty || !ending.isEmpty {
@@ -46,31 +46,8 @@ extension Subscription {
     }
 
     /// Sends exactly what followed the cursor, after a gap if some of that cannot be had.
-    func replay(after cursor: Cursor, through bindings: [Binding]) {
-        var kept = Resumption(after: cursor, through: bindings, server: demand.server)
-        guard mode == nil, let binding = bindings.first, let feed = demand.uses.first?.feed else { return replay(kept) }
-        guard let search = HistorySearch(after: cursor, kept: &kept, through: binding, server: demand.server) else {
-            replay(kept)
-            return binding.source.share(binding, of: self)
-        }
-        // Live messages wait behind the earlier ones.
-        (held.isAwaitingHistory, place.lastReleased) = (true, cursor)
-        feed.recall(search.reach) { [self] events, isComplete in
-            guard binding.isAttached, held.isAwaitingHistory else { return }
-            let (rewound, following) = search.conclude(from: events, isComplete: isComplete)
-            replay(following, afterRewinding: rewound.map { (binding, $0) })
-            held.isAwaitingHistory = false
-            releaseHeldLines()
-            binding.source.share(binding, of: self)
-        }
-    }
-
-    private func replay(_ resumption: Resumption, afterRewinding rewound: [Replayed] = []) {
-        if !resumption.isComplete {
-            release(
-                .gap(line(for: Gap(reason: .expired), at: nil), rewound.isEmpty ? resumption.gapCursor : options.since))
-        }
-        if !rewound.isEmpty { release(.backfill(backfill(of: rewound, isSnapshot: false, extra: ["rewind": true]))) }
+    func replay(_ resumption: Resumption) {
+        if !resumption.isComplete { release(.gap(line(for: Gap(reason: .expired)), resumption.gapCursor)) }
         guard !resumption.events.isEmpty || !resumption.snapshots.isEmpty else { return }
         release(.backfill(backfill(of: resumption.events, isSnapshot: false, ending: resumption.snapshots)))
     }

@@ -83,16 +83,13 @@ final class Subscription: DemandListener {
         (["event": .string(event), "sub": JSON(view.number)] + members).line
     }
 
-    func line(for gap: Gap, at cursor: Cursor?) -> [UInt8] {
+    func line(for gap: Gap, at cursor: Cursor? = nil) -> [UInt8] {
         var members: JSONObject = ["lost": gap.lost.map { JSON($0) } ?? .null, "reason": .string(gap.reason.rawValue)]
         members["item"] = gap.item.map(JSON.string)
         members["key"] = gap.key.map(JSON.string)
         members["cursor"] = cursor.map { .string($0.description) }
         return line("gap", members)
     }
-
-    /// For a gap that goes ahead of the held lines.
-    func line(for gap: Gap) -> [UInt8] { line(for: gap, at: place.lastReleased) }
 
     func line(_ event: String, about source: Source) -> [UInt8] { line(event, ["item": .string(source.name)]) }
 
@@ -166,7 +163,7 @@ final class Subscription: DemandListener {
     private func reportLoss() {
         guard unreportedLoss > 0 else { return }
         let gap = Gap(reason: .slow, lost: exchange(&unreportedLoss, with: 0))
-        sendInOrder(.gap(line(for: gap, at: nil), cursor(after: place.lostUpTo)))
+        sendInOrder(.gap(line(for: gap), cursor(after: place.lostUpTo)))
     }
 
     private func catchUp(_ binding: Binding) {
@@ -256,7 +253,6 @@ final class Subscription: DemandListener {
         switch mode {
         case .merge?, .command?: bindings.filter(\.isFresh).forEach(isResuming ? sourceBecameReady : startItem)
         case .distinct?, .raw?: if isStart { beginStreams(bindings) }
-        case nil where isStart && options.since != nil: beginStreams(bindings)
         case nil: for binding in bindings { beginChannel(binding, replaying: isStart) }
         }
     }
@@ -326,7 +322,7 @@ final class Subscription: DemandListener {
 
     func announce(_ gap: Gap) {
         if gap.item == nil { flushBufferedUpdates(of: demand.bindings) }
-        send(.gap(line(for: gap, at: nil), cursor(after: environment.lastNumber)))
+        send(.gap(line(for: gap), cursor(after: environment.lastNumber)))
     }
 
     func encode(_ update: Update, for binding: Binding, map: [Int]? = nil) -> [UInt8] {

@@ -41,7 +41,7 @@ struct SubscriptionRequest: Codable {
             let rewind = isLookup ? options.rewind ?? .count(1) : options.since == nil ? options.rewind : nil
             feed = .channel(ChannelRequest(name: channel.name, options: scope.options, rewind: rewind))
         case .table(var table):
-            table.options = scope.options
+            (table.options, table.hasSnapshot) = (scope.options, options.wantsSnapshot || isLookup)
             feed = .table(table)
             if let count = scope.secondLevel?.fields.count, count > server.environment.limits.fieldsPerSubscription {
                 throw ProxyError(.limit, "the second level has more fields than maxFieldsPerSubscription")

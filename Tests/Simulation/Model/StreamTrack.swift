@@ -104,7 +104,7 @@ struct StreamTrack: Track {
         let missing = owed(upTo: topic.latest(at: time), to: wish)
         let isExcused = excusingGaps || subscription.lastFellBehind >= topic.events[topic.latest].time
         if missing > 0, hole == .none || !isExcused { return "\(missing) events after \(last ?? 0) are missing" }
-        if wish.wantsSnapshot, !subscription.isResumed, !hasEndedSnapshot { return "no snapshot-end" }
+        if subscription.isOwedSnapshot, !hasEndedSnapshot { return "no snapshot-end" }
         let present = topic.members.mapValues(\.data)
         guard wish.wantsPresence, time == subscription.world.now, members != present else { return nil }
         return "the members are \(members.sorted { $0.key < $1.key }), not \(present.sorted { $0.key < $1.key })"

@@ -17,6 +17,8 @@ final class SubscriptionModel {
     let world: World
     let machine: Machine
     let isResumed: Bool
+    /// With `since`, only an app that had got no further than `live` is.
+    let isOwedSnapshot: Bool
     let askedAt: Int
     unowned let app: App
     var sub: Int?
@@ -33,6 +35,8 @@ final class SubscriptionModel {
     private var tracks: [any Track]
     private var line = JSON.null
     private var hasBeenLive = false
+    /// Other than `pending`.
+    private var stateEvents = 0
 
     init(_ wish: Wish, resuming bookmark: Bookmark?, app: App, machine: Machine) {
         self.wish = wish
@@ -41,6 +45,7 @@ final class SubscriptionModel {
         world = machine.world
         askedAt = world.now
         isResumed = bookmark != nil
+        isOwedSnapshot = bookmark?.isOwedSnapshot ?? wish.wantsSnapshot
         isCountExact = bookmark == nil && !wish.wantsPresence
         tracks =
             bookmark?.tracks.compactMap { ($0 as? StreamTrack)?.resumed }
@@ -72,8 +77,20 @@ final class SubscriptionModel {
                 return require(false, .asIfAlone, "an item that was not asked for")
             }
             tracks[index].read(event, line, in: self)
-            if let cursor = line["cursor"]?.string { bookmark = Bookmark(cursor: cursor, tracks: tracks) }
         }
+        noteCursor(of: line, isOwedOne: event == "gap" || line["state"] == "live")
+    }
+
+    private func noteCursor(of line: JSON, isOwedOne: Bool) {
+        guard tracks.first is StreamTrack else { return require(line["cursor"] == nil, .socketProtocol, "a cursor") }
+        guard let cursor = line["cursor"]?.string else {
+            // The middle of a snapshot has no cursor, and lines that are shed take the following cursors with them.
+            let isExcused = wish.wantsSnapshot || (app.witness.mayOverflow && machine.plan.totalBuffer < 1 << 20)
+            return require(!isOwedOne || isExcused, .inOrder, "no cursor")
+        }
+        if isOwedOne { world.count("cursor without an event") }
+        let isOwedSnapshot = isOwedSnapshot && line["state"] == "live" && stateEvents == 1
+        bookmark = Bookmark(cursor: cursor, tracks: tracks, isOwedSnapshot: isOwedSnapshot)
     }
 
     func failed(_ error: JSON?) {
@@ -98,6 +115,7 @@ final class SubscriptionModel {
         hasBeenLive = hasBeenLive || new == "live"
         liveSince = new == "live" ? liveSince ?? world.now : nil
         state = new
+        if new != "pending" { stateEvents += 1 }
         if new == "live" { for index in tracks.indices { tracks[index].turnedLive() } }
     }
 

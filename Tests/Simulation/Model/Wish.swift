@@ -74,4 +74,5 @@ struct Wish {
 struct Bookmark {
     let cursor: String
     let tracks: [any Track]
+    let isOwedSnapshot: Bool
 }
