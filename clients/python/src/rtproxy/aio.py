@@ -133,7 +133,7 @@ class AsyncStream:
 
     @property
     def cursor(self) -> str | None:
-        """The place after the last event handed out, `live` and gaps included. Give it as `since` in another process."""
+        """The place after the last event handed out, `live` and gaps included. Give it as `since` to carry on."""
         return self._resume.cursor
 
     async def _opened(self) -> _Connection:
