@@ -160,6 +160,38 @@ final class CursorTests: XCTestCase {
         }
     }
 
+    func testHistoryVouchesOnlyForWhatItMustStillHold() throws {
+        let gap = "gap expired null"
+        let cases: [(hadMessage: Bool, isEditable: Bool, away: Int, expected: [String])] = [
+            (true, false, 600, ["missed", "new"]), (true, true, 60, [gap, "missed", "new"]),
+            (false, false, 60, ["missed", "new"]), (false, false, 115, [gap, "missed", "new"]),
+        ]
+        for (hadMessage, isEditable, away, expected) in cases {
+            let rig = try Rig(server: ["linger": 0])
+            rig.upstream.historyLifetime = .seconds(120)
+            let (first, second) = (rig.connect(), rig.connect())
+            try rig.ask(first, "subscribe", channel)
+            var last = ChannelMessage(name: "n", messageID: "last", time: 0, body: ["data": "last"])
+            last.isEditable = isEditable
+            let old = try rig.upstream.confirm()
+            if hadMessage { rig.upstream.context.report(.message(last), of: old) }
+            let cursor = try XCTUnwrap(try rig.read(first).last?["cursor"])
+            rig.daemon.clientHungUp(first)
+            rig.advance(by: .seconds(away))
+
+            try rig.ask(second, "subscribe", channel + ["since": cursor])
+            let feed = try rig.upstream.confirm()
+            publish(rig, feed, "new")
+            let waiting = try rig.read(second)
+            XCTAssertEqual(waiting.map { $0["cursor"] }, [cursor])
+            let missed = ChannelMessage(name: "n", messageID: "missed", time: 50_000, body: ["data": "missed"])
+            let ticket = try XCTUnwrap(rig.upstream.backlogTickets.last)
+            let history = (hadMessage ? [last] : []) + [missed]
+            rig.upstream.context.report(.backlog(ticket: ticket, history, isComplete: true), of: feed)
+            XCTAssertEqual(try rig.read(second).gist, expected)
+        }
+    }
+
     func testMadeUpCursorsAreRefusedOrHarmless() throws {
         let rig = try Rig()
         try rig.ask(rig.connect(), "subscribe", channel)

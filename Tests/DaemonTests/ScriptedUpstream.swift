@@ -18,6 +18,7 @@ final class ScriptedUpstream: Upstream {
 
     let probeURL: String? = nil
     let deadline: Instant? = nil
+    var historyLifetime: Duration?
 
     static func settings(from options: inout OptionReader, common: CommonSettings) -> Int { 0 }
     static func plannedSlot(for settings: Int) -> SlotClaim? { nil }

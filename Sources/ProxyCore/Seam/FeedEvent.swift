@@ -169,6 +169,8 @@ public struct ChannelMessage: Equatable, Sendable, Codable {
     public var body: JSONObject
     /// The local app that sent it, for `"echo":false`.
     public var origin: ClientID?
+    /// True if an edit may take its place in the server's history, which then cannot vouch for what followed it.
+    public var isEditable: Bool?
 
     public init(
         channel: String? = nil, name: String?, messageID: String? = nil, time: Int? = nil, body: JSONObject,

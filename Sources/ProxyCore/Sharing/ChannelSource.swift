@@ -39,8 +39,9 @@ final class ChannelSource: StreamSource {
     func event(for message: ChannelMessage, number: Int, time: Int) -> KeptEvent {
         let encoded = describe(message, number: number, time: time).continuation
         // The encoded form has the body; only what filters look at is needed beside it.
-        let envelope = ChannelMessage(
+        var envelope = ChannelMessage(
             name: message.name, messageID: message.messageID, body: [:], origin: message.origin)
+        envelope.isEditable = message.isEditable
         return KeptEvent(number: number, time: time, content: .message(envelope, encoded: encoded))
     }
 

@@ -64,11 +64,18 @@ struct HistoryMark: Codable {
     let time: Int
     /// Of that message's id, which may be long.
     var digest: Int?
+
+    /// A digest that no id has.
+    static let unfindable = Cursor.largestValue
 }
 
 extension HistoryMark {
     init?(_ message: ChannelMessage, time: Int) {
         guard let id = message.messageID else { return nil }
+        guard message.isEditable != true else {
+            self.init(time: time, digest: Self.unfindable)
+            return
+        }
         // FNV-1a, since Swift's own hashes differ from one process to the next.
         let hash = id.utf8.reduce(0xcbf2_9ce4_8422_2325 as UInt64) { ($0 ^ UInt64($1)) &* 0x100_0000_01b3 }
         self.init(time: time, digest: Int(hash % UInt64(Cursor.largestValue)))

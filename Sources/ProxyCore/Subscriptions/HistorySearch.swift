@@ -70,7 +70,7 @@ struct HistorySearch {
 
     /// A server may let an id be used again after a while, so the message nearest in time is the one.
     private static func index(of mark: HistoryMark, in events: [KeptEvent]) -> Int? {
-        guard mark.digest != nil else { return nil }
+        guard mark.digest != nil, mark.digest != HistoryMark.unfindable else { return nil }
         let distance = { (index: Int) in (events[index].time &- mark.time).magnitude }
         return events.indices.filter { HistoryMark(events[$0])?.digest == mark.digest }.min {
             distance($0) < distance($1)

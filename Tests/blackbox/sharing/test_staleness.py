@@ -109,15 +109,19 @@ def test_subscribing_while_the_server_is_away(lightstreamer, start_prices):
     assert story(app, sub) == ["live", "1"]
 
 
-def test_an_item_refused_in_the_new_session_fails_only_its_app(lightstreamer, prices):
+def test_an_item_refused_in_the_new_session_troubles_only_its_app(lightstreamer, prices):
     kept, dropped = prices.app(), prices.app()
     merge(kept, "a")
     merge(dropped, "b")
     lightstreamer.configure(item_errors={"b": (-3, "Not entitled")})
     lightstreamer.lose_sessions()
-    assert dropped.event("subscription", state="failed")["error"]["upstream"]["code"] == -3
+    refused = dropped.event("subscription", lambda event: event.get("error", {}).get("code") == "refused")
+    assert (refused["state"], refused["error"]["upstream"]["code"]) == ("stale", -3)
     lightstreamer.publish("a", n="1")
     kept.event("update", fields={"n": "1"})
+    lightstreamer.configure(item_errors={})
+    dropped.event("gap")
+    dropped.event("subscription", state="live")
 
 
 def test_a_loss_reported_by_the_server_is_a_gap_in_its_place(lightstreamer, prices):

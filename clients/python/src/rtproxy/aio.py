@@ -133,7 +133,7 @@ class AsyncStream:
 
     @property
     def cursor(self) -> str | None:
-        """The place after the last event handed out, `live` and gaps included. Give it as `since` to carry on."""
+        """The last cursor handed out, also with `live` or a gap. Give it as `since` to carry on in another process."""
         return self._resume.cursor
 
     async def _opened(self) -> _Connection:

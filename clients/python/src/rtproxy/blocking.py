@@ -129,7 +129,7 @@ class Stream:
 
     @property
     def cursor(self) -> str | None:
-        """The place after the last event handed out, `live` and gaps included. Give it as `since` to carry on."""
+        """The last cursor handed out, also with `live` or a gap. Give it as `since` to carry on in another process."""
         return self._resume.cursor
 
     def next(self, timeout: float | None = None) -> Event | None:
