@@ -88,6 +88,7 @@ extension Proxy {
             case .expandedByServer(let group): members["item"] = "\(group)[\(item + 1)]"
             }
         }
+        members["error"] = feed.error?.json
         let age = source?.lastTime.map {
             JSON(seconds: Duration(clampingMilliseconds: environment.platform.wallTime - $0))
         }

@@ -63,23 +63,33 @@ enum Diagnosis {
     }
 
     static func subscriptions(_ entries: [JSON]) -> [Finding] {
-        let silent = entries.filter {
-            $0["age"] == nil && !$0.list("clients").isEmpty && $0["subscribedFor"]?.double ?? 0 >= snapshotSeconds
+        let wanted = entries.filter { !$0.list("clients").isEmpty }
+        let refused = wanted.compactMap { entry in
+            entry["error"].map { error in
+                Finding(
+                    .problem, "subscription", server: entry.string("server"),
+                    "\(entry.subject.quoted) is \(entry.string("state")): \(error.string("message"))",
+                    advice: "The daemon is trying again. If it lasts, check the account's rights and limits.")
+            }
         }
-        guard !silent.isEmpty else {
+        let silent = wanted.filter {
+            $0["error"] == nil && $0["age"] == nil && $0["subscribedFor"]?.double ?? 0 >= snapshotSeconds
+        }
+        guard !silent.isEmpty || !refused.isEmpty else {
             return [Finding(.ok, "subscriptions", "\(entries.count) open, none waiting in vain for data")]
         }
         return shortened(
-            silent.map { entry in
-                let time = Units.age(seconds: entry["subscribedFor"]?.double ?? 0)
-                let advice =
-                    entry["state"] == "live"
-                    ? "Check its spelling, mode and data adapter, and that the source is publishing (is the market open?)."
-                    : "The server has not confirmed it. Deal with its session first."
-                return Finding(
-                    .problem, "subscription", server: entry.string("server"),
-                    "\(entry.subject.quoted) has never had data, in \(time)", advice: advice)
-            })
+            refused
+                + silent.map { entry in
+                    let time = Units.age(seconds: entry["subscribedFor"]?.double ?? 0)
+                    let advice =
+                        entry["state"] == "live"
+                        ? "Check its spelling, mode and data adapter, and that the source is publishing (is the market open?)."
+                        : "The server has not confirmed it. Deal with its session first."
+                    return Finding(
+                        .problem, "subscription", server: entry.string("server"),
+                        "\(entry.subject.quoted) has never had data, in \(time)", advice: advice)
+                })
     }
 
     static func apps(_ clients: [JSON]) -> [Finding] {

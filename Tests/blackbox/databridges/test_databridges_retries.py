@@ -26,11 +26,13 @@ def assert_back_after_a_gap(app, stand_in, sub, channel="news"):
     ("names", "code"), [("failing_names", "ERR_FAIL_ERROR"), ("refused_names", "ERR_ACCESS_DENIED")]
 )
 def test_a_channel_that_has_worked_outlasts_a_refusal(bridge, stand_in, router, names, code):
-    app = bridge().app()
+    daemon = bridge()
+    app = daemon.app()
     sub = app.subscribe("jobs", channel="news")
     getattr(router, names).add("news")
     stand_in.cut()
     stale_with(app, sub, code)
+    assert code in daemon.rtctl("doctor", "--text").stdout
     getattr(router, names).clear()
     assert_back_after_a_gap(app, stand_in, sub)
 

@@ -240,6 +240,58 @@ def test_the_debug_log_shows_traffic_in_both_directions_and_only_on_request(prot
         assert "unlogged" not in daemon.log
 
 
+@pytest.mark.parametrize(
+    ("protocol", "options"),
+    [
+        ("lightstreamer", {"forcedTransport": "WS-STREAMING"}),
+        ("lightstreamer", {"forcedTransport": "HTTP-STREAMING"}),
+        ("lightstreamer", {"forcedTransport": "HTTP-POLLING"}),
+        ("ably", {}),
+        ("ably", {"useTokenAuth": True}),
+        ("databridges", {"engineIO": 3}),
+        ("databridges", {"engineIO": 4}),
+    ],
+    ids=str,
+)
+def test_the_debug_log_of_sessions_that_work(protocol, options, start_daemon, folder):
+    """The secrets come from a command, are longer than a log entry, and outlive a session."""
+    tls, certificate = self_signed(folder)
+    secret = marked(f'a, "b" é{"x" * 2500}')
+    with running(protocol, tls) as upstream:
+        server, channel = upstream.server, "pvt:news" if protocol == "databridges" else "news"
+        if protocol == "lightstreamer":
+            login, options = {"password": secret}, PRICES | options
+            server.configure(passwords={"alice": secret}, set_cookie=f"node={marked('node')}")
+        elif protocol == "ably":
+            login, options = {"token": server.authority.issue().token}, {"key": None} if not options else options
+        else:
+            login = {"appKey": marked("appKey"), "appSecret": secret}
+            server.router.app_key, server.router.app_secret = login.values()
+        if "useTokenAuth" not in options:
+            options = options | {"credentialsCommand": child(folder, "out", json.dumps(login))}
+        daemon = start_daemon(VERBOSE + upstream.table(caFile=certificate, **options))
+        app, made_up = daemon.app(), []
+        sub = upstream.subscribe(app, channel)
+        for _ in range(2):
+            upstream.assert_delivers(app, stream=channel)
+            app.ok(**upstream.send_request("order"))
+            made_up += issued_secrets(upstream)
+            app.ok("reconnect", server=SERVER)
+            app.event("subscription", sub=sub, state="live")
+        assert made_up and "order" in daemon.log
+        assert_no_secret(everything_shown(daemon, app), *made_up)
+
+
+def issued_secrets(upstream):
+    server = upstream.server
+    if upstream.protocol == "lightstreamer":
+        return server.session_ids()
+    if upstream.protocol == "ably":
+        return [*(connection.key for connection in server.connected()), *server.authority.tokens]
+    keys = [session.query["sessionkey"] for session in list(server.router.sessions.values())]
+    return keys + [join.text for join in server.router.messages(Kind.SUBSCRIBE)]
+
+
 CHILD = """
 import json, os, sys
 parent = open(f"/proc/{os.getppid()}/cmdline").read()

@@ -10,6 +10,7 @@ import time
 import pytest
 from harness import wait_until
 from harness.vendors import SERVER, table_for
+from service_checks import assert_flowing
 
 
 class Busy(http.server.BaseHTTPRequestHandler):
@@ -80,6 +81,38 @@ def test_no_request_is_lost_or_doubled_on_a_connection_that_the_server_has_close
         assert app.status(SERVER)["error"]["upstream"]["code"] == "HTTP_503"
         assert len(busy.requests) == count
         app.ok("connect", server=SERVER)
+
+
+def test_reverse_heartbeats_that_are_seconds_apart_open_no_connection(lightstreamer, start_relay, start_prices):
+    relay = start_relay(lightstreamer.port)
+    address = f"http://127.0.0.1:{relay.port}"
+    app = start_prices(address=address, forcedTransport="HTTP-STREAMING", reverseHeartbeatInterval=2.5).app()
+    app.ok("send", server="prices", data="first")
+    connections = relay.connections
+    wait_until(lambda: len(lightstreamer.requests("heartbeat")) >= 2, "two heartbeats")
+    app.ok("send", server="prices", data="second")
+    assert relay.connections == connections
+
+
+def test_a_retry_does_not_wait_on_an_idle_connection_that_died_with_the_stream(
+    lightstreamer, start_relay, start_prices
+):
+    sinks, dead = [], []
+
+    async def copy_unless_dead(source, sink):
+        sinks.append(sink)
+        while data := await source.read(1 << 16):
+            if sink not in dead:
+                sink.write(data)
+
+    relay = start_relay(lightstreamer.port, copy_unless_dead)
+    waits = {"keepaliveInterval": 1, "stalledTimeout": 1, "reconnectTimeout": 0.1, "connectTimeout": "10m"}
+    app = start_prices(address=f"http://127.0.0.1:{relay.port}", forcedTransport="HTTP-STREAMING", **waits).app()
+    sub = assert_flowing(app, lightstreamer)
+    app.ok("send", server="prices", data="x")
+    dead += sinks
+    assert len(dead) >= 2
+    assert_flowing(app, lightstreamer, sub)
 
 
 @pytest.mark.parametrize(
