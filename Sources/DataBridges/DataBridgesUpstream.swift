@@ -262,6 +262,11 @@ public final class DataBridgesUpstream: Upstream {
         return Saving.bytes(of: saved)
     }
 
+    /// No message ends another connection's session, so the note only names the key that has worked.
+    public func endAbandonedSession(note: String) { connection.hasWorked = note == connection.settings.keyDigest }
+
+    public func endSessionOfOtherSettings(note: String) { endAbandonedSession(note: note) }
+
     public func takeOver(_ bytes: [UInt8]) throws {
         let saved = try Saving.load(Saved.self, from: bytes)
         guard saved.version == Saved.currentVersion else {

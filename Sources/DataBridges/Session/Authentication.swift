@@ -1,6 +1,7 @@
 import Codecs
 import ProxyCore
 import ProxyProtocol
+import UpstreamSupport
 
 /// The HTTP call before each connection, which trades the application's key for a router and a session key.
 enum Authentication {
@@ -27,7 +28,7 @@ enum Authentication {
             }
             let advice = head.isPassingFailure ? "" : "; check that \"address\" is the auth_url"
             let error = cause.error(.notConnected, "authentication was answered with HTTP \(head.status)\(advice)")
-            return .failed(error, retryAfter: head.retryAfter)
+            return .failed(error, retryAfter: head.retryAfter(atMost: CredentialSource.pause))
         case .answered(let answer):
             if let verdict = answer.flatMap({ router(in: $0, settings: settings) }) { return verdict }
             return .failed(.connectionLost("authentication named no router; check that \"address\" is the auth_url"))

@@ -79,7 +79,10 @@ final class Connection {
     /// Whether the key has opened a session, in this process or an earlier one.
     var hasWorked: Bool {
         get { credentials.hasWorked }
-        set { credentials.hasWorked = newValue }
+        set {
+            credentials.hasWorked = newValue
+            context.report(.crashNote(newValue ? settings.keyDigest : nil))
+        }
     }
 
     private var attempt: Attempt? {
@@ -130,7 +133,7 @@ final class Connection {
     /// Returns whether `connect` should follow, in which case there is no session any more.
     func reconfigure(_ new: DataBridgesSettings) -> Bool {
         let keepsSession = new.allowsSession(of: settings)
-        let keyHasWorked = hasWorked && new.hasKey(of: settings)
+        let keyHasWorked = hasWorked && new.keyDigest == settings.keyDigest
         settings = new
         throttle.rate = new.maxSendRate
         if keepsSession {
@@ -219,6 +222,7 @@ final class Connection {
             guard let attempt else { return nil }
             state = .settling(attempt, until: context.now + settings.reconnection.minUptime)
             (sessionID, maxPayload) = (id, attempt.maxPayload)
+            if !hasWorked { hasWorked = true }
             credentials.loginAccepted()
             return .opened
         case .message(let message) where message.kind == .system && message.subject != "rttpong":

@@ -42,10 +42,6 @@ struct PendingAnswer {
 extension HTTPResponseHead {
     /// Whether the server has failed or is overloaded, and says nothing against the request.
     var isPassingFailure: Bool { status >= 500 || status == 408 || status == 429 }
-
-    var retryAfter: Duration? {
-        values(of: "Retry-After").first.flatMap { UInt32($0.trimmed) }.map { min(.seconds($0), CredentialSource.pause) }
-    }
 }
 
 extension LinkRequest {

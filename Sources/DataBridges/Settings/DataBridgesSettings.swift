@@ -1,3 +1,4 @@
+import Codecs
 import ProxyCore
 import ProxyProtocol
 import UpstreamSupport
@@ -41,13 +42,15 @@ public struct DataBridgesSettings: Equatable {
 
     /// Whether a session opened under `other` is still what these settings ask for.
     func allowsSession(of other: DataBridgesSettings) -> Bool {
-        hasKey(of: other) && revision == other.revision && clientFunctions == other.clientFunctions
+        keyDigest == other.keyDigest && common.credentialsCommand == other.common.credentialsCommand
+            && revision == other.revision && clientFunctions == other.clientFunctions
             && sysid == other.sysid && sysinfo == other.sysinfo
     }
 
-    func hasKey(of other: DataBridgesSettings) -> Bool {
-        login.address == other.login.address && login.appKey == other.login.appKey
-            && common.credentialsCommand == other.common.credentialsCommand
+    /// Equal for settings that log in with the same key.
+    var keyDigest: String {
+        let parts = [JSON(login.address?.text), JSON(login.appKey), JSON(common.credentialsCommand?.arguments ?? [])]
+        return Base64.encode(Digest.sha1(JSON.array(parts).bytes))
     }
 
     private static func tokenProvider(reading options: inout OptionReader) throws(ProxyError) -> TokenProvider? {

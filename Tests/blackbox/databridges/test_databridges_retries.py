@@ -1,5 +1,6 @@
 """A router that is slow, full or failing for a while costs a subscription no more than that while."""
 
+import signal
 from contextlib import closing
 
 import pytest
@@ -104,3 +105,19 @@ def test_a_key_that_worked_before_a_restart_is_retried(folder, table, stand_in):
         stand_in.auth_status = 200
         assert_back_after_a_gap(app, stand_in, sub)
         assert app.status("jobs")["functions"] == ["status"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGUSR2], ids=["crash", "restart"])
+@pytest.mark.parametrize(("change", "state"), [({"sysid": "new"}, "disconnected"), ({"appKey": "new"}, "failed")])
+def test_the_next_process_knows_which_key_has_worked(folder, table, stand_in, ending, change, state):
+    with closing(FakeSystemd(folder, table())) as manager:
+        manager.start()
+        manager.app().subscribe("jobs", channel="news")
+        stand_in.auth_status = 401
+        manager.config_path.write_text(table(**change))
+        manager.stop(ending)
+        manager.start()
+        app = manager.app()
+        app.ok("watch")
+        refusal = app.event("state", lambda event: event["state"] != "connecting" and "401" in str(event["error"]))
+        assert refusal["state"] == state

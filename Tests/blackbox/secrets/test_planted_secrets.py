@@ -263,7 +263,7 @@ def test_the_debug_log_of_sessions_that_work(protocol, options, start_daemon, fo
             login, options = {"password": secret}, PRICES | options
             server.configure(passwords={"alice": secret}, set_cookie=f"node={marked('node')}")
         elif protocol == "ably":
-            login, options = {"token": server.authority.issue().token}, {"key": None} if not options else options
+            login, options = {"token": server.authority.issue()["token"]}, {"key": None} if not options else options
         else:
             login = {"appKey": marked("appKey"), "appSecret": secret}
             server.router.app_key, server.router.app_secret = login.values()
