@@ -154,7 +154,7 @@ def test_the_gap_comes_before_a_message_that_does_not_wait_for_min_uptime(bridge
     daemon.config_path.write_text(table(minUptime=600))
     app.ok("reload")
     stand_in.cut()
-    wait_until(lambda: len(router.messages(Kind.SUBSCRIBE)) == 2, "the resubscription")
+    wait_until(lambda: "session2" in router.sessions and router.sessions["session2"].seats, "the resubscription")
     stand_in.publish("news", "early", "x")
     app.event("message")
     assert [line["reason"] for line in app.seen("gap")] == ["reconnect"]
