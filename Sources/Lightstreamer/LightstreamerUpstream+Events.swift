@@ -5,7 +5,7 @@ import ProxyProtocol
 extension LightstreamerUpstream {
     public func link(_ link: LinkID, reported event: LinkEvent) {
         if requests.owns(link) {
-            requests.reported(event)
+            requests.link(link, reported: event)
         } else {
             connection.link(link, reported: event)
         }
@@ -34,7 +34,7 @@ extension LightstreamerUpstream {
                 connection.linkFailed(LinkFailure(.tooLarge, "the server sent a line that is larger than maxFrameSize"))
             }
         } else if requests.owns(link) {
-            requests.received(bytes)
+            requests.link(link, received: bytes)
         } else {
             connection.link(link, received: bytes)
         }

@@ -105,6 +105,29 @@ final class RefusalTests: XCTestCase {
         XCTAssertEqual(try story(modest), [])
     }
 
+    func testANewcomerDoesNotTakeThePlaceOfAFeedBetweenTwoTries() throws {
+        rig.upstream.feedLimit = 1
+        let older = try subscribe(["a"], ["mode": "RAW"])
+        serve()
+        revoke(.refused(denied))
+        let newcomer = try rig.ask(rig.connect(), "subscribe", ["items": ["b"], "fields": ["v"], "mode": "RAW"])
+        XCTAssertEqual(newcomer.gist, ["limit"])
+        serve(for: 1)
+        XCTAssertEqual(try story(older).last, "live")
+    }
+
+    func testPackingBacksOffUnderAQuotaThatCountsItems() throws {
+        rig.upstream.feedLimit = 20
+        let apps = try (1...20).map { number in
+            defer { serve { $0.count > 1 ? .refused(denied) : nil } }
+            return try subscribe(["item\(number)"])
+        }
+        XCTAssertEqual(requests.count { $0.count > 1 }, 1)
+        serve(for: 60) { $0.count > 1 ? .refused(denied) : nil }
+        XCTAssertEqual(requests.count { $0.count > 1 }, 7)
+        XCTAssertEqual(try apps.map { try story($0).last }, apps.map { _ in "live" })
+    }
+
     func testTheRefusedItemOfAListIsFoundWithAFewRequests() throws {
         for (count, most) in [(2, 3), (10, 6), (1000, 12)] {
             for position in [0, 1, count / 2, count - 1] {

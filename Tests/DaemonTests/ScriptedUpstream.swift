@@ -13,6 +13,7 @@ final class ScriptedUpstream: Upstream {
     private(set) var feeds: [FeedID: FeedRequest] = [:]
     private(set) var backlogTickets: [Int] = []
     var answers = true
+    var feedLimit: Int?
     var loginsPausedUntil: Instant?
     private var rows: [FeedID: FieldRow] = [:]
 

@@ -24,6 +24,14 @@ final class RebindTests: XCTestCase {
         XCTAssertEqual(dialogue.requests().map(\.name), ["bind_session", "msg"])
     }
 
+    func testAForceRebindOverHTTPWaitsForNoSlowRequest() throws {
+        let dialogue = try Dialogue.streamingOverHTTP()
+        dialogue.subscribe()
+        dialogue.upstream.prepareHandOver()
+        XCTAssertEqual(dialogue.requests().map { $0["op"] }, ["add", "force_rebind"])
+        XCTAssertEqual(dialogue.context.closed.filter { $0 > dialogue.stream }, [])
+    }
+
     func testALoopThatNeverComesEndsInARecovery() throws {
         let dialogue = try Dialogue.connected()
         try dialogue.perform("set", ["keepaliveInterval": 2])

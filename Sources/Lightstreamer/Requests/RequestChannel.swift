@@ -12,12 +12,16 @@ protocol RequestChannelDelegate: AnyObject {
 }
 
 /// Carries control requests, messages and heartbeats to the session: at once on a WebSocket, or over HTTP in
-/// batches, one at a time.
+/// batches, one at a time. Only `force_rebind` goes beside a batch, which a slow adapter can keep open.
 final class RequestChannel {
-    private struct Batch {
+    private final class Batch {
         let exchange: Exchange
         var ids: [Int]
         let deadline: Instant
+
+        init(exchange: Exchange, ids: [Int], deadline: Instant) {
+            (self.exchange, self.ids, self.deadline) = (exchange, ids, deadline)
+        }
     }
 
     /// The request's name, its id and the line ends.
@@ -29,7 +33,7 @@ final class RequestChannel {
     weak var delegate: (any RequestChannelDelegate)?
     private let connection: Connection
     private let context: any UpstreamContext
-    private var batch: Batch?
+    private var batches: [Batch] = []
     private var pausedUntil: Instant?
     /// The server has failed a request without naming it: how often lately, and when the unanswered ones go again.
     private var repeats: (count: Int, last: Instant)?
@@ -67,7 +71,11 @@ final class RequestChannel {
         case .webSocket(let link, let knowsSession):
             let naming: Form = ["LS_session": knowsSession ? nil : session.id]
             write(on: link, suffix: knowsSession ? "" : "&" + naming.text)
-        case .http: if batch == nil, pausedUntil == nil { post(to: session) }
+        case .http:
+            if pausedUntil == nil || !ledger.wasEverSent(.forceRebind), let rebind = ledger.take(.forceRebind) {
+                post(.control, [(rebind.id, rebind.line)], to: session)
+            }
+            if batches.isEmpty, pausedUntil == nil { post(to: session) }
         }
     }
 
@@ -116,15 +124,16 @@ final class RequestChannel {
 
     private func post(_ name: RequestName, _ requests: [(id: Int, line: String)], to session: Session) {
         let timeout = connection.schedule.stepTimeout(connection.options) * (1 << min(batchTimeouts, 4))
-        batch = Batch(
+        let batch = Batch(
             exchange: connection.post(name, requests.map(\.line).joined(separator: "\r\n"), to: session),
             ids: requests.map(\.id), deadline: context.now + timeout)
+        batches.append(batch)
         connection.lastRequestAt = context.now
     }
 
     // MARK: Answers
 
-    func owns(_ link: LinkID) -> Bool { batch?.exchange.link == link }
+    func owns(_ link: LinkID) -> Bool { batches.contains { $0.exchange.link == link } }
 
     /// REQOK or REQERR, from either route.
     func answered(_ id: Int, fault: ServerFault?) {
@@ -147,8 +156,8 @@ final class RequestChannel {
         repeatAt = now + Self.repeatBackoff.delay(attempt: count, chance: context.randomFraction())
     }
 
-    func received(_ bytes: Span<UInt8>) {
-        guard let batch else { return }
+    func link(_ link: LinkID, received bytes: Span<UInt8>) {
+        guard let batch = batches.first(where: { $0.exchange.link == link }) else { return }
         let outcome = batch.exchange.lines.split(bytes, limit: Self.longestAnswer) { line in
             if context.logsTraffic { connection.log(line) }
             switch try? ServerLine(line) {
@@ -156,18 +165,18 @@ final class RequestChannel {
             case .refused(let id, let fault): answered(id, fault: fault)
             case .unparsableRequest(let fault) where fault.isFailure:
                 // Any of the batch may have been carried out. What is left in it is sent again when it ends.
-                self.batch?.ids.removeAll(where: ledger.isRepeatable)
+                batch.ids.removeAll(where: ledger.isRepeatable)
                 repeatLater()
             case .unparsableRequest(let fault): for id in batch.ids { answered(id, fault: fault) }
             default: break
             }
             return owns(batch.exchange.link)
         }
-        if outcome == .lineTooLong { endBatch(isLinkOpen: true, problem: "its answer is not Lightstreamer's") }
+        if outcome == .lineTooLong { end(batch, isLinkOpen: true, problem: "its answer is not Lightstreamer's") }
     }
 
-    func reported(_ event: LinkEvent) {
-        guard let batch else { return }
+    func link(_ link: LinkID, reported event: LinkEvent) {
+        guard let batch = batches.first(where: { $0.exchange.link == link }) else { return }
         switch event {
         case .opened(let head):
             connection.dialer.keepCookies(from: head, of: batch.exchange)
@@ -176,15 +185,15 @@ final class RequestChannel {
                 let fault = ServerFault(code: 413, text: "the request is too large for the server or a proxy")
                 for id in batch.ids { answered(id, fault: fault) }
             }
-            endBatch(isLinkOpen: true, problem: LinkFailure(unexpectedStatus: head.status).message)
-        case .ended: endBatch(isLinkOpen: false, problem: "it got no answer")
-        case .failed(let failure): endBatch(isLinkOpen: false, problem: failure.message)
+            end(batch, isLinkOpen: true, problem: LinkFailure(unexpectedStatus: head.status).message)
+        case .ended: end(batch, isLinkOpen: false, problem: "it got no answer")
+        case .failed(let failure): end(batch, isLinkOpen: false, problem: failure.message)
         }
     }
 
     /// `problem` matters only if some request of the batch is still unanswered.
-    private func endBatch(isLinkOpen: Bool, problem: String) {
-        guard let ended = batch.take() else { return }
+    private func end(_ batch: Batch, isLinkOpen: Bool, problem: String) {
+        guard let ended = batches.firstIndex(where: { $0 === batch }).map({ batches.remove(at: $0) }) else { return }
         if isLinkOpen { context.close(ended.exchange.link) }
         let cut = ledger.requeue(ended.ids)
         guard !cut.isEmpty else { return }
@@ -195,13 +204,13 @@ final class RequestChannel {
 
     /// No answer will come to anything that was sent.
     func cut() {
-        batch.take().map { context.close($0.exchange.link) }
+        for batch in exchange(&batches, with: []) { context.close(batch.exchange.link) }
         pausedUntil = nil
         for purpose in ledger.requeue() { delegate?.requestWasCut(purpose) }
     }
 
     func sessionEnded() {
-        batch.take().map { context.close($0.exchange.link) }
+        for batch in exchange(&batches, with: []) { context.close(batch.exchange.link) }
         (pausedUntil, repeatAt, batchTimeouts) = (nil, nil, 0)
         ledger = RequestLedger()
     }
@@ -211,9 +220,9 @@ final class RequestChannel {
     private var isHeartbeatDue: Bool { connection.nextHeartbeat.map { $0 <= context.now } ?? false }
 
     var deadline: Instant? {
-        let isBusy = batch != nil || pausedUntil != nil
+        let isBusy = !batches.isEmpty || pausedUntil != nil
         let heartbeat = connection.nextHeartbeat.flatMap { isBusy || connection.route == nil ? nil : $0 }
-        return earlier(earlier(batch?.deadline, repeatAt), earlier(pausedUntil, heartbeat))
+        return earlier(batches.reduce(repeatAt) { earlier($0, $1.deadline) }, earlier(pausedUntil, heartbeat))
     }
 
     func wake() {
@@ -222,8 +231,9 @@ final class RequestChannel {
             self.repeatAt = nil
             ledger.repeatUnanswered()
         }
-        guard let batch, batch.deadline <= context.now else { return }
-        batchTimeouts += 1
-        endBatch(isLinkOpen: true, problem: "it timed out")
+        for batch in batches where batch.deadline <= context.now {
+            batchTimeouts += 1
+            end(batch, isLinkOpen: true, problem: "it timed out")
+        }
     }
 }

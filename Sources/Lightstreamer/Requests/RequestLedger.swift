@@ -74,7 +74,7 @@ struct RequestLedger {
     /// The size of the next request of that kind.
     mutating func nextSize(_ name: RequestName) -> Int? {
         while let (purpose, order) = unsent[name]?.first {
-            if let entry = entries[purpose], entry.order == order { return entry.form.size }
+            if let entry = entries[purpose], entry.order == order, entry.requestID == nil { return entry.form.size }
             unsent[name]?.popFirst()
         }
         return nil
@@ -82,8 +82,12 @@ struct RequestLedger {
 
     /// Gives the next request of that kind an id, and returns its parameter line.
     mutating func takeNext(_ name: RequestName) -> (id: Int, purpose: Purpose, line: String)? {
-        guard nextSize(name) != nil, let purpose = unsent[name]?.popFirst()?.purpose, let form = entries[purpose]?.form
-        else { return nil }
+        nextSize(name) == nil ? nil : (unsent[name]?.popFirst()?.purpose).flatMap { take($0) }
+    }
+
+    /// Likewise for one request, out of its turn.
+    mutating func take(_ purpose: Purpose) -> (id: Int, purpose: Purpose, line: String)? {
+        guard let form = entries[purpose]?.form, entries[purpose]?.requestID == nil else { return nil }
         // The server reads ids as text; they start again only long after the early ones were answered.
         lastRequestID = lastRequestID % (Int(Int32.max) - 1) + 1
         entries[purpose]?.requestID = lastRequestID

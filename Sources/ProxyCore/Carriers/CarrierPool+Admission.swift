@@ -58,9 +58,18 @@ extension CarrierPool {
 
     private var freePlaces: Int { (server.feedLimit ?? .max) - carriers.count - releasing.count }
 
+    private func placesKept(from feed: Feed) -> Int {
+        guard !awaitingRetry.isEmpty, server.feedLimit != nil, !feed.hasWorked,
+            !feed.allUses.contains(where: \.demand.isProbe)
+        else { return 0 }
+        let packable = awaitingRetry.values.count { Self.kind(of: $0) != nil }
+        // Those that can be packed need one place between them, and one to pack in.
+        return awaitingRetry.count - packable + min(packable, 2)
+    }
+
     /// Returns false if the feed has to wait.
     private func decide(on feed: Feed) -> Bool {
-        let free = freePlaces
+        let free = freePlaces - placesKept(from: feed)
         guard free < 2 else { return subscribeAlone(feed) }
         let packable = carriers.sortedValues.filter { Self.kind(of: $0.riders.first) != nil }
         let placesWanted = packable.isEmpty && Self.kind(of: feed) == nil ? 1 : 2
@@ -89,7 +98,7 @@ extension CarrierPool {
         let cause = "all \(server.feedLimit ?? 0) subscriptions that \(server.name.quoted) allows are in use"
         let error = ProxyError(.limit, "\(cause); unsubscribe from something first")
         // A feed that lost its place to a refusal goes on trying; one that a lowered limit leaves out does not.
-        if feed.phase == .away, feed.error == nil { feed.fail(error) } else { feed.handle(.refused(error)) }
+        if feed.phase == .away, feed.retry == nil { feed.fail(error) } else { feed.handle(.refused(error)) }
         return true
     }
 

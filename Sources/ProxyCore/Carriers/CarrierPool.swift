@@ -8,6 +8,8 @@ final class CarrierPool {
     var releasing: Set<FeedID> = []
     /// Feeds that wait for a place.
     var queue = Deque<Feed>()
+    /// Feeds that have worked and are between two tries. New feeds leave them their places.
+    private(set) var awaitingRetry: [FeedID: Feed] = [:]
     var repack: Repack?
     var packingPause = PackingPause()
     private(set) var admitsFeeds = true
@@ -26,7 +28,10 @@ final class CarrierPool {
         admit()
     }
 
+    func keepPlace(for feed: Feed) { awaitingRetry[feed.id] = feed }
+
     func remove(_ feed: Feed) {
+        if awaitingRetry.removeValue(forKey: feed.id) != nil { admitLater() }
         for carrier in [feed.carrier.take(), repack?.carrier] {
             guard let carrier, carriers[carrier.id] != nil else { continue }
             carrier.remove(feed)
@@ -61,6 +66,7 @@ final class CarrierPool {
 
     func subscribe(_ carrier: Carrier) {
         restore(carrier)
+        for feed in carrier.riders { awaitingRetry[feed.id] = nil }
         let (id, request) = (carrier.id, carrier.request)
         server.callUpstream { $0.subscribe(id, to: request) }
     }
@@ -129,7 +135,7 @@ final class CarrierPool {
             }
             affected.isConfirmed = false
             affected.forward(event)
-        case .refused(let error), .faulted(let error), .refusedForNow(let error):
+        case .refused, .faulted, .refusedForNow:
             let refusedRepack = repack?.carrier === carrier ? repack : nil
             forget(carrier)
             if let refusedRepack {
@@ -138,7 +144,7 @@ final class CarrierPool {
                 requeue(refusedRepack.newcomer.map { [$0] } ?? [])
             } else if carrier.direct == nil {
                 // The server does not say which feed of a pack it refused, so each is tried alone.
-                carrier.forward(.delayed(error))
+                for feed in carrier.riders { feed.retry = feed.retry ?? FeedRetry(feed: feed) }
                 carrier.forward(.lost(.upstream))
                 requeue(carrier.riders)
             } else {

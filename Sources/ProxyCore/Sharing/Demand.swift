@@ -71,6 +71,8 @@ final class Demand {
     let request: FeedRequest
     let scope: FeedScope
     private(set) var uses: [FeedUse] = []
+    /// Made by a `RefusedItemSearch`, and not for an app.
+    var isProbe = false
     private(set) var hasStarted = false
     private(set) var isOver = false
     private(set) var failure: ProxyError?

@@ -57,6 +57,8 @@ final class Feed {
     }
     /// One capped item makes the server filter all, so such a feed serves only demands that need all its items.
     var isFilteredStream: Bool { isFiltered == true && table?.mode == .distinct }
+    /// Also true of a new feed that stands in for part of one that has worked.
+    var hasWorked: Bool { phase != .unconfirmed || uses.values.contains { $0[0].demand.hasStarted } }
     var allUses: [FeedUse] { uses.sortedValues.flatMap { $0 } }
 
     // MARK: Demands

@@ -47,13 +47,15 @@ final class FeedRetry {
         {
             state.isSuspect = true
         }
+        feed.carrier = nil
+        if state.isSuspect { feed.dismiss { !$0.needsWholeFeed } }
         feed.handle(.delayed(naming(error)))
         feed.loseSubscription(because: .upstream)
-        if state.isSuspect { feed.dismiss { !$0.needsWholeFeed } }
         guard !feed.isReleased else { return }
         guard !feed.uses.isEmpty else { return feed.server.feeds.release(feed) }
+        if feed.hasWorked { feed.server.carriers.keepPlace(for: feed) }
 
-        let isForApps = feed.allUses.contains { !($0.demand.listener is RefusedItemSearch) }
+        let isForApps = feed.allUses.contains { !$0.demand.isProbe }
         guard error.keyPath == ["items"], state.isSuspect, isForApps, !state.hasSearched,
             feed.table?.items.list?.count ?? 0 > 1
         else { return failOrRetry(naming(error), refusal) }
