@@ -123,6 +123,16 @@ final class ErrorTests: XCTestCase {
         XCTAssertEqual(fate(rig) { rig.refuse(40120) }, "slowed")
     }
 
+    func testThatALoginHasWorkedOutlivesACrash() throws {
+        let notes = try Rig.connected().context.events.compactMap {
+            if case .crashNote(let note) = $0 { note } else { nil }
+        }
+        let rig = try Rig()
+        rig.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last))
+        rig.upstream.connect()
+        XCTAssertEqual(fate(rig) { rig.refuse(40120) }, "slowed")
+    }
+
     func testAnErrorOnAChannel() throws {
         for code in Self.passing + [40142] {
             let rig = try Rig.attached()

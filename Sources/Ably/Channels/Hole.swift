@@ -63,8 +63,8 @@ struct DeliveryRecord: Codable {
             let floor = anchor?.timestamp ?? settledUntil
             return Repair(missed: messages.filter { $0.timestamp ?? .min >= floor }.reversed())
         }
-        // Only messages that can be edited have a serial. An edit takes its original's place in history, however old.
-        let isEditable = messages[position].body["serial"] != nil
+        // An edit takes its original's place in history, however old.
+        let isEditable = messages[position].isEditable
         let floor = max(settledUntil, (anchor.timestamp ?? 0) &- hole.span)
         return Repair(
             missed: messages[..<position].reversed(), isProven: history.isComplete && !isEditable,

@@ -121,6 +121,7 @@ final class Connection {
     func endAbandonedSession(note: String) {
         let saved = try? JSONReader.parse(note)
         guard saved?["host"]?.string == environment.settings.hosts.primary.text else { return }
+        authenticator.hasWorked = true
         abandonedKey = saved?["key"]?.string
         abandonedKey.map(environment.conceal)
     }

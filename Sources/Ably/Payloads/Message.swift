@@ -35,13 +35,19 @@ struct Message: Codable {
         body["action"] = action.map(JSON.string)
     }
 
+    /// Only messages that can be edited have a serial.
+    var isEditable: Bool { body["serial"] != nil }
+
     /// One part of a `history` reply.
     var json: JSON {
         .object(["name": JSON(name), "messageId": JSON(id), "time": timestamp.map { JSON($0) } ?? .null] + body)
     }
 
     func event(isPast: Bool, origin: ClientID?) -> ChannelMessage {
-        ChannelMessage(name: name, messageID: id, time: isPast ? timestamp : nil, body: body, origin: origin)
+        var event = ChannelMessage(
+            name: name, messageID: id, time: isPast ? timestamp : nil, body: body, origin: origin)
+        event.isEditable = isEditable
+        return event
     }
 }
 
