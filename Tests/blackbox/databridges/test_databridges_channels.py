@@ -110,8 +110,9 @@ def test_sends_are_not_lost_while_the_channel_changes_mode(bridge, router):
 def test_sends_take_turns_between_apps_in_a_bounded_queue(bridge, router):
     daemon = bridge(maxSendRate=2)
     greedy, modest = daemon.app(), daemon.app()
-    requests = [greedy.post("send", server="jobs", channel="news", data="g" * 900_000, timeout=600) for _ in range(40)]
-    assert greedy.reply(requests[-1])["error"]["code"] == "limit"
+    for _ in range(40):
+        greedy.post("send", server="jobs", channel="news", data="g" * 900_000, timeout=600)
+    greedy.take(lambda line: line.get("error", {}).get("code") == "limit", "a send that the full queue refuses")
     wait_until(lambda: modest.request("send", server="jobs", channel="news", data="modest")["ok"], "room in the queue")
     modest.ok("ping", server="jobs")
     assert daemon.app().status("jobs")["channels"] == [{"name": "news", "type": "connect", "online": True}]
