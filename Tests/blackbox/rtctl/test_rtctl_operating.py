@@ -54,7 +54,8 @@ def test_disconnect_wait_connect_and_watch(prices, lightstreamer, start_rtctl):
     wait_until(lambda: len(lightstreamer.session_ids()) == 3)
 
 
-def test_wait_also_waits_for_the_daemon(prices, start_rtctl):
+def test_wait_also_waits_for_the_daemon(lightstreamer, prices, start_rtctl):
+    lightstreamer.configure(one_session_per_user=False)
     prices.stop()
     waiter = start_rtctl(prices, "wait", "prices", "--timeout", PATIENCE)
     prices.start()
