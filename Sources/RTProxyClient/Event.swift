@@ -133,7 +133,8 @@ private struct Head: Decodable {
         switch name {
         case "update": incoming = plain(.update(try Update(from: decoder)))
         case "snapshot-end": incoming = plain(.snapshotEnd(item: try need(.item)))
-        case "snapshot-clear" where !keys.contains(.item): incoming = plain(.presenceClear(channel: try need(.channel)))
+        case "snapshot-clear" where keys.contains(.channel):
+            incoming = plain(.presenceClear(channel: try need(.channel)))
         case "snapshot-clear": incoming = plain(.snapshotClear(item: try need(.item)))
         case "gap": incoming = withLine(.gap(lost: try maybe(.lost), reason: GapReason(rawValue: try need(.reason))))
         case "call":

@@ -34,7 +34,10 @@ struct RecordedEvent {
         switch kind {
         case "update": return readUpdate()
         case "snapshot-end": return .snapshotEnd
-        case "snapshot-clear": return readItem().map { .snapshotClear(item: $0) } ?? .presenceClear
+        case "snapshot-clear":
+            guard case .table = recording.subject else { return .presenceClear }
+            guard let item = readItem() else { return damaged("snapshot-clear needs \"item\", a string") }
+            return .snapshotClear(item: item)
         case "gap":
             let lost = event["lost"]?.int.flatMap { (0...1 << 40).contains($0) ? $0 : nil }
             if lost == nil, event["lost"] != nil { note("\"lost\" must be a count or null, so the gap has no count") }

@@ -31,6 +31,17 @@ final class StateTests: XCTestCase {
         XCTAssertEqual(messages(try rig.read(app)), ["live -", "stale cut", "stale busy", "stale full", "live -"])
     }
 
+    func testAnAppThatInsistsOnUnfilteredFailsAlsoWhileTheServerIsAway() throws {
+        let rig = try Rig()
+        let trades = price + ["mode": "DISTINCT"]
+        try rig.ask(rig.connect(), "subscribe", trades)
+        let feed = try rig.upstream.confirm()
+        rig.upstream.context.report(.granted(frequency: nil, filtered: true), of: feed)
+        rig.upstream.context.report(.status(UpstreamStatus(.disconnected)))
+        let lines = try rig.ask(rig.connect(), "subscribe", trades + ["maxFrequency": "unfiltered"])
+        XCTAssertEqual(lines.gist, ["ok", "refused"])
+    }
+
     func testPendingAndATimedOutGetSayWhy() throws {
         let rig = try Rig()
         let (app, getter) = (rig.connect(), rig.connect())

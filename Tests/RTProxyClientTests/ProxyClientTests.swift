@@ -84,6 +84,13 @@ final class ProxyClientTests: XCTestCase {
         XCTAssertEqual(resumed, ["stale", "2"])
     }
 
+    func testAClearThatNamesAChannelIsOneOfItsMembers() async throws {
+        let (stream, peer) = try await open(.raw)
+        try peer.write(lines: #"{"event":"snapshot-clear","sub":1,"item":"c","channel":"c"}"#)
+        let seen = try await Self.take(1, from: stream)
+        XCTAssertEqual(seen, [#"presenceClear(channel: "c")"#])
+    }
+
     func testWithoutACursorThereIsAGapAndATableIsCleared() async throws {
         let (stream, first) = try await open(.command)
         try first.write(lines: Self.update(1, #","key":"k","command":"ADD""#))

@@ -164,6 +164,20 @@ final class ReplayTests: XCTestCase {
         }
     }
 
+    func testARecordedClearOfAChannelEmptiesItsMembers() throws {
+        let replay = try play(
+            """
+            {"format":"rtproxy-recording","version":1,"channel":"c"}
+            {"at":1,"event":"presence","action":"enter","member":"m"}
+            {"at":2,"event":"snapshot-clear","item":"c","channel":"c"}
+
+            """)
+        replay.subscribe(FeedID(1), to: .channel(ChannelRequest(name: "c")))
+        context.advance(by: .milliseconds(2), waking: replay)
+        guard case .event(_, .presence(let change))? = context.feedOutput.last else { return XCTFail("no presence") }
+        XCTAssertEqual(change.action, .leave)
+    }
+
     func testStatesAndActionsTakeAnyLetterCase() throws {
         let replay = try play(
             """

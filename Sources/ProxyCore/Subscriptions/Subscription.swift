@@ -187,11 +187,11 @@ final class Subscription: DemandListener {
         let state = demand.state
         var members: JSONObject = ["state": .string(state.rawValue)]
         if state != .live { members["error"] = demand.error?.json }
+        let isFiltered = mode == .distinct && state != .pending && demand.uses.contains { $0.feed.isFiltered == true }
+        let cause = "the server does not allow these items unfiltered"
+        if isFiltered, request.table?.frequency == .unfiltered { return demand.fail(ProxyError(.refused, cause)) }
         if state == .live, let wanted = request.table?.frequency {
-            let isFiltered = demand.uses.contains { $0.feed.isFiltered == true }
-            if mode == .distinct, isFiltered {
-                let cause = "the server does not allow these items unfiltered"
-                guard wanted != .unfiltered else { return demand.fail(ProxyError(.refused, cause)) }
+            if isFiltered {
                 members["filtered"] = true
                 members["warning"] = "\(cause), so it may drop events without notice"
             }

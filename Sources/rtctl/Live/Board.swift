@@ -36,7 +36,7 @@ struct Board {
         case "update", "message":
             events += 1
             rows.apply(event, now: .now)
-        case "snapshot-clear" where event["item"] != nil: rows.clear(item: event.subject)
+        case "snapshot-clear" where event["channel"] == nil: rows.clear(item: event.subject)
         case "subscription": subscription = event
         case "row-error": rowError = EventPrinter.note(on: event)
         case "gap":

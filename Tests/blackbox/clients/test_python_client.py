@@ -128,6 +128,7 @@ def test_a_stream_that_is_cut_off_resumes_with_each_event_once(prices, lightstre
 
 
 def test_a_crash_gives_a_gap_clears_tables_and_resends_nothing(prices, lightstreamer, connect):
+    lightstreamer.configure(one_session_per_user=False)
     lightstreamer.publish("p", key="k", command="ADD", n="1")
     client = connect(prices)
     stream = client.subscribe("prices", ["p"], ["key", "command", "n"], mode="COMMAND")
@@ -207,3 +208,8 @@ def test_a_stream_that_is_cut_off_before_its_first_event_misses_nothing(prices, 
 def test_stale_after_gives_its_reason(prices, connect):
     stream = connect(prices).subscribe("prices", ["t"], ["n"], mode="RAW", staleAfter=timedelta(milliseconds=100))
     assert until(stream, STALE)[-1].reason == "quiet"
+
+
+def test_a_clear_that_names_a_channel_is_one_of_its_members():
+    line = {"event": "snapshot-clear", "sub": 1, "item": "c", "channel": "c"}
+    assert rtproxy.events.event_in(line) == rtproxy.PresenceClear("c")

@@ -106,6 +106,7 @@ def test_a_gap_that_fell_while_the_app_was_away_is_replayed_in_its_place(lightst
 
 
 def test_a_cursor_from_before_a_restart_gives_a_gap(lightstreamer, prices):
+    lightstreamer.configure(one_session_per_user=False)
     cursor = cursor_after(lightstreamer, prices, 1)
     prices.stop()
     prices.start()

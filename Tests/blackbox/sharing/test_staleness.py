@@ -170,5 +170,6 @@ def test_on_demand_connects_for_the_first_app(lightstreamer, start_prices):
 
 
 def test_on_demand_connects_for_a_send_or_a_get(lightstreamer, start_prices):
+    lightstreamer.configure(one_session_per_user=False)
     start_prices(connect="on-demand", wait=False).app().ok("send", server="prices", data="x")
     start_prices(connect="on-demand", wait=False).app().ok("get", server="prices", items=["a"], fields=["n"])

@@ -164,7 +164,7 @@ def event_in(line: Object) -> Event:
             )
         case "snapshot-end":
             return SnapshotEnd(line["item"], raw=line)
-        case "snapshot-clear" if "item" not in line:
+        case "snapshot-clear" if "channel" in line:
             return PresenceClear(line["channel"], raw=line)
         case "snapshot-clear":
             return SnapshotClear(line["item"], raw=line)
