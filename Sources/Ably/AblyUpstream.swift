@@ -149,7 +149,10 @@ public final class AblyUpstream: Upstream {
                 .unsupported, "\(environment.name) is an Ably server: give \"channel\" in place of \"items\"")
         }
         let name = try ChannelName(request.name)
-        let params = try options.channelParameters().shareable.object
+        let wanted = try options.channelParameters().shareable
+        // A feed that an earlier version handed over may have `modes` among the options by which it is shared.
+        let current = channels[name]?.position.requestedParams
+        let params = (current.flatMap { $0.shareable == wanted ? $0 : nil } ?? wanted).object
         return FeedScope(options: params.isEmpty ? [:] : ["params": .object(params)], accessNames: name.accessNames)
     }
 

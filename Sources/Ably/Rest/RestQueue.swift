@@ -34,7 +34,7 @@ final class RestQueue {
     /// Each one is a connection, and may hold a whole page.
     private static let maxRunning = 16
     private static let backoff = Backoff(first: .milliseconds(500), cap: .seconds(8))
-    private static let longestRetryAfter = 60
+    private static let longestRetryAfter = Duration.seconds(60)
 
     let client: RestClient
     private(set) var deadline: Instant?
@@ -123,10 +123,8 @@ final class RestQueue {
             pausedUntil = now + Self.backoff.delay(attempt: pausesInARow, chance: environment.context.randomFraction())
             environment.context.log(.info, .transport, "Ably's request rate is used up, so requests wait")
         }
-        guard let seconds = head.values(of: "Retry-After").first.flatMap({ Int($0.trimmed) }), seconds > 0 else {
-            return
-        }
-        pausedUntil = max(pausedUntil ?? now, now + .seconds(min(seconds, Self.longestRetryAfter)))
+        guard let wait = head.retryAfter(atMost: Self.longestRetryAfter) else { return }
+        pausedUntil = max(pausedUntil ?? now, now + wait)
     }
 
     private func finish(_ job: Job, _ result: Result<Fetcher.Response, RestClient.Failure>) {

@@ -96,9 +96,9 @@ extension Feed {
                 source.hasDroppedEvents
                     ? kept.first?.time ?? .max < wallTime - age.milliseconds : environment.now - source.openedAt >= age
             }
-        guard !reachesBack, let id = carrier?.id else { return answer(trimmed(kept), true) }
+        guard !reachesBack else { return answer(trimmed(kept), true) }
         // The upstream of a lost channel no longer knows where the kept messages stand in the history.
-        guard outage == nil else { return answer(trimmed(kept), false) }
+        guard outage == nil, let id = carrier?.id else { return answer(trimmed(kept), false) }
         let ticket = environment.nextNumber()
         backlogRequests[ticket] = { messages, isComplete in
             // History has what a gap left out, so it replaces all that was kept before the last one.

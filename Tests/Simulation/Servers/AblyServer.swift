@@ -7,12 +7,15 @@ final class AblyServer: Server {
     static let curableForConnections = [50000, 50002, 80016, 40111, 40112, 42924]
     static let curableForChannels = [50000, 50001, 40114, 90021, 42910]
 
+    private static let retention = 120_000
+
     /// A channel's messages and presence changes; a channel serial is a count of them.
     private(set) var logs: [String: [JSONObject]] = [:]
     private var sessions: [AblySession] = []
     private var publishedIDs: [String: Int] = [:]
     private var pendingMessage: JSONObject?
     private var lastNumber = 0
+    /// How far back history can be read: 0 without the capability, and less than it is kept where storage fails.
     private var historyDepth = 0
     private var requests = RateWindow()
     /// Other clients of the account may have used up its request rate.
@@ -21,7 +24,7 @@ final class AblyServer: Server {
     init(machine: Machine) {
         super.init(machine: machine, host: "ably.test", credentialName: "token")
         topics = ["news", "jobs", "prs:room"].map { Topic($0, .channel, world: world) }
-        historyDepth = dice.pick([0, 5000, 120_000, 120_000])
+        historyDepth = dice.pick([0, 5000, Self.retention, Self.retention])
         for name in machine.plan.hasRivalAccounts ? ["chat", "chatter"] : ["chat"] {
             let settings: JSONObject = [
                 "protocol": "ably", "address": "https://ably.test", "disconnectedRetryTimeout": 2,
@@ -146,9 +149,9 @@ final class AblyServer: Server {
         for session in sessions { session.deliver(frame, on: topic) }
     }
 
-    /// The frames that `rewind` brings. It needs no history capability, and reaches as far back as history would.
+    /// The frames that `rewind` brings. It needs no history capability.
     func rewound(on topic: Topic, count: Int) -> [JSONObject] {
-        let oldest = world.wallTime - (historyDepth > 0 ? historyDepth : 120_000)
+        let oldest = world.wallTime - Self.retention
         let log = logs[topic.name] ?? []
         return log.filter { $0["messages"]?.array?.first?["timestamp"]?.int ?? 0 > oldest }.suffix(min(count, 100))
     }
@@ -168,10 +171,14 @@ final class AblyServer: Server {
         }
         world.count("history page")
         let end = min(query["fromSerial"].flatMap { Int($0) } ?? .max, log.count)
-        let kept = log[..<end].indices.filter {
-            log[$0]["messages"]?.array?.first?["timestamp"]?.int ?? 0 > world.wallTime - historyDepth
+        let age = { [world] (index: Int) in
+            world.wallTime - (log[index]["messages"]?.array?.first?["timestamp"]?.int ?? 0)
         }
-        let page = kept.suffix(min(query["limit"].flatMap { Int($0) } ?? 100, 4))
+        let kept = log[..<end].indices.filter { age($0) < Self.retention }
+        let page = kept.suffix(min(query["limit"].flatMap { Int($0) } ?? 100, 4)).filter { age($0) < historyDepth }
+        guard !page.isEmpty || kept.isEmpty else {
+            return connection.answer(status: 400, JSON.object(["error": Self.error(90002)]).text)
+        }
         var headers = [HTTPHeader("Content-Type", "application/json")]
         if let oldest = page.first, page.count < kept.count {
             headers.append(HTTPHeader("Link", "<./messages?direction=backwards&fromSerial=\(oldest)>; rel=\"next\""))

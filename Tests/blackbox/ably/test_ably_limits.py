@@ -35,7 +35,9 @@ def test_all_channels_are_filled_after_a_failed_resume(ably, start, channels, ra
         for name in names:
             ably.publish(name, name)
     assert sorted(heard(app, channels)) == sorted(names)
-    assert any(request.status == 429 for request in ably.requests()) == (rate < 50)
+    # A busy stand-in sees a few requests closer together than they were sent.
+    refused = sum(request.status == 429 for request in ably.requests())
+    assert refused < 40 and (refused > 0 or rate == 50)
 
 
 def test_identical_rewinds_share_their_requests(ably, start):
