@@ -105,6 +105,8 @@ def test_once_it_is_over_every_app_has_the_truth(lightstreamer, start_prices, se
     chance = random.Random(seed)
     loses_sessions = seed % 2 == 1
     lightstreamer.configure(late_acks=seed % 3 == 0, recovery_overlap=seed, diff_formats={"n": "T"})
+    if not loses_sessions:
+        lightstreamer.configure(recovery_bytes=1 << 20)
     transport = TRANSPORTS[seed % len(TRANSPORTS)]
     prices = start_prices(forcedTransport=transport, retryDelay="5ms", firstRetryMaxDelay="5ms", maxSubscriptions=10)
     storm = Storm(lightstreamer, prices, chance, loses_sessions)

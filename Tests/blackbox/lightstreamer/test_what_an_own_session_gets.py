@@ -104,8 +104,8 @@ def test_an_unlimited_buffer_in_distinct(lightstreamer, prices):
 
 @pytest.mark.parametrize(
     ("at_server", "option", "earlier", "asked", "expected"),
-    [(10, None, 0, True, 10), (10, None, 0, 25, 10), (10, None, 0, 4, 4), (25, None, 30, True, 25), (3, 3, 0, True, 3)],
-    ids=["default", "more than it allows", "fewer", "the longest seen", "the option"],
+    [(10, None, 0, True, 10), (30, None, 0, 25, 25), (10, None, 0, 4, 4), (25, None, 30, True, 25), (3, 3, 0, True, 3)],
+    ids=["default", "a length of its own", "fewer", "the longest seen", "the option"],
 )
 def test_a_late_distinct_joiner_gets_the_servers_snapshot_length(
     lightstreamer, start_prices, at_server, option, earlier, asked, expected
