@@ -110,8 +110,9 @@ BUGS = [
     Bug(
         "our own orphan counts as a refusal of the user",
         "Lightstreamer/Session/LoginPatience.swift",
-        "let mayBeOwn = isAdapters &&",
-        "let mayBeOwn = hasWorked && isAdapters && !hasLeftOrphan &&",
+        "isAdapters: Bool, hasWorked: Bool, retryDelay: Duration, chance: Double) -> Verdict {",
+        "isAdapters: Bool, hasWorked: Bool, retryDelay: Duration, chance: Double) -> Verdict {\n"
+        "if isAdapters, !hasWorked { return .stands }",
     ),
     Bug(
         "a login that has worked is given up",

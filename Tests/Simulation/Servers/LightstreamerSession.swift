@@ -118,7 +118,6 @@ final class LightstreamerSession {
         loop(pausing: request["LS_polling_millis"].flatMap { Int($0) })
         guard connection.isWebSocket else { return }
         closing = (connection, asker === connection)
-        if request["LS_close_socket"] == "true" { return connection.end() }
         world.after(world.dice.pick([0, 1000, 1000])) { connection.end() }
     }
 

@@ -44,6 +44,21 @@ def test_a_waiting_poll_on_a_websocket_gives_way_to_a_stream(lightstreamer, star
     assert_moved_safely(lightstreamer)
 
 
+def test_a_force_rebind_that_arrives_late_ends_a_later_poll_and_not_the_session(lightstreamer, start_prices):
+    app = start_prices(forcedTransport="HTTP-STREAMING").app()
+    distinct(app)
+    lightstreamer.hold_requests()
+    app.ok("set", server="prices", options={"forcedTransport": "WS-POLLING"})
+    [request] = wait_until(lambda: lightstreamer.requests(op="force_rebind"))
+    lightstreamer.force_rebind()
+    await_transport(lightstreamer, "WS-POLLING")
+    lightstreamer.resume()
+    wait_until(lambda: len([bind for bind in lightstreamer.requests("bind_session") if bind.time > request.time]) >= 2)
+    lightstreamer.publish("trades", n="1")
+    app.event("update")
+    assert_moved_safely(lightstreamer)
+
+
 def test_requests_made_during_a_rebind_are_carried_out_once(lightstreamer, prices):
     app = prices.app()
     for turn in range(10):
