@@ -164,8 +164,9 @@ extension Connection {
         silence.stop()
         hasReadToLoop = true
         observer?.needsRebind(nil)
-        // The server may be closing this socket, and a bind there could end the session.
-        if bind.isRebindRequested || !bind.transport.isPolling { closeSocket() }
+        // After a force_rebind the server may be closing this socket, and a bind there could end the session. One that
+        // came too late for an earlier bind ends this one, and shows in a poll by the long pause that it asked for.
+        if bind.isRebindRequested || !bind.transport.isPolling || granted > pollingInterval { closeSocket() }
         if let finished = response.take() {
             finishedResponse.map(context.close)
             finishedResponse = finished.link

@@ -56,7 +56,7 @@ extension CarrierPool {
         if let table = Carrier.union(of: old.riders) { replace([old], with: old.riders, as: table, newcomer: nil) }
     }
 
-    private var freePlaces: Int { (server.feedLimit ?? .max) - carriers.count - releasing.count }
+    var freePlaces: Int { (server.feedLimit ?? .max) - carriers.count - releasing.count }
 
     private func placesKept(from feed: Feed) -> Int {
         guard !awaitingRetry.isEmpty, server.feedLimit != nil, !feed.hasWorked,

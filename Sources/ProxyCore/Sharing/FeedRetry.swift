@@ -48,7 +48,7 @@ final class FeedRetry {
             state.isSuspect = true
         }
         feed.carrier = nil
-        if state.isSuspect { feed.dismiss { !$0.needsWholeFeed } }
+        dismissBystanders(isCauseInFeed: refusal == .lasting && error.code == .refused && error.keyPath != ["items"])
         feed.handle(.delayed(naming(error)))
         feed.loseSubscription(because: .upstream)
         guard !feed.isReleased else { return }
@@ -61,9 +61,19 @@ final class FeedRetry {
         else { return failOrRetry(naming(error), refusal) }
         search = RefusedItemSearch(in: feed, refusedWith: error) { [self] item in
             (search, state.hasSearched, state.refusedItem) = (nil, true, item)
+            dismissBystanders(isCauseInFeed: false)
             feed.handle(.delayed(naming(error)))
             failOrRetry(naming(error), refusal)
         }
+    }
+
+    /// Each demand that asks alone may take a place. Where places are short, those that have worked stay together
+    /// while the server may be refusing everything, or some would find no place once it stops.
+    private func dismissBystanders(isCauseInFeed: Bool) {
+        guard state.isSuspect else { return }
+        let server = feed.server
+        let isWorthIt = isCauseInFeed || state.refusedItem != nil || server.carriers.freePlaces > server.demands.count
+        feed.dismiss { !$0.needsWholeFeed && (isWorthIt || !$0.demand.hasStarted) }
     }
 
     private func failOrRetry(_ error: ProxyError, _ refusal: Refusal) {
