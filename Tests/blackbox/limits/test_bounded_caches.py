@@ -142,7 +142,8 @@ def test_kept_messages(upstream, start_daemon, filler, count, kept):
         sub = upstream.subscribe(late, since=cursors[-kept - 1])
         assert [event["cursor"] for event in late.events(kept, "message", sub=sub)] == cursors[-kept:]
         assert not late.drain("gap")
-        upstream.subscribe(late, since=cursors[-kept - 15])
+        # Only the first three parts of a cursor, since the rest would lead into the server's history.
+        upstream.subscribe(late, since=".".join(cursors[-kept - 15].split(".")[:3]))
         late.event("gap", reason="expired")
 
 
