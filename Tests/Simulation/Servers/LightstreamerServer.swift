@@ -176,6 +176,8 @@ final class LightstreamerServer: Server {
         account.sessions += 1
         let session = LightstreamerSession(id: id, account: account, server: self)
         sessions.append(session)
+        // The daemon never learns this session's id, and so cannot end it.
+        if world.isTroubled, machine.plan.faults.contains(.cut), dice.chance(15) { connection.cut() }
         session.bind(request, to: connection)
     }
 
