@@ -98,7 +98,7 @@ BUGS = [
     Bug(
         "a bind follows force_rebind on the same WebSocket",
         "Lightstreamer/Session/Connection+Lines.swift",
-        "if bind.isRebindRequested || !bind.transport.isPolling { closeSocket() }",
+        "if bind.isRebindRequested || !bind.transport.isPolling || granted > pollingInterval { closeSocket() }",
         "",
     ),
     Bug(
