@@ -192,6 +192,35 @@ final class CursorTests: XCTestCase {
         }
     }
 
+    func testNoCursorLeadsBackBeforeWhatHistoryHasGiven() throws {
+        let rig = try Rig()
+        rig.upstream.historyLifetime = .seconds(120)
+        let (first, second) = (rig.connect(), rig.connect())
+        try rig.ask(first, "subscribe", channel)
+        let feed = try rig.upstream.confirm()
+        rig.advance(by: .seconds(30))
+        rig.upstream.context.report(.lost(.reconnect), of: feed)
+        let seen = ChannelMessage(name: "n", messageID: "seen", time: 20_000, body: ["data": "seen"])
+        let since = "earlier.1.0.t\(String(20_000, radix: 36)).d1"
+        var gaps = try rig.ask(second, "subscribe", channel + ["since": JSON(since)])
+        try rig.upstream.confirm()
+        gaps = (gaps + (try rig.read(second))).filter { $0["event"] == "gap" }
+        XCTAssertEqual(gaps.gist, ["gap expired null", "gap reconnect null"])
+
+        rig.daemon.clientHungUp(first)
+        rig.daemon.clientHungUp(second)
+        rig.advance(by: .seconds(60))
+        for gap in gaps {
+            let app = rig.connect()
+            try rig.ask(app, "subscribe", channel + ["since": gap["cursor"] ?? .null])
+            let feed = try rig.upstream.confirm()
+            rig.advance(by: .zero)
+            let ticket = try XCTUnwrap(rig.upstream.backlogTickets.last)
+            rig.upstream.context.report(.backlog(ticket: ticket, [seen], isComplete: true), of: feed)
+            XCTAssertFalse(try rig.read(app).gist.contains("seen"))
+        }
+    }
+
     func testMadeUpCursorsAreRefusedOrHarmless() throws {
         let rig = try Rig()
         try rig.ask(rig.connect(), "subscribe", channel)

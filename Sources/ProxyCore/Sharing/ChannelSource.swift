@@ -31,7 +31,10 @@ final class ChannelSource: StreamSource {
         if let last = events.last(where: { $0.number <= number && $0.isData }) {
             cursor.mark = HistoryMark(last)
         } else if !hasDroppedEvents {
-            cursor.mark = HistoryMark(time: environment.platform.wallTime - (environment.now - openedAt).milliseconds)
+            // What was sent before a gap has been told as lost, and the app may have had it from history since.
+            let lastGap = events.last { $0.number <= number }?.time
+            let opening = environment.platform.wallTime - (environment.now - openedAt).milliseconds
+            cursor.mark = HistoryMark(time: lastGap ?? opening)
         }
         return cursor
     }

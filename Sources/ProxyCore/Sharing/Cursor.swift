@@ -60,7 +60,7 @@ extension Cursor: CustomStringConvertible {
 
 /// Finds a cursor's place in a server's history, which outlasts the daemon's own numbers.
 struct HistoryMark: Codable {
-    /// Unix milliseconds: of the app's last message or, without a digest, of the attachment that has had none since.
+    /// Unix milliseconds: of the app's last message or, without a digest, of the attachment or gap that none has followed.
     let time: Int
     /// Of that message's id, which may be long.
     var digest: Int?

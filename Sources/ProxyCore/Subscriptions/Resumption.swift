@@ -52,6 +52,8 @@ struct Resumption {
         if let next, next.isOld || next.number == 0 { return cursor }
         guard var before = source?.cursor(after: next.map { $0.number - 1 } ?? lastNumber) else { return nil }
         if hasSkippedTwin, next != nil { before.feed = cursor.feed }
+        // History may have taken the app further than this source has come.
+        if let mark = cursor.mark, mark.time > before.mark?.time ?? .max { before.mark = mark }
         if isOwedSnapshot { before.opening = cursor.opening }
         return before
     }

@@ -105,7 +105,7 @@ extension Feed {
             let lastGap = kept.lastIndex { !$0.isData }
             let unbroken = kept.dropFirst(lastGap.map { $0 + 1 } ?? 0)
             let known = Set((unbroken + source.events.filter { $0.number > ticket }).compactMap(\.messageID))
-            // No cursor can say where in the history an app stopped, so these lead to a gap.
+            // These have no number, so only the marks in their cursors can find them again.
             let earlier = messages.filter { $0.messageID.map { !known.contains(ExactString($0)) } ?? true }.map {
                 source.event(for: $0, number: 0, time: $0.time ?? wallTime)
             }
