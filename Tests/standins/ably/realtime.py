@@ -37,7 +37,9 @@ class Realtime:
             connection.socket.cut()
         connection.socket, connection.identity, connection.attachments = socket, identity, {}
         connection.echo = query.get("echo") != "false"
-        connection.key = f"key-{connection.id}!{secrets.token_hex(4)}"
+        # A client that cannot hear the new key keeps the one it has.
+        if not (self.faults.silent and connection.key):
+            connection.key = f"key-{connection.id}!{secrets.token_hex(4)}"
         self.confirm(connection, error)
         return connection
 
