@@ -61,6 +61,7 @@ class Session:
         self._reports_bandwidth = request.get("reduce_head") != "true"
         self._sent: deque[str] = deque(maxlen=RECOVERABLE_LINES)
         self._sent_count = 0
+        self._most_sent = 0  # a client may have lines that a recovery has yet to repeat
         self._unsent: deque[str] = deque()
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
@@ -152,9 +153,10 @@ class Session:
         sizes = itertools.accumulate(map(_size, reversed(self._sent)))
         kept = sum(1 for _ in itertools.takewhile(lambda size: size <= self.settings.recovery_bytes, sizes))
         oldest = self._sent_count - kept
-        if self.settings.refuse_recovery or not self.settings.recovery_bytes or not oldest <= count <= self._sent_count:
+        self._most_sent = max(self._most_sent, self._sent_count)
+        if self.settings.refuse_recovery or not self.settings.recovery_bytes or not oldest <= count <= self._most_sent:
             raise Refusal(4, "Recovery not possible")
-        count = max(oldest, count - self.settings.recovery_overlap)
+        count = min(max(oldest, count - self.settings.recovery_overlap), self._sent_count)
         while self._sent_count > count:
             self._unsent.appendleft(self._sent.pop())
             self._sent_count -= 1
