@@ -49,6 +49,20 @@ final class PlacementTests: XCTestCase {
         }
     }
 
+    func testUnderAVendorsLimitAnAppWithoutSnapshotStaysAndLosesNoUpdate() throws {
+        let rig = try Rig()
+        rig.upstream.feedLimit = 2
+        let (wanting, declining) = (rig.connect(), rig.connect())
+        try rig.ask(wanting, "subscribe", item)
+        let shared = try rig.upstream.confirm()
+        rig.upstream.update(shared, "1")
+        try rig.ask(declining, "subscribe", item + ["snapshot": false])
+        rig.upstream.context.report(.lost(.reconnect), of: shared)
+        rig.upstream.update(try rig.upstream.confirm(), "2")
+        XCTAssertEqual(try rig.read(declining).gist, ["stale", "gap reconnect null", "live", "snapshot 2"])
+        XCTAssertEqual(tables(rig).count, 1)
+    }
+
     func testANeighboursCappedItemFiltersNobodyElse() throws {
         let rig = try Rig()
         let (capped, early, late) = (rig.connect(), rig.connect(), rig.connect())

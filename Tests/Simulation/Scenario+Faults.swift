@@ -87,7 +87,10 @@ extension Scenario {
         case 0: machine.plan.clientBuffer = dice.pick([600, 8000])
         case 1: account.settings["linger"] = JSON(dice.pick([0, 2, 30]))
         case 2 where account.server is LightstreamerServer:
-            account.settings["forcedTransport"] = dice.pick(["none", "WS-POLLING", "HTTP-STREAMING", "HTTP-POLLING"])
+            let isBlocked = (account.server as? LightstreamerServer)?.blocksWebSockets == true
+            account.settings["forcedTransport"] = dice.pick([
+                "none", isBlocked ? "HTTP" : "WS-POLLING", "HTTP-STREAMING", "HTTP-POLLING",
+            ])
             account.patience = 14000
         case 2, 3:
             // No session can carry on through this.

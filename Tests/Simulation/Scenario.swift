@@ -152,8 +152,9 @@ final class Scenario {
         machine.run(for: machine.plan.faults.isEmpty ? 1000 : 45000)
         for account in machine.accounts where account.mayNeedOperator { command("connect", account) }
         wait(seconds: machine.accounts.contains(where: \.hasBeenRefused) ? 2000 : 200, for: .keepsTrying) {
-            arrears(excusingGaps: true)
+            subscriptions.contains(where: \.lacksPlace) ? nil : arrears(excusingGaps: true)
         }
+        wait(seconds: 2000, for: .keepsTrying) { arrears(excusingGaps: true) }
     }
 
     private func publishOnceMore() {

@@ -56,7 +56,10 @@ extension CarrierPool {
         if let table = Carrier.union(of: old.riders) { replace([old], with: old.riders, as: table, newcomer: nil) }
     }
 
-    var freePlaces: Int { (server.feedLimit ?? .max) - carriers.count - releasing.count }
+    /// Whether each demand could have a subscription of its own, beside those that exist.
+    var hasAmpleRoom: Bool { freePlaces > server.demands.count }
+
+    private var freePlaces: Int { (server.feedLimit ?? .max) - carriers.count - releasing.count }
 
     private func placesKept(from feed: Feed) -> Int {
         guard !awaitingRetry.isEmpty, server.feedLimit != nil, !feed.hasWorked,
@@ -98,7 +101,7 @@ extension CarrierPool {
         let cause = "all \(server.feedLimit ?? 0) subscriptions that \(server.name.quoted) allows are in use"
         let error = ProxyError(.limit, "\(cause); unsubscribe from something first")
         // A feed that lost its place to a refusal goes on trying; one that a lowered limit leaves out does not.
-        if feed.phase == .away, feed.retry == nil { feed.fail(error) } else { feed.handle(.refused(error)) }
+        if feed.phase == .away, feed.retry == nil { feed.fail(error) } else { feed.refuse(error, .lasting) }
         return true
     }
 

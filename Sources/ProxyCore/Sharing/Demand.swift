@@ -73,6 +73,8 @@ final class Demand {
     private(set) var uses: [FeedUse] = []
     /// Made by a `RefusedItemSearch`, and not for an app.
     var isProbe = false
+    /// The two-level table whose first level this is.
+    weak var joinedFeed: Feed?
     private(set) var hasStarted = false
     private(set) var isOver = false
     private(set) var failure: ProxyError?
@@ -101,6 +103,8 @@ final class Demand {
         uses.count == 1 ? uses[0].bindings : uses.flatMap(\.bindings).sorted { $0.rank < $1.rank }
     }
 
+    /// A hand-over makes a two-level table anew, for apps whose subscriptions have worked.
+    var hasWorked: Bool { hasStarted || joinedFeed?.hasWorked == true }
     var placements: [Placement] {
         uses.map { Placement(feed: $0.feed.id, ranks: uses.count == 1 ? nil : $0.items?.map(\.rank)) }
     }

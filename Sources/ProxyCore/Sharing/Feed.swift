@@ -58,7 +58,7 @@ final class Feed {
     /// One capped item makes the server filter all, so such a feed serves only demands that need all its items.
     var isFilteredStream: Bool { isFiltered == true && table?.mode == .distinct }
     /// Also true of a new feed that stands in for part of one that has worked.
-    var hasWorked: Bool { phase != .unconfirmed || uses.values.contains { $0[0].demand.hasStarted } }
+    var hasWorked: Bool { phase != .unconfirmed || uses.values.contains { $0[0].demand.hasWorked } }
     var allUses: [FeedUse] { uses.sortedValues.flatMap { $0 } }
 
     // MARK: Demands
@@ -98,6 +98,9 @@ final class Feed {
         case .lost(let reason): goAway(losing: reason)
         case .gap(let reason, let lost, let item): noteGap(Gap(reason: reason, lost: lost), item: item)
         case .delayed(let error): delay(because: error)
+        case .refused(let error) where error.code == .tooLarge: splitLater(orFailWith: error)
+        // The daemon's own cache limits are no refusal by the server.
+        case .refused(let error) where error.code == .limit && error.upstream == nil: fail(error)
         case .refused(let error): refuse(error, .lasting)
         case .faulted(let error): refuse(error, .fault)
         case .refusedForNow(let error): refuse(error, .passing)
@@ -169,7 +172,12 @@ final class Feed {
     private func confirm(_ shape: TableShape?) {
         if let table, let problem = problem(with: shape, for: table) { return fail(problem) }
         // A demand that differs from the feed in wanting a snapshot could share it only while the state was known.
-        dismiss { $0.demand.table?.hasSnapshot != table?.hasSnapshot }
+        // Under a vendor's limit it might find no place of its own, so it stays and gets the snapshot after its gap.
+        let hasRoom = server.carriers.hasAmpleRoom
+        dismiss { use in
+            let wanted = use.demand.table?.hasSnapshot
+            return wanted != table?.hasSnapshot && (hasRoom || wanted == true || !use.demand.hasStarted)
+        }
         guard !isReleased else { return }
         // A table that is confirmed twice has been subscribed anew, whether or not the upstream said so.
         let outage = outage.take() ?? (table != nil && phase != .unconfirmed ? .reconnect : nil)
@@ -226,8 +234,7 @@ final class Feed {
         for case let stream as StreamSource in sources { stream.keep(gap, number: number) }
     }
 
-    private func refuse(_ error: ProxyError, _ refusal: FeedRetry.Refusal) {
-        guard error.code != .tooLarge else { return splitLater(orFailWith: error) }
+    func refuse(_ error: ProxyError, _ refusal: FeedRetry.Refusal) {
         environment.log(.info, .subscriptions, server: server.name, "a subscription was refused: \(error.message)")
         retry = retry ?? FeedRetry(feed: self)
         retry?.feedWasRefused(error, refusal)

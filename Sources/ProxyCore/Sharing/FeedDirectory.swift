@@ -124,10 +124,12 @@ final class FeedDirectory {
     }
 
     /// In MERGE nothing tells a snapshot from a first live update, so apps that differ in wanting one share an item
-    /// only once its state is known.
+    /// only once its state is known. One that wants it will need a place of its own in the next session.
     private static func suitsSnapshotWish(of demand: Demand, _ entry: Entry) -> Bool {
-        entry.feed.table?.hasSnapshot == demand.table?.hasSnapshot
-            || (entry.feed.phase == .confirmed && entry.feed.source(entry.position)?.isReady == true)
+        let (feed, wanted) = (entry.feed, demand.table?.hasSnapshot)
+        guard feed.table?.hasSnapshot != wanted else { return true }
+        return feed.phase == .confirmed && feed.source(entry.position)?.isReady == true
+            && (wanted == false || feed.server.feedLimit == nil)
     }
 
     /// Whether the demand would be spared trouble that another app's item or field may have brought on the feed.

@@ -71,16 +71,15 @@ final class FeedRetry {
     /// while the server may be refusing everything, or some would find no place once it stops.
     private func dismissBystanders(isCauseInFeed: Bool) {
         guard state.isSuspect else { return }
-        let server = feed.server
-        let isWorthIt = isCauseInFeed || state.refusedItem != nil || server.carriers.freePlaces > server.demands.count
-        feed.dismiss { !$0.needsWholeFeed && (isWorthIt || !$0.demand.hasStarted) }
+        let isWorthIt = isCauseInFeed || state.refusedItem != nil || feed.server.carriers.hasAmpleRoom
+        feed.dismiss { !$0.needsWholeFeed && (isWorthIt || !$0.demand.hasWorked) }
     }
 
     private func failOrRetry(_ error: ProxyError, _ refusal: Refusal) {
         let (feed, now) = (feed, feed.environment.now)
         let end = state.refusedSince.map { $0 + Self.patience }
         if let end, end <= now { return feed.fail(error) }
-        for use in feed.allUses where refusal != .passing && !use.demand.hasStarted { use.demand.fail(error) }
+        for use in feed.allUses where refusal != .passing && !use.demand.hasWorked { use.demand.fail(error) }
         guard !feed.isReleased else { return }
         let chance = Double(feed.environment.platform.random() % 1000) / 1000
         let delay = Self.backoff.delay(attempt: Int(state.attempts), chance: chance)

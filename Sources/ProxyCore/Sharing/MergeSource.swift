@@ -10,6 +10,9 @@ final class MergeSource: Source {
         super.init(name: name, feed: feed)
     }
 
+    /// Whether the next update may be a snapshot or a live one, so that no app may be spared it.
+    var awaitsSnapshot: Bool { hasSnapshot && !isReady }
+
     override func update(_ incoming: FieldRow) -> Bool {
         if incoming === row, isReady { publish(incoming) } else { adopt(incoming) }
         return true

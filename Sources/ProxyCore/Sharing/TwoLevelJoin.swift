@@ -15,6 +15,7 @@ final class TwoLevelJoin: DemandListener {
             var scope = feed.scope
             scope.secondLevel = nil
             let demand = Demand(server: feed.server, request: Self.atFullRate(feed.request), scope: scope)
+            demand.joinedFeed = feed
             firstLevel = demand
             feed.server.feeds.place(demand)
             demand.open(for: self)

@@ -18,7 +18,8 @@ final class StateAnnouncer {
         let isSameTrouble =
             members["state"] != "live" && ["state", "reason"].allSatisfy { members[$0] == announced?[$0] }
         guard isSameTrouble || (mayWait && announced == nil) else { return flush(members, to: announce) }
-        guard !isSameTrouble || members["error"]?["code"]?.string == ErrorCode.refused.rawValue else { return }
+        let code = members["error"]?["code"]?.string.flatMap(ErrorCode.init)
+        guard !isSameTrouble || code == .refused || code == .limit else { return }
         waiting = members
         guard timer == nil, members != announced else { return }
         timer = environment.after(Self.delay) { [self] in

@@ -240,7 +240,8 @@ final class Subscription: DemandListener {
             binding.isFresh = true
             binding.isCatchingUp = isResuming
             switch mode {
-            case .merge?: binding.owesSnapshot = options.wantsSnapshot
+            case .merge?:
+                binding.owesSnapshot = options.wantsSnapshot || (binding.source as? MergeSource)?.awaitsSnapshot == true
             case .command?: binding.owesSnapshot = options.wantsSnapshot || isResuming
             case .distinct?:
                 // A snapshot that the outage cut short is over: the new session's would repeat its events.

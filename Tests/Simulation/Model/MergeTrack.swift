@@ -45,7 +45,9 @@ struct MergeTrack: Track {
                 subscription.require(subscription.world.now - lastRead >= 1000 / rate, .asIfAlone, "too frequent")
             }
         }
-        (values, number, isAfterGap, lastRead) = (new, found, false, subscription.world.now)
+        // An app that catches up in an outage gets the cached state, and the new session's snapshot is still to come.
+        isAfterGap = isAfterGap && isSnapshot && subscription.state == "stale"
+        (values, number, lastRead) = (new, found, subscription.world.now)
     }
 
     func arrears(at time: Int, excusingGaps: Bool, in subscription: SubscriptionModel) -> String? {

@@ -25,6 +25,8 @@ final class SubscriptionModel {
     var isOver = false
     var isLeaving = false
     private(set) var state = "pending"
+    /// A refusal split its feed, and a neighbour's part has the last place. It fails after 15 minutes.
+    private(set) var lacksPlace = false
     private(set) var liveSince: Int?
     private(set) var lastFellBehind = 0
     private(set) var bookmark: Bookmark?
@@ -115,6 +117,10 @@ final class SubscriptionModel {
         hasBeenLive = hasBeenLive || new == "live"
         liveSince = new == "live" ? liveSince ?? world.now : nil
         state = new
+        lacksPlace = line["error"]?["code"] == "limit"
+        require(
+            !lacksPlace || wish.account.feedLimit != nil && wish.account.server.topics.contains(where: \.wasRevoked),
+            .asIfAlone, "it lost its place without any refusal")
         if new != "pending" { stateEvents += 1 }
         if new == "live" { for index in tracks.indices { tracks[index].turnedLive() } }
     }

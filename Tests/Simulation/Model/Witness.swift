@@ -36,6 +36,9 @@ final class Witness {
     var mayOverflow: Bool {
         !app.isPrompt || machine.plan.smallestClientBuffer <= 8000
             || subscriptions.contains(where: \.wish.holdsEventsBack)
+            // Live messages wait while history is read for a `since`.
+            || (machine.plan.totalBuffer < 1 << 20
+                && subscriptions.contains { $0.isResumed && $0.wish.kind == .channel })
     }
 
     func ask(_ request: JSONObject, then handle: @escaping (JSON) -> Void = { _ in }) {

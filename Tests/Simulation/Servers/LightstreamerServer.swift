@@ -17,7 +17,7 @@ final class LightstreamerServer: Server {
     let recoveryBytes: Int
     private var sessions: [LightstreamerSession] = []
     private var lastSession = 0
-    private var blocksWebSockets = false
+    private(set) var blocksWebSockets = false
 
     init(machine: Machine) {
         adapter = LightstreamerAdapter(machine: machine)
