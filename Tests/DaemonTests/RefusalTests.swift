@@ -105,6 +105,18 @@ final class RefusalTests: XCTestCase {
         XCTAssertEqual(try story(modest), [])
     }
 
+    func testAFailedServerGetsItsSecondTryUnlessAnOperatorHasClosedIt() throws {
+        let app = rig.connect()
+        for (isClosed, outcome) in [(false, "connected"), (true, "closed")] {
+            var status = UpstreamStatus(.failed, error: denied)
+            status.secondTryAt = rig.now + .seconds(60)
+            rig.upstream.context.report(.status(status))
+            if isClosed { try rig.ask(app, "disconnect") }
+            rig.advance(by: .seconds(60))
+            XCTAssertEqual(try rig.ask(app, "status")[0]["servers"]?.array?.first?["state"]?.string, outcome)
+        }
+    }
+
     func testANewcomerDoesNotTakeThePlaceOfAFeedBetweenTwoTries() throws {
         rig.upstream.feedLimit = 1
         let older = try subscribe(["a"], ["mode": "RAW"])

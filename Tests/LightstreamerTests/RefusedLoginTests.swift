@@ -98,6 +98,18 @@ final class RefusedLoginTests: XCTestCase {
         XCTAssertGreaterThan(refuseAll(next, code: -9).count, 8)
     }
 
+    func testAFirstLoginThatTheAdapterRefusesIsTriedOnceMoreAMinuteLater() throws {
+        for (code, delays) in [(-9, [Duration.seconds(60), nil]), (1, [nil, nil])] {
+            let dialogue = try Dialogue()
+            for delay in delays {
+                dialogue.upstream.connect()
+                _ = refuseAll(dialogue, code: code)
+                XCTAssertEqual(dialogue.context.status.state, .failed)
+                XCTAssertEqual(dialogue.context.status.secondTryAt.map { $0 - dialogue.context.now }, delay)
+            }
+        }
+    }
+
     func testAFirstRefusalStandsOnceNoSessionOfOursCanBeTheCause() throws {
         let unreachable = try Dialogue(["forcedTransport": "HTTP"])
         unreachable.upstream.connect()

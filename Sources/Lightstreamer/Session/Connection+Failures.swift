@@ -99,8 +99,11 @@ extension Connection {
         switch action {
         case .stop: return fail(error)
         case .logInAgain:
-            guard credentials.hasCommand else { return fail(error) }
-            if pausedAfterRefusedLogin(error) { return }
+            if !credentials.hasCommand { fail(error) }
+            if !credentials.hasCommand || pausedAfterRefusedLogin(error) {
+                if isCreating, fault.isAdapters { planSecondTry() }
+                return
+            }
         case .retry: break
         }
         if isCreating {
@@ -111,6 +114,14 @@ extension Connection {
             // A refused recovery shows that the server is there.
             wait(until: context.now + .milliseconds(1), error: error)
         }
+    }
+
+    private func planSecondTry() {
+        guard let due = patience.takeSecondTry(now: context.now) else { return }
+        var status = status
+        status.secondTryAt = due
+        status.error?.message += "; it is tried once more in a minute, in case an earlier session is the cause"
+        report(status)
     }
 
     /// Returns false if the refusal stands.

@@ -24,6 +24,7 @@ struct LoginPatience: Codable, Equatable {
     private var ownSessionCountsUntil: Instant?
     private var lastRequestAt: Instant?
     private var retries: UInt8 = 0
+    private var hasHadSecondTry = false
 
     var mayHaveOrphan: Bool { isRequestOpen || ownSessionCountsUntil != nil }
 
@@ -49,6 +50,12 @@ struct LoginPatience: Codable, Equatable {
         retries = min(retries, .max - 1) + 1
         let backoff = Backoff(first: max(retryDelay / 8, .milliseconds(10)), cap: .seconds(32), jitter: 0.1)
         return .retry(after: backoff.delay(attempt: Int(retries), chance: chance), isFirst: retries == 1)
+    }
+
+    /// A process that was stopped, or killed outside systemd, leaves no word of its session. So a refusal that stands
+    /// is still tried once more, when such a session must be over.
+    mutating func takeSecondTry(now: Instant) -> Instant? {
+        exchange(&hasHadSecondTry, with: true) ? nil : now + Self.orphanLifetime
     }
 
     private mutating func extend(to end: Instant) { ownSessionCountsUntil = max(ownSessionCountsUntil ?? end, end) }

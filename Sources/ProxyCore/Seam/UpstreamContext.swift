@@ -72,6 +72,8 @@ public struct UpstreamStatus: Equatable, Sendable, Codable {
     public var detail: String?
     public var error: ProxyError?
     public var retryAt: Instant?
+    /// The upstream has given up, but the core is to call `connect` once at this time, as an operator would.
+    public var secondTryAt: Instant?
     /// Connected, but silent for too long.
     public var isStalled: Bool
 

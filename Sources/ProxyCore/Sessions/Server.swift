@@ -156,10 +156,17 @@ final class Server {
         if new.isFlowing != old.isFlowing || wasFirstAttempt != isMakingFirstAttempt || isNewRefusal {
             for demand in demands.sortedValues { demand.refresh() }
         }
+        if let due = new.secondTryAt { scheduleSecondTry(at: due) }
         if new.state == .closed, connectsWhenClosed {
             connect()
         } else if new.state == .closed || new.state == .failed {
             releaseSlot()
+        }
+    }
+
+    private func scheduleSecondTry(at due: Instant) {
+        _ = environment.timers.add(at: due) { [weak self] in
+            if let self, status.secondTryAt == due, !isHeldClosed { connect() }
         }
     }
 

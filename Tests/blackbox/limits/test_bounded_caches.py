@@ -79,6 +79,7 @@ def test_a_group_that_the_server_expands(lightstreamer, start_prices):
 
 def enter(upstream, start, stop):
     if upstream.protocol == "ably":
+        upstream.server.limits.max_members = stop
         for n in range(start, stop):
             upstream.server.presence("prs:room", f"m{n}", data=FILLER)
         return
