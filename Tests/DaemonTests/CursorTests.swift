@@ -193,11 +193,17 @@ final class CursorTests: XCTestCase {
     }
 
     func testNoCursorLeadsBackBeforeWhatHistoryHasGiven() throws {
+        try checkGapCursorsAgainstHistory(keeping: [])
+        try checkGapCursorsAgainstHistory(keeping: ["kept"])
+    }
+
+    private func checkGapCursorsAgainstHistory(keeping kept: [String]) throws {
         let rig = try Rig()
         rig.upstream.historyLifetime = .seconds(120)
         let (first, second) = (rig.connect(), rig.connect())
         try rig.ask(first, "subscribe", channel)
         let feed = try rig.upstream.confirm()
+        for text in kept { publish(rig, feed, text) }
         rig.advance(by: .seconds(30))
         rig.upstream.context.report(.lost(.reconnect), of: feed)
         let seen = ChannelMessage(name: "n", messageID: "seen", time: 20_000, body: ["data": "seen"])

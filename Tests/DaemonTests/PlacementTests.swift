@@ -78,6 +78,18 @@ final class PlacementTests: XCTestCase {
         XCTAssertEqual(lives.map { $0?["filtered"] }, [true, nil, nil])
     }
 
+    func testAnUpdateRightBehindAnotherFeedsConfirmationComesOnce() throws {
+        let rig = try Rig()
+        let (first, second) = (rig.connect(), rig.connect())
+        try rig.ask(first, "subscribe", item)
+        let shared = try rig.upstream.confirm()
+        rig.upstream.update(shared, "1")
+        try rig.ask(second, "subscribe", ["items": ["a", "b"], "fields": ["v"]])
+        try rig.upstream.confirm()
+        rig.upstream.update(shared, "2")
+        XCTAssertEqual(try rig.read(second).gist, ["live", "snapshot 2"])
+    }
+
     func testAHandOverMovesNoAppToAnOlderFeedOfItsItem() throws {
         let rig = try Rig()
         let (wanting, declining) = (rig.connect(), rig.connect())

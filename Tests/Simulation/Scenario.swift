@@ -170,7 +170,8 @@ final class Scenario {
 
     /// An app that wants what others have gets it all from the daemon.
     private func joinLate() {
-        machine.run(for: 4000)
+        // A row's second level may still be waiting for its next try.
+        machine.run(for: machine.servers.flatMap(\.topics).contains(where: \.wasRevoked) ? 35000 : 4000)
         let wishes = dice.shuffled(subscriptions).prefix(3).map(\.wish)
         guard let app = machine.connectApp(isPrompt: true) else { return }
         let before = machine.accounts.map(\.subscribeRequests)

@@ -62,12 +62,13 @@ extension CarrierPool {
     private var freePlaces: Int { (server.feedLimit ?? .max) - carriers.count - releasing.count }
 
     private func placesKept(from feed: Feed) -> Int {
-        guard !awaitingRetry.isEmpty, server.feedLimit != nil, !feed.hasWorked,
-            !feed.allUses.contains(where: \.demand.isProbe)
-        else { return 0 }
-        let packable = awaitingRetry.values.count { Self.kind(of: $0) != nil }
+        guard !awaitingRetry.isEmpty, server.feedLimit != nil, !feed.hasWorked else { return 0 }
+        // A search for a refused item uses the place of its own feed.
+        let searched = feed.allUses.first?.demand.searchedFeed
+        let waiting = awaitingRetry.values.filter { $0.id != searched }
+        let packable = waiting.count { Self.kind(of: $0) != nil }
         // Those that can be packed need one place between them, and one to pack in.
-        return awaitingRetry.count - packable + min(packable, 2)
+        return waiting.count - packable + min(packable, 2)
     }
 
     /// Returns false if the feed has to wait.

@@ -146,7 +146,7 @@ final class CarrierPool {
                 // The server does not say which feed of a pack it refused, so each is tried alone.
                 for feed in carrier.riders { feed.retry = feed.retry ?? FeedRetry(feed: feed) }
                 carrier.forward(.lost(.upstream))
-                requeue(carrier.riders)
+                requeue(carrier.riders.filter(\.hasWorked) + carrier.riders.filter { !$0.hasWorked })
             } else {
                 carrier.forward(event)
             }
@@ -166,7 +166,8 @@ final class CarrierPool {
     }
 
     @inline(__always) func update(_ id: FeedID, item: Int, row: FieldRow) {
-        if unannounced != nil { announce() }
+        // Another subscription's confirmation could start an app here, with this update already in its snapshot.
+        if unannounced?.carrier.id == id { announce() }
         if lastUpdated?.id != id { lastUpdated = carriers[id] }
         guard let carrier = lastUpdated else { return }
         if let feed = carrier.direct { feed.update(item: item, row: row) } else { route(row, item: item, of: carrier) }

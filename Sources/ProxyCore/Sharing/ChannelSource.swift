@@ -28,13 +28,11 @@ final class ChannelSource: StreamSource {
     override func cursor(after number: Int) -> Cursor {
         var cursor = cursor(number)
         guard hasHistory else { return cursor }
-        if let last = events.last(where: { $0.number <= number && $0.isData }) {
-            cursor.mark = HistoryMark(last)
-        } else if !hasDroppedEvents {
+        if let last = events.last(where: { $0.number <= number }) {
             // What was sent before a gap has been told as lost, and the app may have had it from history since.
-            let lastGap = events.last { $0.number <= number }?.time
-            let opening = environment.platform.wallTime - (environment.now - openedAt).milliseconds
-            cursor.mark = HistoryMark(time: lastGap ?? opening)
+            cursor.mark = last.isData ? HistoryMark(last) : HistoryMark(time: last.time)
+        } else if !hasDroppedEvents {
+            cursor.mark = HistoryMark(time: environment.platform.wallTime - (environment.now - openedAt).milliseconds)
         }
         return cursor
     }

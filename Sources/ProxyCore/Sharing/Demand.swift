@@ -71,8 +71,8 @@ final class Demand {
     let request: FeedRequest
     let scope: FeedScope
     private(set) var uses: [FeedUse] = []
-    /// Made by a `RefusedItemSearch`, and not for an app.
-    var isProbe = false
+    /// Set if a `RefusedItemSearch` made this demand, and not an app: the feed that it searches.
+    var searchedFeed: FeedID?
     /// The two-level table whose first level this is.
     weak var joinedFeed: Feed?
     private(set) var hasStarted = false

@@ -55,7 +55,7 @@ final class FeedRetry {
         guard !feed.uses.isEmpty else { return feed.server.feeds.release(feed) }
         if feed.hasWorked { feed.server.carriers.keepPlace(for: feed) }
 
-        let isForApps = feed.allUses.contains { !$0.demand.isProbe }
+        let isForApps = feed.allUses.contains { $0.demand.searchedFeed == nil }
         guard error.keyPath == ["items"], state.isSuspect, isForApps, !state.hasSearched,
             feed.table?.items.list?.count ?? 0 > 1
         else { return failOrRetry(naming(error), refusal) }

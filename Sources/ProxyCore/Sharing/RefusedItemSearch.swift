@@ -58,7 +58,7 @@ final class RefusedItemSearch: DemandListener {
         guard var table = feed.table else { return }
         table.items = .list(Array(items))
         let demand = Demand(server: feed.server, request: .table(table), scope: feed.scope)
-        demand.isProbe = true
+        demand.searchedFeed = feed.id
         probe = (demand, answer)
         feed.server.feeds.place(demand)
         demand.open(for: self)

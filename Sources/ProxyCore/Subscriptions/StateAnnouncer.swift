@@ -19,7 +19,7 @@ final class StateAnnouncer {
             members["state"] != "live" && ["state", "reason"].allSatisfy { members[$0] == announced?[$0] }
         guard isSameTrouble || (mayWait && announced == nil) else { return flush(members, to: announce) }
         let code = members["error"]?["code"]?.string.flatMap(ErrorCode.init)
-        guard !isSameTrouble || code == .refused || code == .limit else { return }
+        guard !isSameTrouble || code == .refused || code == .limit else { return cancel() }
         waiting = members
         guard timer == nil, members != announced else { return }
         timer = environment.after(Self.delay) { [self] in

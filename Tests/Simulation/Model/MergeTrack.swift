@@ -45,8 +45,8 @@ struct MergeTrack: Track {
                 subscription.require(subscription.world.now - lastRead >= 1000 / rate, .asIfAlone, "too frequent")
             }
         }
-        // An app that catches up in an outage gets the cached state, and the new session's snapshot is still to come.
-        isAfterGap = isAfterGap && isSnapshot && subscription.state == "stale"
+        // An outage has one gap, so while it lasts an item's new snapshot may still follow what was cached or paced.
+        isAfterGap = isAfterGap && subscription.state == "stale"
         (values, number, lastRead) = (new, found, subscription.world.now)
     }
 

@@ -1,6 +1,7 @@
 """A channel's `since` reaches past the daemon's buffer where the server keeps a history."""
 
 import signal
+import time
 
 import pytest
 from harness import wait_until
@@ -77,8 +78,10 @@ def test_a_cursor_that_history_lacks_gives_a_gap_and_nothing_twice(start_daemon,
     first = daemon.app()
     upstream.subscribe(first)
     upstream.publish("last")
-    cursor = first.event("message")["cursor"]
+    last = first.event("message")
+    cursor = last["cursor"]
     leave(daemon, first)
+    wait_until(lambda: time.time() * 1000 > last["time"] + 2, "a later millisecond than the cursor's")
     upstream.publish("missed")
     of_another_message = cursor.rpartition(".")[0] + ".d1"
     assert told(comeback(daemon, upstream, of_another_message), "live") == ["gap", "missed", "live"]
