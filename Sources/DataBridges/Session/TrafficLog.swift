@@ -21,10 +21,11 @@ enum TrafficLog {
         return start + JSON.object(terms).text
     }
 
-    /// A query, a header, a command's arguments and the body of an answer may all hold secrets, and are left out.
+    /// A path, a query, a header, a command's arguments and an answer's body may all hold secrets, and are left out.
     static func describe(_ request: LinkRequest) -> String {
         func line(_ method: String, _ url: String, _ body: [UInt8]) -> String {
-            "\(method) \(url.prefix { $0 != "?" }) \(String(decoding: body, as: UTF8.self))".trimmed
+            let origin = (try? WebAddress(parsing: url))?.origin ?? "[secret]"
+            return "\(method) \(origin) \(String(decoding: body, as: UTF8.self))".trimmed
         }
         return switch request {
         case .http(let request): line("POST", request.url, request.body ?? [])

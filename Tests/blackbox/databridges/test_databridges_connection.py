@@ -123,6 +123,15 @@ def test_reload_reconnects_only_for_a_change_that_needs_it(bridge, table, change
     assert app.status("jobs")["functions"] == ["status"]
 
 
+def test_the_debug_log_shows_only_the_host_of_token_url(bridge, stand_in):
+    daemon = bridge(appSecret=None, tokenUrl=stand_in.token_url)
+    app = daemon.app()
+    app.ok("log-level", category="protocol", level="debug")
+    app.subscribe("jobs", channel="prs:room")
+    wait_until(lambda: "channel.subscribe" in daemon.log, "the token request in the log")
+    assert stand_in.token_url.removesuffix("/token") in daemon.log and stand_in.token_url not in daemon.log
+
+
 def test_no_key_or_token_reaches_an_app_or_the_log(bridge, stand_in, router):
     daemon = bridge()
     app = watcher(daemon)
