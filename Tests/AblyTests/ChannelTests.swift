@@ -105,7 +105,7 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(forbidden.takeFeed(), ["live", "gap reconnect", "5"])
 
         let silent = try afterLostContinuity()
-        silent.advance(40)
+        silent.advance(60)
         XCTAssertEqual(silent.takeFeed(), ["live", "gap reconnect", "5"])
     }
 

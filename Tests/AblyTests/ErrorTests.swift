@@ -155,6 +155,74 @@ final class ErrorTests: XCTestCase {
         }
     }
 
+    private func attachedWithCommand(channels: Int) throws -> Rig {
+        let rig = try Rig(["key": .null], command: true)
+        rig.upstream.connect()
+        rig.commandPrints(["token": "testapp.t"])
+        rig.accept()
+        for number in 1...channels {
+            rig.subscribe("room\(number)", feed: number)
+            rig.attached(serial: "s0", channel: "room\(number)")
+        }
+        return rig
+    }
+
+    /// Refuses each ATTACH with a token error for 15 minutes, and returns how often the command ran.
+    private func runsForRefusedChannels(answer: (Rig) -> Void) throws -> Int {
+        let rig = try attachedWithCommand(channels: 20)
+        var answered = 1
+        for _ in 1...900 {
+            for frame in rig.takeFrames() where frame["action"] == 10 {
+                rig.refuse(40142, ["channel": frame["channel"] ?? .null])
+                if exchange(&answered, with: rig.commands.count) < rig.commands.count { answer(rig) }
+            }
+            rig.advance(1)
+        }
+        return rig.commands.count - 1
+    }
+
+    func testRefusedChannelsBringFewLogins() throws {
+        let accepted = try runsForRefusedChannels { $0.commandPrints(["token": "testapp.t"]) }
+        XCTAssertTrue((7...13).contains(accepted), "\(accepted)")
+        let refused = try runsForRefusedChannels { rig in
+            var failure = LinkFailure(.command, "no")
+            failure.exitStatus = 77
+            rig.upstream.link(rig.commands.last ?? LinkID(0), reported: .failed(failure))
+        }
+        XCTAssertEqual(refused, 3)
+    }
+
+    func testOnlyAChannelThatHasWorkedBringsANewTokenForItsCapability() throws {
+        let rig = try attachedWithCommand(channels: 1)
+        rig.subscribe("never", feed: 2)
+        rig.refuse(40160, ["channel": "never"])
+        XCTAssertEqual(rig.commands.count, 1)
+        for attempt in 1...2 {
+            rig.refuse(40160, ["channel": "room1"])
+            _ = rig.takeFrames()
+            rig.commandPrints(["token": "testapp.t\(attempt)"])
+            XCTAssertEqual(rig.takeFrames(), [["action": 17, "auth": ["accessToken": "testapp.t\(attempt)"]]])
+            rig.advance(15)
+            rig.subscribe("room1", feed: 2 + attempt)
+        }
+    }
+
+    func testHistoryThatFailsIsWaitedForHalfAMinute() throws {
+        for (seconds, expected) in [(20, ["live", "2"]), (45, ["live", "gap reconnect"])] {
+            let rig = try Rig.attached()
+            rig.deliver(1)
+            rig.reconnect(as: "c2")
+            rig.attached(serial: "s2")
+            _ = rig.takeFeed()
+            for second in 0..<60 {
+                rig.advance(1)
+                guard rig.openRequests > 0 else { continue }
+                if second < seconds { rig.answer(error: 50003, status: 503) } else { rig.answer(history: [2, 1]) }
+            }
+            XCTAssertEqual(rig.takeFeed(), expected)
+        }
+    }
+
     func testDetachedIsARefusalOnlyIfItDeniesTheAttach() throws {
         let rig = try Rig.attached()
         for _ in 1...2 { rig.refuse(40160, by: .detached, ["channel": "room"]) }

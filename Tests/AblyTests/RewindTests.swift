@@ -53,6 +53,36 @@ final class RewindTests: XCTestCase {
         XCTAssertEqual(rig.takeFeed(), ["live", "-2-1 true"])
     }
 
+    func testARepeatedAttachWithoutBacklogDoesNotMeanAnEmptyChannel() throws {
+        let repeats: [(Rig) -> Void] = [
+            { $0.subscribe(rewind: .count(2)) },
+            {
+                $0.presence("get", nil)
+                $0.subscribe(rewind: .count(2))
+            },
+        ]
+        for start in repeats {
+            for interrupt in [{ (rig: Rig) in rig.reconnect(as: "c1") }, { $0.advance(26) }] {
+                let rig = try Rig.connected()
+                start(rig)
+                interrupt(rig)
+                rig.attached(serial: "s0")
+                rig.upstream.fetchBacklog(of: FeedID(1), .count(2), ticket: 1)
+                rig.answer(history: [-1, -2])
+                XCTAssertEqual(rig.takeFeed().suffix(2), ["live", "-2-1 true"])
+            }
+        }
+    }
+
+    func testTheFirstAttachOnANewConnectionShowsThatTheChannelIsEmpty() throws {
+        let rig = try Rig.connected()
+        rig.subscribe(rewind: .count(2))
+        rig.reconnect(as: "c2")
+        rig.attached(serial: "s0")
+        rig.upstream.fetchBacklog(of: FeedID(1), .count(2), ticket: 1)
+        XCTAssertEqual(rig.takeFeed(), ["live", " true"])
+    }
+
     func testRewoundMessagesThatAreDroppedOrNeverComeAreSoughtInHistory() throws {
         for isDropped in [true, false] {
             let rig = try rewinding(.count(2), asks: "2")

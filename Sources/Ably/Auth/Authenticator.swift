@@ -67,6 +67,9 @@ final class Authenticator {
         source.loginAccepted()
     }
 
+    /// Counts as a refused login. Returns the least wait before the next, after several in a row.
+    func renewalRefused() -> Duration? { source.loginRefused() }
+
     /// What it means for the connection that Ably refused the login, for a cause that time does not cure.
     /// `mayBeFinal` is false where Ably itself says to try again.
     func event(forRefusal cause: AblyError, _ error: ProxyError, mayBeFinal: Bool) -> ConnectionMachine.Event {

@@ -51,6 +51,9 @@ final class Channel {
     private var rule: ChannelRule
     /// What the ATTACH that went out last asked for, perhaps for a feed that has been given up since.
     private var sentRewind: Rewind?
+    /// Whether an ATTACH has gone out on this connection. Ably may hold that attachment, and rewinds only a new one.
+    private var hasAskedToAttach = false
+    private var isRepeatedAttach = false
     /// Feeds that were given up, and count against the limit until the server has let go.
     private var releasing: [FeedID] = []
     private var environment: Environment { services.environment }
@@ -67,7 +70,7 @@ final class Channel {
         self.init(saved.name, services: services)
         (position, machine, presence.state) = (saved.position, saved.machine, saved.presence)
         stream = saved.stream.map { FeedStream($0, channel: name, services: services) }
-        position.outage = .restart
+        (position.outage, hasAskedToAttach) = (.restart, true)
     }
 
     var saved: Saved {
@@ -130,7 +133,7 @@ final class Channel {
     }
 
     func connection(entered state: ConnectionState, isNew: Bool) {
-        if state == .connected, isNew, position.outage == nil { position.outage = .reconnect }
+        if state == .connected, isNew { (position.outage, hasAskedToAttach) = (position.outage ?? .reconnect, false) }
         if state == .closed || state == .failed {
             stream?.cancelRequests()
             position.serial = nil
@@ -208,6 +211,7 @@ final class Channel {
 
     private func sendAttach(isReattaching: Bool) {
         position.sentOptions = options
+        isRepeatedAttach = exchange(&hasAskedToAttach, with: true)
         var frame = Frame(.attach, ["channel": JSON(name.text)] + options)
         // Ably rewinds only a new attachment, which does not go on from a serial.
         sentRewind = isReattaching ? nil : stream?.state.rewind
@@ -224,11 +228,11 @@ final class Channel {
         let (cause, before) = (error(in: frame), machine.state)
         let isRefusal = frame.action == .error ? !cause.isPassing : before == .attaching && cause.isDenial
         guard before != .detaching else { return handle(.detached) }
+        services.connection.channel(name, wasRefused: cause, hasWorked: stream?.hasBegun == true)
         guard !isRefusal || cause.isTokenError else {
             fail(cause.reported(as: .refused, refusal))
             return handle(.error)
         }
-        if cause.isTokenError { services.connection.renewToken() }
         // An ERROR must not cut short the wait for the next attempt.
         guard before != .suspended || frame.action == .detached else { return }
         let error = interruption(cause)
@@ -260,11 +264,12 @@ final class Channel {
     private func beginOrResumeFeed(hole: Hole?, attached frame: Frame? = nil) {
         guard let stream else { return }
         guard position.granted.grants(.subscribe) else {
-            let cause = AblyError(40160, status: 401, "the attachment does not have the subscribe mode")
+            let cause = AblyError(AblyError.noCapability, status: 401, "the attachment lacks the subscribe mode")
+            services.connection.channel(name, wasRefused: cause, hasWorked: stream.hasBegun)
             return refuseFeed(cause.reported(as: .refused, refusal))
         }
         let isNew = !stream.hasBegun && !stream.isRewinding
-        if isNew, let frame, let sentRewind { stream.expect(sentRewind, after: frame) }
+        if isNew, let frame, let sentRewind { stream.expect(sentRewind, after: frame, isRepeat: isRepeatedAttach) }
         stream.resume(at: position.serial, hole: hole)
         if isNew { for member in presence.state.members.current { stream.accept(.presence(member)) } }
     }

@@ -56,12 +56,12 @@ final class FeedStream {
     }
 
     /// Takes the answer to an ATTACH with `rewind`. The feed begins only once the rewound messages are in, so that they
-    /// reach none but those who ask.
-    func expect(_ rewind: Rewind, after attached: Frame) {
+    /// reach none but those who ask. After a repeated ATTACH, the lack of a backlog does not show that there is none.
+    func expect(_ rewind: Rewind, after attached: Frame, isRepeat: Bool) {
         var window = RewindWindow(asked: rewind, attachedAt: services.environment.context.wallTime)
         window.isWhole = attached.fields["error"]?.object == nil
         guard attached.flags.contains(.hasBacklog) else {
-            state.window = window
+            state.window = isRepeat ? nil : window
             return
         }
         collector = RewindCollector(window, services: services) { [weak self] window in

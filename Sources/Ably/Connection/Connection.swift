@@ -89,8 +89,8 @@ final class Connection {
         if let due = machine.deadline, due <= now { handle(.tick) }
     }
 
-    func renewToken() {
-        if state == .connected { renewal.start() }
+    func channel(_ name: ChannelName, wasRefused cause: AblyError, hasWorked: Bool) {
+        if state == .connected { renewal.channel(name, wasRefused: cause, hasWorked: hasWorked) }
     }
 
     func hangUp() {
@@ -160,7 +160,7 @@ final class Connection {
         switch action {
         case .connected: connected(frame)
         case .closed: hostFailed(AblyError(80017, "the server closed the connection"))
-        case .auth: renewToken()
+        case .auth: if state == .connected { renewal.start() }
         case .disconnected, .error:
             guard action == .disconnected || frame.fields["channel"]?.string ?? "" == "" else { fallthrough }
             let error = environment.error(from: frame.fields["error"]) ?? AblyError(80003, "no reason given")

@@ -6,6 +6,10 @@ import ProxyProtocol
 final class TokenRenewal {
     /// Ably asks about 30 seconds before a token expires.
     private static let retryDelay = Duration.seconds(5)
+    /// Every refused channel asks for a token at each of its attempts, and a token may cost a login.
+    private static let spacing = Backoff(first: .seconds(15), cap: .seconds(120))
+    /// As long as the core retries a subscription that has worked.
+    private static let revocationMemory = Duration.seconds(15 * 60)
 
     private(set) var deadline: Instant?
     /// The one that the connection has.
@@ -13,6 +17,10 @@ final class TokenRenewal {
     var present: (_ token: String) -> Void = { _ in }
     private let authenticator: Authenticator
     private var call: Call?
+    private var renewalsForChannels = 0
+    private var channelsWaitUntil: Instant?
+    /// When each channel that had worked lost its capability.
+    private var revoked = RecentValues<Instant>(capacity: 256)
 
     init(authenticator: Authenticator) { self.authenticator = authenticator }
 
@@ -22,6 +30,25 @@ final class TokenRenewal {
         (self.call, deadline) = (call, nil)
         authenticator.discard(credential)
         authenticator.credential(for: call) { [weak self] in self?.finish($0) }
+    }
+
+    /// Renews if another token may cure the refusal: a token error, or the capability of a channel that has worked.
+    func channel(_ name: ChannelName, wasRefused cause: AblyError, hasWorked: Bool) {
+        let environment = authenticator.environment
+        let now = environment.now
+        if !cause.isTokenError {
+            guard cause.code == AblyError.noCapability, case .token = credential else { return }
+            if hasWorked { revoked.remember(now, as: name.text) }
+            guard let since = revoked[name.text], now - since < Self.revocationMemory else { return }
+        }
+        if let turn = channelsWaitUntil {
+            guard turn <= now else { return }
+            if now - turn > Self.spacing.cap { renewalsForChannels = 0 }
+        }
+        renewalsForChannels += 1
+        channelsWaitUntil =
+            now + Self.spacing.delay(attempt: renewalsForChannels, chance: environment.context.randomFraction())
+        start()
     }
 
     func cancel() {
@@ -38,7 +65,11 @@ final class TokenRenewal {
             if case .token(let token) = renewed { present(token) }
         case .failure(let failure):
             environment.context.log(.warning, .session, failure.reported("cannot renew the token").message)
-            if failure.isPassing { deadline = environment.now + Self.retryDelay }
+            if failure.isPassing {
+                deadline = environment.now + Self.retryDelay
+            } else if let pause = authenticator.renewalRefused() {
+                channelsWaitUntil = environment.now + pause
+            }
         }
     }
 }

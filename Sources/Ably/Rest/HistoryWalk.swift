@@ -15,7 +15,9 @@ final class HistoryWalk {
     static let maxMessages = 10_000
     /// Room for a hundred of the largest messages.
     static let maxSize = 32 << 20
-    private static let retryDelays: [Duration] = [.milliseconds(500), .seconds(2)]
+    private static let backoff = Backoff(first: .milliseconds(500), cap: .seconds(8))
+    /// How long passing failures are waited out. Live messages are held back meanwhile.
+    private static let patience = Duration.seconds(30)
 
     private(set) var deadline: Instant?
     private let authenticator: Authenticator
@@ -29,6 +31,7 @@ final class HistoryWalk {
     private var passedOver = 0
     private var size = 0
     private var failures = 0
+    private var firstFailure: Instant?
 
     /// Starts at the next `wake`, so that the completion never runs inside the caller. Messages newer than `newest`
     /// are passed over.
@@ -86,14 +89,16 @@ final class HistoryWalk {
 
     private func recover(from failure: RestClient.Failure) {
         let environment = authenticator.environment
+        let now = environment.now
         // The serial is too old, or from another region.
         if case .refused(let error) = failure, [90008, 40024].contains(error.code), outcome.isExact {
             (outcome, size) = (Outcome(isExact: false), 0)
             pager = Self.pager(channel, from: nil, limit: limit, authenticator)
             readPage()
-        } else if Self.isWorthRetrying(failure), failures < Self.retryDelays.count {
-            deadline = environment.now + Self.retryDelays[failures]
+        } else if Self.isWorthRetrying(failure), now - (firstFailure ?? now) < Self.patience {
             failures += 1
+            firstFailure = firstFailure ?? now
+            deadline = now + Self.backoff.delay(attempt: failures, chance: environment.context.randomFraction())
         } else {
             let error = failure.reported("cannot read the history of \(channel.text.quoted)")
             environment.context.log(.warning, .subscriptions, error.message)

@@ -15,6 +15,7 @@ struct AblyError: Error, Equatable {
     static let rateLimitedDelivery = 80020
     static let clockSkew = 40104
     static let tokenConnectionLimit = 40151
+    static let noCapability = 40160
 
     /// What time cures in Ably's list of errors, besides server trouble, rate limits and most connection codes.
     private static let passingCodes: Set = [
@@ -61,7 +62,7 @@ struct AblyError: Error, Equatable {
         case Self.clockSkew: "check this machine's clock"
         case 40111: "the account has no free connection"
         case 40112, 40114, 40115: "the account is at one of its limits"
-        case 40160: "check the capability of the key or token"
+        case Self.noCapability: "check the capability of the key or token"
         case 40171: "configure a key, authUrl or credentialsCommand, so that tokens can be renewed"
         default: nil
         }
