@@ -139,21 +139,28 @@ final class Lookup: DemandListener {
 
     private func answerForChannel() {
         guard let feed = demand.uses.first?.feed, let source = feed.sources.first as? ChannelSource else { return }
-        feed.recall(options.rewind ?? .count(1)) { [self] events, _ in
+        feed.recall(options.rewind ?? .count(1)) { [self] events, isComplete in
             guard !demand.isOver else { return }
             let messages = events.compactMap { event -> [UInt8]? in
                 guard case .message(let message, let encoded) = event.content else { return nil }
                 return options.names?.contains(ExactString(message.name ?? "")) == false ? nil : encoded
             }
+            // An empty list would say that the channel has no message.
+            guard isComplete || !messages.isEmpty || options.wantsPresence || allowsStale else {
+                return demand.fail(explained(.refused, "did not give the channel's history, and no message is kept"))
+            }
             let members = source.roster.map { source.describe($0.change, time: $0.time).continuation }
-            answer(options.wantsPresence ? ["messages": messages, "members": members] : ["messages": messages])
+            answer(
+                options.wantsPresence ? ["messages": messages, "members": members] : ["messages": messages],
+                remarks: isComplete ? [:] : ["complete": false])
         }
     }
 
     /// Each list holds objects, as members that each follow a comma.
-    private func answer(_ lists: KeyValuePairs<String, some Sequence<[UInt8]>>) {
+    private func answer(_ lists: KeyValuePairs<String, some Sequence<[UInt8]>>, remarks: JSONObject = [:]) {
         let limit = max(responder.client.limit, Limits().clientBuffer)
-        var line = Array(responder.members(["stale": .bool(demand.state != .live)], error: nil).line.dropLast(2))
+        let opening = responder.members(["stale": .bool(demand.state != .live)] + remarks, error: nil)
+        var line = Array(opening.line.dropLast(2))
         for (name, objects) in lists {
             line += #","\#(name)":["#.utf8
             for (index, members) in objects.enumerated() {

@@ -57,6 +57,7 @@ enum Feeds {
         invocation.show(answer) { reply in
             let printer = EventPrinter(invocation, columns: CSVColumns(request))
             if reply["stale"] == true { printer.print(event: ["event": "subscription", "state": "stale"]) }
+            if reply["complete"] == false { printer.print(event: ["event": "gap", "reason": "upstream"]) }
             for message in reply.list("messages") { printer.print(event: message, as: "message") }
             guard invocation.format == .text, request["channel"] == nil else {
                 for update in reply.list("updates") { printer.print(event: update, as: "update") }

@@ -111,6 +111,22 @@ def test_get_needs_only_the_subscribe_capability(ably, start):
     assert [message["data"] for message in start().app().ok("get", **ROOM)["messages"]] == ["b"]
 
 
+def test_get_says_when_history_is_missing(ably, start):
+    ably.authority.key_capability = {"*": ["subscribe"]}
+    ably.publish("room", "a")
+    daemon = start()
+    app = daemon.app()
+    app.subscribe(**ROOM)
+    assert app.reply(app.post("get", **ROOM))["error"]["code"] == "refused"
+    assert app.ok("get", **ROOM, presence=True)["complete"] is False
+    ably.publish("room", "b")
+    assert heard(app, 1) == ["b"]
+    partial = app.ok("get", **ROOM, rewind=2)
+    assert ([message["data"] for message in partial["messages"]], partial["complete"]) == (["b"], False)
+    assert ",gap," in daemon.rtctl("get", "chat", "room", "--rewind", "2", "--csv").stdout
+    assert "complete" not in app.ok("get", **ROOM)
+
+
 @pytest.mark.parametrize("may_read_history", [True, False])
 def test_rewind_past_a_hundred_comes_from_history_or_after_a_gap(ably, start, may_read_history):
     ably.authority.key_capability = {"*": ["subscribe"] + ["history"] * may_read_history}
