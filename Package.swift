@@ -9,12 +9,20 @@ let singleThreaded: [SwiftSetting] = [
 
 func named(_ names: [String]) -> [Target.Dependency] { names.map { .target(name: $0) } }
 
-func daemonModule(_ name: String, _ dependencies: [String]) -> Target {
-    .target(name: name, dependencies: named(dependencies), swiftSettings: singleThreaded)
+func daemonModule(_ name: String, in folder: String = "Sources", _ dependencies: [String]) -> Target {
+    .target(
+        name: name, dependencies: named(["ProxyProtocol"] + dependencies), path: "\(folder)/\(name)",
+        swiftSettings: singleThreaded)
 }
 
+let core = [
+    ("UpstreamAPI", []),
+    ("ProxyCore", ["UpstreamAPI", "Codecs"]),
+]
+let wholeCore = core.map(\.0)
+
 let upstreams = ["Lightstreamer", "Ably", "DataBridges", "Replay"]
-let upstreamBase = ["ProxyProtocol", "ProxyCore", "Codecs", "UpstreamSupport"]
+let upstreamBase = ["UpstreamAPI", "UpstreamSupport", "Codecs"]
 
 let libraries: [Target] = [
     .systemLibrary(name: "CSystemd"),
@@ -30,22 +38,20 @@ let libraries: [Target] = [
 let modules: [Target] =
     [
         .target(name: "ProxyProtocol"),
-        daemonModule("ProxyCore", ["ProxyProtocol"]),
-        daemonModule("Codecs", ["ProxyProtocol", "CSimdjson", "CCrypto"]),
-        daemonModule("UpstreamSupport", ["ProxyProtocol", "ProxyCore", "Codecs"]),
-        daemonModule("Configuration", ["ProxyProtocol", "ProxyCore", "CToml"]),
-        daemonModule("Daemon", ["ProxyProtocol", "ProxyCore", "Codecs"]),
-        daemonModule(
-            "Runtime", ["ProxyProtocol", "ProxyCore", "Codecs", "Daemon", "CSystemd", "CCurl", "CWslay", "CShims"]),
+        daemonModule("Codecs", ["CSimdjson", "CCrypto"]),
+        daemonModule("UpstreamSupport", in: "Sources/Upstreams", ["UpstreamAPI", "Codecs"]),
+        daemonModule("Configuration", wholeCore + ["CToml"]),
+        daemonModule("Runtime", wholeCore + ["Codecs", "CSystemd", "CCurl", "CWslay", "CShims"]),
         .target(name: "RTProxyClient", dependencies: ["ProxyProtocol"]),
         .executableTarget(
             name: "rtproxyd",
-            dependencies: named(upstreamBase + upstreams + ["Configuration", "Daemon", "Runtime", "CShims"])),
+            dependencies: named(wholeCore + upstreams + ["Configuration", "Runtime", "CShims"])),
         .executableTarget(name: "rtctl", dependencies: ["ProxyProtocol", "RTProxyClient", "Codecs", "CNcurses"]),
-    ] + upstreams.map { daemonModule($0, upstreamBase) }
+    ] + core.map { daemonModule($0, in: "Sources/ProxyCore", $1) }
+    + upstreams.map { daemonModule($0, in: "Sources/Upstreams", upstreamBase) }
 
 // The same code is libFuzzer's program under `make fuzz`, and otherwise a test that replays the kept inputs.
-let fuzzed = named(upstreams + ["Daemon", "Runtime", "TestSupport"])
+let fuzzed = named(upstreams + ["Runtime", "TestSupport"])
 let fuzz: Target =
     Context.environment["RTPROXY_FUZZ"] == nil
     ? .testTarget(name: "FuzzTests", dependencies: fuzzed, path: "Tests/Fuzz", exclude: ["Entry.swift", "Inputs"])
@@ -55,12 +61,12 @@ let fuzz: Target =
 let testTools: [Target] = [
     .target(name: "TestSupport", dependencies: named(upstreamBase), path: "Tests/TestSupport"),
     .executableTarget(
-        name: "simulate", dependencies: named(upstreamBase + upstreams + ["Daemon"]), path: "Tests/Simulation"),
+        name: "simulate", dependencies: named(wholeCore + upstreams), path: "Tests/Simulation"),
     fuzz,
 ]
 
 let tests: [Target] =
-    (upstreamBase + upstreams + ["Configuration", "Daemon", "Runtime"]).map {
+    (upstreams + ["ProxyProtocol", "ProxyCore", "Codecs", "UpstreamSupport", "Configuration", "Runtime"]).map {
         .testTarget(name: "\($0)Tests", dependencies: named([$0, "TestSupport"]))
     } + ["RTProxyClient", "rtctl"].map { .testTarget(name: "\($0)Tests", dependencies: named([$0])) }
 

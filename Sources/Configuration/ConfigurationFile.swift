@@ -1,5 +1,6 @@
 import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// The configuration file, which can be read again and again.
 public struct ConfigurationFile {

@@ -1,8 +1,8 @@
 import Ably
 import DataBridges
 import Lightstreamer
-import ProxyCore
 import Replay
+import UpstreamAPI
 
 /// Every value that `protocol` can take in the configuration.
 func supportedProtocols() -> [any Upstream.Type] {

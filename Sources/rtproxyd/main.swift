@@ -1,5 +1,4 @@
 import Glibc
-import ProxyCore
 import ProxyProtocol
 import Runtime
 

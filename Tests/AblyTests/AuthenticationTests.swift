@@ -1,6 +1,6 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import Ably

@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import Ably
@@ -128,7 +128,7 @@ final class ErrorTests: XCTestCase {
             if case .crashNote(let note) = $0 { note } else { nil }
         }
         let rig = try Rig()
-        rig.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last))
+        rig.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last), hasSameSettings: true)
         rig.upstream.connect()
         XCTAssertEqual(fate(rig) { rig.refuse(40120) }, "slowed")
     }

@@ -1,8 +1,8 @@
 import Codecs
 import Foundation
-import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import Ably

@@ -1,6 +1,6 @@
-import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import Ably
@@ -60,7 +60,7 @@ final class RestartTests: XCTestCase {
             if case .crashNote(let note) = $0 { note } else { nil }
         }
         let rig = try Rig()
-        rig.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last))
+        rig.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last), hasSameSettings: true)
         rig.upstream.connect()
         assertContains(rig.url, "recover=secret-of-c1")
         rig.accept("c1")

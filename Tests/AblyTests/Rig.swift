@@ -1,7 +1,7 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import Ably
@@ -107,7 +107,7 @@ final class Rig {
 
     @discardableResult func perform(_ name: String, _ arguments: JSONObject = [:], client: Int = 1) -> OperationID {
         let operation = context.operation(name, arguments, client: client)
-        do { try upstream.perform(operation) } catch { context.report(.reply(operation.id, error: error)) }
+        do { try upstream.prepare(operation).run(false) } catch { context.report(.reply(operation.id, error: error)) }
         return operation.id
     }
 
@@ -124,7 +124,7 @@ final class Rig {
     }
 
     func subscribe(_ name: String = "room", feed: Int = 1, options: JSONObject = [:], rewind: Rewind? = nil) {
-        upstream.subscribe(FeedID(feed), to: .channel(ChannelRequest(name: name, options: options, rewind: rewind)))
+        upstream.subscribe(FeedID(feed), to: ChannelRequest(name: name, options: options, rewind: rewind))
     }
 
     func advance(_ seconds: Double) {

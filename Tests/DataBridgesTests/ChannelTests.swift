@@ -1,6 +1,6 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import DataBridges
@@ -23,10 +23,10 @@ final class ChannelTests: XCTestCase {
     func testAWildcardNeedsARuleWithoutPatterns() throws {
         let rig = try Rig()
         var options = OptionReader([:])
-        let scope = try rig.upstream.scope(for: .channel(ChannelRequest(name: "SYS:*")), options: &options)
+        let scope = try rig.upstream.scope(for: ChannelRequest(name: "SYS:*"), options: &options)
         XCTAssertEqual(scope.accessNames, .unbounded)
         XCTAssertEqual(
-            rig.upstream.access(for: rig.context.operation("presence", ["channel": "Sys:*"])),
+            try rig.upstream.prepare(rig.context.operation("presence", ["channel": "Sys:*"])).access,
             .grant(.subscribe, .unbounded))
     }
 

@@ -1,7 +1,7 @@
 import Codecs
 import Foundation
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import DataBridges

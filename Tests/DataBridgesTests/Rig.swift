@@ -1,7 +1,7 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import DataBridges
@@ -126,7 +126,7 @@ final class Rig {
     }
 
     func subscribe(_ name: String, feed: Int = 1) {
-        upstream.subscribe(FeedID(feed), to: .channel(ChannelRequest(name: name)))
+        upstream.subscribe(FeedID(feed), to: ChannelRequest(name: name))
     }
 
     func feedEvents() -> [FeedEvent] {
@@ -145,7 +145,7 @@ final class Rig {
     @discardableResult func ask(_ name: String, _ arguments: JSONObject = [:], client: Int = 1) -> OperationID {
         let operation = context.operation(name, arguments, client: client)
         do {
-            try upstream.perform(operation)
+            try upstream.prepare(operation).run(false)
         } catch {
             context.report(.reply(operation.id, error: error))
         }

@@ -1,9 +1,8 @@
 import Ably
-import ProxyCore
 import Runtime
 
-@testable import Daemon
 @testable import Lightstreamer
+@testable import ProxyCore
 
 /// One parser under test. Its seeds and findings are in the folder of the same name under Inputs.
 enum FuzzTarget: String, CaseIterable {

@@ -1,11 +1,11 @@
 import Ably
 import Codecs
-import Daemon
 import DataBridges
 import Lightstreamer
 import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 
 /// The real daemon with one server, "s", and one app, driven by a script. The first byte of each line says what happens:
 ///

@@ -1,6 +1,6 @@
-import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import Lightstreamer
@@ -183,7 +183,7 @@ final class Dialogue {
         let table = TableRequest(
             mode: mode, items: .list(items.map { ExactString($0) }), fields: .list(fields.map { ExactString($0) }),
             frequency: frequency)
-        upstream.subscribe(FeedID(feed), to: .table(table))
+        upstream.subscribe(FeedID(feed), to: table)
     }
 
     /// Feed 1, with the fields a and b, confirmed as subscription 1.
@@ -207,7 +207,7 @@ final class Dialogue {
         -> OperationID
     {
         let operation = context.operation(name, arguments, client: client)
-        try upstream.perform(operation)
+        try upstream.prepare(operation).run(false)
         return operation.id
     }
 

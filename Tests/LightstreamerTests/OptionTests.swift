@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import Lightstreamer
@@ -106,15 +106,18 @@ final class OptionTests: XCTestCase {
 
     func testWhoMayAskForWhat() throws {
         let dialogue = try Dialogue()
+        let alert: JSONObject = ["fields": ["bid"], "notificationFormat": "{}"]
         let cases: [(String, JSONObject, AccessNeed)] = [
-            ("send", [:], .grant(.send)), ("options", [:], .anyGrant), ("set", [:], .administrator),
+            ("send", ["data": "x"], .grant(.send, .unbounded)), ("options", [:], .anyGrant),
+            ("set", [:], .administrator),
             ("cookies", [:], .administrator), ("mpn.unsubscribe", ["filter": "ALL"], .administrator),
             ("mpn.unsubscribe", ["subscriptionId": "x"], .grant(.send, .unbounded)),
-            ("mpn.subscribe", ["items": ["x"]], .grant(.subscribe)),
-            ("mpn.subscribe", ["items": ["x"], "group": "all"], .grant(.subscribe, .unbounded)),
+            ("mpn.subscribe", alert + ["items": ["x"]], .grant(.subscribe, .these(["x"]))),
+            ("mpn.subscribe", alert + ["group": "all"], .grant(.subscribe, .unbounded)),
         ]
         for (name, arguments, need) in cases {
-            XCTAssertEqual(dialogue.upstream.access(for: dialogue.context.operation(name, arguments)), need, name)
+            XCTAssertEqual(
+                try dialogue.upstream.prepare(dialogue.context.operation(name, arguments)).access, need, name)
         }
     }
 }

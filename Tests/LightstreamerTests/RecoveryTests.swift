@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import Lightstreamer
@@ -214,14 +214,14 @@ final class RecoveryTests: XCTestCase {
         old.acceptSession()
         let notes = old.context.events.compactMap { if case .crashNote(let note) = $0 { note } else { nil } }
         let next = try Dialogue()
-        next.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last))
+        next.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last), hasSameSettings: true)
         XCTAssertEqual(try next.request()["op"], "destroy")
         next.answer("Not found", status: 404)
         next.upstream.connect()
         XCTAssertEqual(next.acceptSession("Snew")?["old_session"], Dialogue.session)
 
         let moved = try Dialogue(["address": "https://other.example.com"])
-        moved.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last))
+        moved.upstream.endAbandonedSession(note: try XCTUnwrap(notes.last), hasSameSettings: true)
         moved.upstream.connect()
         XCTAssertNil(moved.acceptSession()?["old_session"])
         XCTAssertEqual(moved.context.opened.count, 1)

@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import Lightstreamer
@@ -68,7 +68,7 @@ final class RefusedLoginTests: XCTestCase {
         dialogue.waitForRetry()
         _ = refuseAll(dialogue, code: 2)
         let next = try Dialogue()
-        next.upstream.endAbandonedSession(note: try lastNote(of: dialogue))
+        next.upstream.endAbandonedSession(note: try lastNote(of: dialogue), hasSameSettings: true)
         next.upstream.connect()
         XCTAssertEqual(refuseAll(next, code: 2).count, 9)
     }
@@ -79,7 +79,7 @@ final class RefusedLoginTests: XCTestCase {
         dialogue.acceptSession()
         for (address, isSame) in [("https://push.example.com", true), ("https://other.example.com", false)] {
             let next = try Dialogue(["address": .string(address), "password": "new"])
-            next.upstream.endSessionOfOtherSettings(note: try lastNote(of: dialogue))
+            next.upstream.endAbandonedSession(note: try lastNote(of: dialogue), hasSameSettings: false)
             XCTAssertEqual(next.requests().map { $0["op"] }, isSame ? ["destroy"] : [])
             next.upstream.connect()
             XCTAssertEqual(refuseAll(next, code: -9).count > 1, isSame)
@@ -93,7 +93,7 @@ final class RefusedLoginTests: XCTestCase {
         dialogue.upstream.connect()
         dialogue.accept()
         let next = try Dialogue()
-        next.upstream.endAbandonedSession(note: try lastNote(of: dialogue))
+        next.upstream.endAbandonedSession(note: try lastNote(of: dialogue), hasSameSettings: true)
         next.upstream.connect()
         XCTAssertGreaterThan(refuseAll(next, code: -9).count, 8)
     }

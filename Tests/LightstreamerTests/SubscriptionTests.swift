@@ -1,6 +1,6 @@
-import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import Lightstreamer
@@ -10,7 +10,7 @@ final class SubscriptionTests: XCTestCase {
 
     private func scope(_ table: TableRequest, _ options: JSONObject = [:]) throws -> FeedScope {
         var reader = OptionReader(options)
-        let scope = try Dialogue().upstream.scope(for: .table(table), options: &reader)
+        let scope = try Dialogue().upstream.scope(for: table, options: &reader)
         try reader.finish()
         return scope
     }
@@ -22,7 +22,7 @@ final class SubscriptionTests: XCTestCase {
         let scope = try scope(table, ["dataAdapter": "QUOTES", "selector": "big", "requestedBufferSize": "Unlimited"])
         XCTAssertEqual(scope.accessNames, .unbounded)
         table.options = scope.options
-        dialogue.upstream.subscribe(FeedID(1), to: .table(table))
+        dialogue.upstream.subscribe(FeedID(1), to: table)
         let expected = [
             "LS_reqId": "1", "LS_op": "add", "LS_subId": "1", "LS_mode": "DISTINCT", "LS_group": "my list",
             "LS_schema": "a b&c", "LS_data_adapter": "QUOTES", "LS_selector": "big", "LS_snapshot": "true",
@@ -183,7 +183,7 @@ final class SubscriptionTests: XCTestCase {
         ]
         for (table, line) in cases {
             let dialogue = try Dialogue.connected()
-            dialogue.upstream.subscribe(FeedID(1), to: .table(table))
+            dialogue.upstream.subscribe(FeedID(1), to: table)
             dialogue.say(line)
             guard case .refused? = dialogue.feedEvents().first else { return XCTFail(line) }
             XCTAssertEqual(dialogue.requests().last?["op"], "delete")

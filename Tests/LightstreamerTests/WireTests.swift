@@ -1,6 +1,7 @@
 import Codecs
 import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import Lightstreamer

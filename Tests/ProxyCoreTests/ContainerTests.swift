@@ -1,5 +1,5 @@
-import ProxyCore
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 final class ContainerTests: XCTestCase {

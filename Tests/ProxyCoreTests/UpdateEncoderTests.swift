@@ -1,5 +1,6 @@
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import ProxyCore

@@ -1,6 +1,6 @@
-import ProxyCore
 import ProxyProtocol
 import TestSupport
+import UpstreamAPI
 import XCTest
 
 @testable import Replay
@@ -34,9 +34,9 @@ final class ReplayTests: XCTestCase {
     }
 
     private func table(_ fields: [ExactString], item: ExactString = "a", _ mode: SubscriptionMode = .merge)
-        -> FeedRequest
+        -> TableRequest
     {
-        .table(TableRequest(mode: mode, items: .list([item]), fields: .list(fields)))
+        TableRequest(mode: mode, items: .list([item]), fields: .list(fields))
     }
 
     private func updates() -> [[String?]] {
@@ -125,13 +125,17 @@ final class ReplayTests: XCTestCase {
 
     func testWhatWasNotRecordedIsRefusedWithAHint() throws {
         let replay = try play(Self.prices)
-        let requests: [(FeedRequest, String)] = [
+        let requests: [(TableRequest?, String)] = [
             (table(["bdi"]), #"no field "bdi"; did you mean "bid"?"#),
             (table(["bid"], item: "gold"), #"no item "gold""#),
-            (table(["bid"], .distinct), "MERGE"), (.channel(ChannelRequest(name: "a")), "no channel"),
+            (table(["bid"], .distinct), "MERGE"), (nil, "no channel"),
         ]
         for (request, hint) in requests {
-            replay.subscribe(FeedID(1), to: request)
+            if let request {
+                replay.subscribe(FeedID(1), to: request)
+            } else {
+                replay.subscribe(FeedID(1), to: ChannelRequest(name: "a"))
+            }
             guard case .event(_, .refused(let error))? = context.take(\.feedOutput).last else { return XCTFail(hint) }
             XCTAssertTrue(error.message.contains(hint), error.message)
         }
@@ -172,7 +176,7 @@ final class ReplayTests: XCTestCase {
             {"at":2,"event":"snapshot-clear","item":"c","channel":"c"}
 
             """)
-        replay.subscribe(FeedID(1), to: .channel(ChannelRequest(name: "c")))
+        replay.subscribe(FeedID(1), to: ChannelRequest(name: "c"))
         context.advance(by: .milliseconds(2), waking: replay)
         guard case .event(_, .presence(let change))? = context.feedOutput.last else { return XCTFail("no presence") }
         XCTAssertEqual(change.action, .leave)
@@ -186,7 +190,7 @@ final class ReplayTests: XCTestCase {
             {"at":2,"event":"SUBSCRIPTION","state":"Stale"}
 
             """)
-        replay.subscribe(FeedID(1), to: .channel(ChannelRequest(name: "c")))
+        replay.subscribe(FeedID(1), to: ChannelRequest(name: "c"))
         context.advance(by: .milliseconds(2), waking: replay)
         guard case .event(_, .presence(let change))? = context.feedOutput.last else { return XCTFail("no presence") }
         XCTAssertEqual([change.action.rawValue, change.member], ["enter", "M"])

@@ -1,4 +1,4 @@
-import ProxyCore
+import UpstreamAPI
 import XCTest
 
 @testable import Runtime

@@ -1,4 +1,5 @@
 import ProxyCore
+import UpstreamAPI
 import XCTest
 
 @testable import Runtime

@@ -1,4 +1,5 @@
 import ProxyProtocol
+import UpstreamAPI
 
 extension Scenario {
     func inject(_ fault: Fault) {

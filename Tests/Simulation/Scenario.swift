@@ -1,4 +1,5 @@
 import ProxyProtocol
+import UpstreamAPI
 
 /// One seed's story: a time of trouble, then calm, in which every app must catch up, and an end that leaves nothing.
 final class Scenario {

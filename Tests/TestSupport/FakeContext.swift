@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// Records what an upstream does, on a clock that only the test moves.
 public final class FakeContext: UpstreamContext {
@@ -48,7 +48,7 @@ public final class FakeContext: UpstreamContext {
         now = end
     }
 
-    public func operation(_ name: String, _ arguments: JSONObject = [:], client: Int = 1) -> ProxyCore.Operation {
+    public func operation(_ name: String, _ arguments: JSONObject = [:], client: Int = 1) -> UpstreamAPI.Operation {
         Operation(
             id: OperationID(uniqueNumber()), client: ClientID(client), name: name, arguments: OptionReader(arguments))
     }
@@ -104,7 +104,7 @@ public final class FakeContext: UpstreamContext {
     }
 }
 
-extension Upstream {
+extension NetworkUpstream {
     /// Delivers one text message, or one piece of a body.
     public func link(_ link: LinkID, receivedText text: String) {
         let bytes = Array(text.utf8)

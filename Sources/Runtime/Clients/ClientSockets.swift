@@ -1,7 +1,7 @@
 import CShims
-import Daemon
 import Glibc
 import ProxyCore
+import UpstreamAPI
 
 /// The apps' connections.
 final class ClientSockets {

@@ -1,6 +1,6 @@
 import Glibc
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// The sockets on which apps arrive: the socket unit's, or else one that the daemon binds.
 final class Listeners {

@@ -1,7 +1,7 @@
 import CShims
 import CSystemd
 import Glibc
-import ProxyCore
+import UpstreamAPI
 
 /// The daemon's one loop: sd-event for timers, signals, children and the watchdog.
 ///

@@ -1,5 +1,5 @@
 import CSystemd
-import ProxyCore
+import UpstreamAPI
 
 /// Fires once at its deadline, unless that is changed or the timer is released first.
 final class Timer {

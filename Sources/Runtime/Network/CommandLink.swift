@@ -1,8 +1,8 @@
 import CShims
 import FoundationEssentials
 import Glibc
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// Starts child processes and collects their exit statuses.
 final class Children {

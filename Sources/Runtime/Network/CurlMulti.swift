@@ -1,6 +1,6 @@
 import CCurl
 import CShims
-import ProxyCore
+import UpstreamAPI
 
 /// libcurl's multi_socket interface on the loop.
 ///

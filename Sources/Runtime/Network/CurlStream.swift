@@ -1,6 +1,6 @@
 import CCurl
 import CShims
-import ProxyCore
+import UpstreamAPI
 
 /// The byte stream of a libcurl handle that has only connected.
 final class CurlStream {

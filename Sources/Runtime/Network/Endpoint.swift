@@ -1,6 +1,6 @@
 import CCurl
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// A request's URL and headers, checked so that no text in them can add a header or pick another protocol.
 struct Endpoint {

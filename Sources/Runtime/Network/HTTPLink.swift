@@ -1,6 +1,6 @@
 import CCurl
 import CShims
-import ProxyCore
+import UpstreamAPI
 
 /// One streamed HTTP request, or a probe that only connects.
 final class HTTPLink: Link {

@@ -1,5 +1,5 @@
 import Glibc
-import ProxyCore
+import UpstreamAPI
 
 /// Keeps libcurl from sending a request on a kept connection that is of no more use.
 ///

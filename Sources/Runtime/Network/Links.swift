@@ -1,5 +1,5 @@
 import Glibc
-import ProxyCore
+import UpstreamAPI
 
 protocol LinkListener: AnyObject {
     func link(_ link: LinkID, reported event: LinkEvent)

@@ -2,7 +2,8 @@ import CCurl
 import CShims
 import Codecs
 import Glibc
-import ProxyCore
+import ProxyProtocol
+import UpstreamAPI
 
 /// One libcurl easy handle, with the options that every link has.
 final class Transfer {

@@ -1,6 +1,6 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// Reads a server's answer to a WebSocket upgrade request, from pieces of any size.
 public struct UpgradeReply {

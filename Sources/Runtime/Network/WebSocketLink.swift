@@ -1,6 +1,6 @@
 import CCurl
 import Codecs
-import ProxyCore
+import UpstreamAPI
 
 /// A WebSocket client: libcurl connects, then the upgrade and the frames are ours.
 final class WebSocketLink: Link {

@@ -1,6 +1,6 @@
 import CShims
 import Glibc
-import ProxyCore
+import UpstreamAPI
 
 /// What one process leaves for the next: the daemon's saved state and the apps' connections.
 ///

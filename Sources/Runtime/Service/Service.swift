@@ -1,9 +1,9 @@
 import CShims
 import CSystemd
-import Daemon
 import Glibc
 import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// The life of the process: it starts the daemon, turns the loop, and stops or hands over.
 public final class Service {

@@ -1,8 +1,8 @@
-import Daemon
 import FoundationEssentials
 import Glibc
 import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// The real machine, as the daemon sees it.
 final class SystemPlatform: Platform {

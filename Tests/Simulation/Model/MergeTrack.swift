@@ -1,4 +1,5 @@
 import ProxyProtocol
+import UpstreamAPI
 
 /// A MERGE item: the app's states are the topic's, in order.
 struct MergeTrack: Track {

@@ -1,4 +1,5 @@
 import ProxyProtocol
+import UpstreamAPI
 
 /// What an app knows of one item or channel, checked line by line against the topic's history.
 protocol Track {

@@ -1,4 +1,5 @@
 import ProxyProtocol
+import UpstreamAPI
 
 /// One app's requests, and what it may conclude from the lines that it reads.
 final class Witness {

@@ -1,6 +1,6 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// Ably's protocol 6: logins, resumes, the channels' logs and history.
 final class AblyServer: Server {

@@ -1,5 +1,6 @@
 import Codecs
 import ProxyProtocol
+import UpstreamAPI
 
 /// One Ably connection, which may outlive its socket.
 final class AblySession {

@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// One `[servers.NAME]` of the daemon, and what its server has seen of it.
 final class Account {

@@ -1,6 +1,6 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// The dataBridges router over Engine.IO 4: logins, channels and presence. Nothing resumes.
 final class DataBridgesServer: Server {

@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// TLCP 2.5 on all four transports: requests, logins and binds. It is as harsh as Lightstreamer Server 7.2.
 final class LightstreamerServer: Server {

@@ -1,3 +1,5 @@
+import UpstreamAPI
+
 /// One TLCP session: its numbered lines, and the connection that they go to.
 final class LightstreamerSession {
     private final class Bind {

@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// How a server words a refusal that will pass.
 enum Refusal: CaseIterable {

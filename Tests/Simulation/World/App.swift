@@ -1,6 +1,6 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// A local program and its socket. All that it reads goes to its `Witness`.
 final class App {

@@ -1,4 +1,4 @@
-import ProxyCore
+import UpstreamAPI
 
 /// One WebSocket or HTTP exchange between the daemon and a server, and all that a network can do to it.
 final class Connection {

@@ -1,9 +1,9 @@
 import Ably
-import Daemon
 import DataBridges
 import Lightstreamer
 import ProxyCore
 import ProxyProtocol
+import UpstreamAPI
 
 /// The computer that the real daemon runs on: its loop, its sockets and its service manager.
 final class Machine: Platform {

@@ -1,4 +1,5 @@
 import ProxyProtocol
+import UpstreamAPI
 
 /// What can go wrong, numbered as the promises in docs/protocol.md.
 enum Promise: String {

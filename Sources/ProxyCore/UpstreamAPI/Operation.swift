@@ -1,0 +1,61 @@
+import ProxyProtocol
+
+/// One of the values of `op` that an upstream takes.
+public struct OperationKind: Sendable, ExpressibleByStringLiteral {
+    public let name: String
+    /// The answer if the request names no server and no upstream `owns` it; nil asks for the server's name.
+    public let errorWithoutOwner: ProxyError?
+
+    public init(_ name: String, errorWithoutOwner: ProxyError? = nil) {
+        self.name = name
+        self.errorWithoutOwner = errorWithoutOwner
+    }
+
+    public init(stringLiteral name: String) { self.init(name) }
+}
+
+/// A request that the core passes to an upstream unread, such as `send`.
+public struct Operation {
+    public let id: OperationID
+    public let client: ClientID
+    public let name: String
+    /// The request, with `id`, `op` and `server` already read. Call `finish` on a copy before acting.
+    public let arguments: OptionReader
+
+    public init(id: OperationID, client: ClientID, name: String, arguments: OptionReader) {
+        self.id = id
+        self.client = client
+        self.name = name
+        self.arguments = arguments
+    }
+}
+
+/// An operation that its upstream has read: all that the core needs to know of it, and the way to run it.
+public struct PreparedOperation {
+    /// `isServerWaking` says that an on-demand server is making its first attempt to connect. Whoever woke it expects
+    /// a send to wait for that, unless the request says otherwise.
+    public typealias Run = (_ isServerWaking: Bool) throws(ProxyError) -> Void
+
+    public let access: AccessNeed
+    /// Whether it counts toward `maxWaitingSends` and `maxWaitingSendSize`.
+    public let isSend: Bool
+    /// Whether an on-demand server connects for it.
+    public let wakesServer: Bool
+    /// Answers exactly once, by throwing or through `UpstreamEvent.reply`, even if the app has left by then.
+    public let run: Run
+
+    public init(_ access: AccessNeed, isSend: Bool = false, wakesServer: Bool = true, run: @escaping Run) {
+        self.access = access
+        self.isSend = isSend
+        self.wakesServer = wakesServer
+        self.run = run
+    }
+
+    /// The same operation, with `step` after it has run or failed.
+    public func followed(by step: @escaping () -> Void) -> PreparedOperation {
+        PreparedOperation(access, isSend: isSend, wakesServer: wakesServer) { [run] isWaking throws(ProxyError) in
+            defer { step() }
+            try run(isWaking)
+        }
+    }
+}

@@ -1,0 +1,242 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// Presence on one channel: everyone's members, this machine's own, and the `presence` operation.
+final class ChannelPresence {
+    struct State: Codable {
+        var members = PresenceSet()
+        var local = LocalMembers()
+    }
+
+    /// Far above what Ably allows on a channel; it bounds what waits here while the server is away.
+    private static let maxLocalMembers = 20_000
+    private static let maxWaiting = 10_000
+
+    var state = State()
+    private let channel: ChannelName
+    private let services: ChannelServices
+    /// All changes on a channel share one place in the queue, so that no enter overtakes another app's leave.
+    private let lane: ClientID
+    private var gets: [(request: PresenceRequest, deadline: Instant)] = []
+    private var framesUnderWay = 0
+    /// Members whose re-entry was refused for a cause that time cures.
+    private var retries: (names: Set<ExactString>, at: Instant)?
+    private var granted: Frame.Flags = []
+    private var environment: Environment { services.environment }
+
+    init(channel: ChannelName, services: ChannelServices) {
+        self.channel = channel
+        self.services = services
+        lane = ClientID(-services.environment.context.uniqueNumber())
+    }
+
+    var needsAttachment: Bool { state.local.count > 0 || framesUnderWay > 0 || !gets.isEmpty }
+    var deadline: Instant? { Instant.earliest(gets.lazy.map(\.deadline).min(), retries?.at) }
+
+    var isOverfull: Bool {
+        let limits = environment.settings.common
+        return state.members.count > limits.maxCacheEntries || state.members.size > limits.maxCacheSize
+    }
+
+    func perform(_ request: PresenceRequest, channelState: ChannelMachine.State) throws(ProxyError) {
+        let isAway = !services.connection.state.acceptsRequests || channelState == .suspended
+        if request.action == .leave, let name = request.member { return try leave(name, request, isAway: isAway) }
+        guard services.connection.state.acceptsRequests else { throw services.connection.unavailable }
+        guard !isAway else {
+            throw AblyError(91005, "its members are not known")
+                .reported(as: .notConnected, "channel \(channel.text.quoted) is suspended")
+        }
+        guard gets.count + framesUnderWay < Self.maxWaiting else {
+            throw ProxyError(.limit, "\(Self.maxWaiting) presence requests are waiting; wait for their replies")
+        }
+        guard request.action != .get, let name = request.member else {
+            gets.append((request, request.deadline ?? environment.now + .seconds(30)))
+            if channelState == .attached { answerGets() }
+            return
+        }
+        guard state.local.contains(name) || state.local.count < Self.maxLocalMembers else {
+            throw ProxyError(.limit, "\(Self.maxLocalMembers) members are entered on this channel already")
+        }
+        guard environment.settings.queueMessages || services.connection.state == .connected else {
+            throw services.connection.unavailable
+        }
+        try services.outbox.checkRoom(for: Self.size(of: request.content, name))
+        state.local.claim(name, for: request.client, operation: request.operation)
+        let data = request.content
+        submit(request.action == .enter ? .enter : .update, name, data, request) { [self] error in
+            if error == nil { cameBack(name) }
+            switch state.local.settle(name, for: request.client, operation: request.operation, data: data, error: error)
+            {
+            case .leave: submit(.leave, name)
+            case .enter(let data): reenter(name, data)
+            case nil: break
+            }
+        }
+    }
+
+    func clientLeft(_ client: ClientID) {
+        for name in state.local.names(ownedBy: client) where state.local.release(name, from: client) {
+            submit(.leave, name)
+        }
+    }
+
+    /// Takes an ATTACHED after which the set has to be learnt again.
+    func attached(_ frame: Frame) -> [PresenceChange] {
+        granted = frame.flags
+        retries = nil
+        reenter(state.local.entered)
+        state.members.beginSync(id: nil)
+        return frame.flags.contains(.hasPresence) ? [] : endSync()
+    }
+
+    func receive(_ frame: Frame, cipherKey: [UInt8]?) -> [PresenceChange] {
+        let cursor = (frame.channelSerial ?? "").split(separator: ":", maxSplits: 1, omittingEmptySubsequences: false)
+        if frame.action == .sync { state.members.beginSync(id: String(cursor[0])) }
+        let events = frame.items("presence").compactMap { PresenceSet.Member($0, cipherKey: cipherKey) }
+        let changes = events.compactMap { state.members.apply($0) }
+        return frame.action == .sync && (cursor.count < 2 || cursor[1].isEmpty) ? changes + endSync() : changes
+    }
+
+    func wake() {
+        let error = ProxyError(.timeout, "the members of \(channel.text.quoted) did not come in time")
+        for get in gets where get.deadline <= environment.now { environment.reply(get.request.operation, error: error) }
+        gets.removeAll { $0.deadline <= environment.now }
+        guard let (names, due) = retries, due <= environment.now else { return }
+        retries = nil
+        reenter(names.sorted())
+    }
+
+    /// Local members are entered again once the channel is back.
+    func channelWentAway(_ error: ProxyError) {
+        failRequests(error)
+        retries = nil
+        for name in state.local.entered { wentAway(name, error) }
+    }
+
+    func channelFailed(_ error: ProxyError) {
+        for name in state.local.entered { tellOwners(of: name, .failed, error) }
+        (state, retries) = (State(), nil)
+        failRequests(error)
+    }
+
+    func failRequests(_ error: ProxyError) {
+        for get in gets { environment.reply(get.request.operation, error: error) }
+        gets = []
+        if framesUnderWay > 0 { services.outbox.failWaiting(from: lane, error) }
+    }
+
+    private func leave(_ name: ExactString, _ request: PresenceRequest, isAway: Bool) throws(ProxyError) {
+        guard state.local.isOwned(name, by: request.client) || !state.local.contains(name) else {
+            throw ProxyError(.forbidden, "another app entered \(name.text.quoted), and only that app can remove it")
+        }
+        try services.outbox.checkSize(Self.size(of: request.content, name))
+        guard state.local.release(name, from: request.client), !isAway else {
+            return environment.reply(request.operation)
+        }
+        submit(.leave, name, request.content, request)
+    }
+
+    private func endSync() -> [PresenceChange] {
+        let changes = state.members.endSync(now: environment.context.wallTime)
+        // A leave that could not be sent at the time has left its member behind on a resumed connection.
+        for member in state.members.present where member.connectionID == services.connection.session?.id {
+            let name = ExactString(member.clientID)
+            if !state.local.contains(name) { submit(.leave, name) }
+        }
+        answerGets()
+        return changes
+    }
+
+    private func answerGets() {
+        guard !state.members.isSyncing, !gets.isEmpty else { return }
+        guard granted.grants(.presenceSubscribe) else {
+            let cause = AblyError(40160, status: 401, "the attachment does not have the presence_subscribe mode")
+            for get in gets {
+                environment.reply(get.request.operation, error: cause.reported(as: .refused, "cannot list the members"))
+            }
+            gets = []
+            return
+        }
+        let present = state.members.present
+        for request in gets.map(\.request) {
+            let wanted = present.filter { request.member == nil || request.member == ExactString($0.clientID) }
+            let members = wanted.map { JSON.object(["member": JSON($0.clientID)] + $0.body) }
+            environment.reply(request.operation, ["members": .array(members)])
+        }
+        gets = []
+    }
+
+    private func reenter(_ names: [ExactString]) {
+        for (name, data) in state.local.reentries(among: names) { reenter(name, data) }
+    }
+
+    /// With its old id, which only the same connection may use, others see no second event.
+    private func reenter(_ name: ExactString, _ data: JSONObject) {
+        var fields = data
+        if let known = state.members[services.connection.session?.id ?? "", name.text], known.order != nil {
+            fields["id"] = known.id.map(JSON.string)
+        }
+        submit(.enter, name, fields) { [self] error in
+            guard let error else { return cameBack(name) }
+            // Without an answer from Ably the channel is away, and its next attachment enters the member.
+            guard let cause = environment.error(from: error.upstream.map(JSON.object)), error.code != .notConnected
+            else { return }
+            reentryRefused(name, by: cause)
+        }
+    }
+
+    private func reentryRefused(_ name: ExactString, by cause: AblyError) {
+        let error = cause.reported(as: .refused, "cannot enter \(name.text.quoted) on \(channel.text.quoted) again")
+        environment.context.log(.warning, .subscriptions, error.message)
+        guard cause.isPassing || cause.isTokenError else {
+            tellOwners(of: name, .failed, error)
+            return state.local.forget(name)
+        }
+        wentAway(name, error)
+        let delay = ConnectionMachine.retryDelay(
+            base: environment.timeouts.channelRetry, attempt: 1, chance: environment.context.randomFraction())
+        if retries == nil { retries = ([], environment.now + delay) }
+        retries?.names.insert(name)
+    }
+
+    private func wentAway(_ name: ExactString, _ error: ProxyError) {
+        if state.local.mark(name, isAway: true) { tellOwners(of: name, .stale, error) }
+    }
+
+    private func cameBack(_ name: ExactString) {
+        retries?.names.remove(name)
+        if state.local.mark(name, isAway: false) { tellOwners(of: name, .live, nil) }
+    }
+
+    private func tellOwners(of name: ExactString, _ membership: SubscriptionState, _ error: ProxyError?) {
+        var members: JSONObject = [
+            "channel": JSON(channel.text), "member": JSON(name.text), "state": JSON(membership.rawValue),
+        ]
+        members["error"] = error?.json
+        for client in state.local.owners(of: name) {
+            environment.context.report(.clientEvent(client, name: "membership", members: members))
+        }
+    }
+
+    /// As Ably counts it against `maxMessageSize`.
+    private static func size(of content: JSONObject, _ name: ExactString) -> Int {
+        Payload(wire: content).size + (content["extras"]?.bytes.count ?? 0) + name.text.utf8.count
+    }
+
+    private func submit(
+        _ action: PresenceSet.Action, _ name: ExactString, _ fields: JSONObject = [:],
+        _ request: PresenceRequest? = nil,
+        then: @escaping (ProxyError?) -> Void = { _ in }
+    ) {
+        guard services.outbox.isOpen else { return }
+        var item: JSONObject = ["action": JSON(action.rawValue)] + fields
+        if services.connection.identity.map({ ExactString($0) }) != name { item["clientId"] = JSON(name.text) }
+        let outgoing = Outgoing(channel: channel, isPresence: true, item: item, size: Self.size(of: fields, name))
+        framesUnderWay += 1
+        services.outbox.submit(outgoing, from: lane, deadline: request?.deadline) { [self] _, error in
+            framesUnderWay -= 1
+            if let request { environment.reply(request.operation, error: error) }
+            then(error)
+        }
+    }
+}

@@ -1,0 +1,99 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// The members that apps on this machine have entered on one channel, and which apps want each of them there.
+struct LocalMembers: Codable {
+    private struct Claim: Codable {
+        var isConfirmed = false
+        var latest: OperationID
+    }
+
+    private struct Member: Codable {
+        var claims: [ClientID: Claim] = [:]
+        /// The `data`, `encoding` and `extras` that Ably last accepted.
+        var entered: JSONObject?
+        var pending: Set<OperationID> = []
+        /// Entering again has to wait, or it would undo an update that is under way.
+        var owesReentry = false
+        /// Its apps have been told that it is gone for now. Optional, so that a state saved without it loads.
+        var isAway: Bool?
+    }
+
+    enum FollowUp: Equatable {
+        case leave
+        case enter(JSONObject)
+    }
+
+    private var members: [ExactString: Member] = [:]
+
+    var count: Int { members.count }
+
+    func contains(_ name: ExactString) -> Bool { members[name] != nil }
+    func isOwned(_ name: ExactString, by client: ClientID) -> Bool { members[name]?.claims[client] != nil }
+    func names(ownedBy client: ClientID) -> [ExactString] { members.keys.filter { isOwned($0, by: client) }.sorted() }
+
+    /// The members that Ably has accepted.
+    var entered: [ExactString] { members.filter { $0.value.entered != nil }.keys.sorted() }
+
+    /// The apps that have been told that the member is entered.
+    func owners(of name: ExactString) -> [ClientID] {
+        members[name]?.claims.filter(\.value.isConfirmed).keys.sorted() ?? []
+    }
+
+    /// Returns whether that is news.
+    mutating func mark(_ name: ExactString, isAway: Bool) -> Bool {
+        guard let member = members[name], isAway != (member.isAway == true) else { return false }
+        members[name]?.isAway = isAway
+        return true
+    }
+
+    /// Forgets that the member was entered. An enter or update that is under way may still bring it back.
+    mutating func forget(_ name: ExactString) {
+        guard var member = members[name] else { return }
+        member.claims = member.claims.filter { member.pending.contains($0.value.latest) }.mapValues {
+            Claim(latest: $0.latest)
+        }
+        (member.entered, member.isAway) = (nil, nil)
+        members[name] = member.claims.isEmpty ? nil : member
+    }
+
+    mutating func claim(_ name: ExactString, for client: ClientID, operation: OperationID) {
+        members[name, default: Member()].claims[client, default: Claim(latest: operation)].latest = operation
+        members[name]?.pending.insert(operation)
+    }
+
+    /// Returns whether that was the last claim, so that the member has to leave.
+    mutating func release(_ name: ExactString, from client: ClientID) -> Bool {
+        members[name]?.claims[client] = nil
+        guard members[name]?.claims.isEmpty == true else { return false }
+        members[name] = nil
+        return true
+    }
+
+    /// Takes the outcome of the enter or update that went with a claim.
+    mutating func settle(
+        _ name: ExactString, for client: ClientID, operation: OperationID, data: JSONObject, error: ProxyError?
+    ) -> FollowUp? {
+        guard var member = members[name], member.pending.remove(operation) != nil else { return nil }
+        if error == nil {
+            member.entered = data
+            member.claims[client]?.isConfirmed = true
+        } else if let claim = member.claims[client], !claim.isConfirmed, claim.latest == operation {
+            member.claims[client] = nil
+        }
+        let reenters = member.owesReentry && member.pending.isEmpty
+        if reenters { member.owesReentry = false }
+        members[name] = member.claims.isEmpty ? nil : member
+        if member.claims.isEmpty { return member.entered != nil || error?.code == .outcomeUnknown ? .leave : nil }
+        return reenters ? member.entered.map(FollowUp.enter) : nil
+    }
+
+    /// Those of `names` to enter again now.
+    mutating func reentries(among names: [ExactString]) -> [(name: ExactString, data: JSONObject)] {
+        names.compactMap { name in
+            guard let member = members[name], let data = member.entered else { return nil }
+            members[name]?.owesReentry = !member.pending.isEmpty
+            return member.pending.isEmpty ? (name, data) : nil
+        }
+    }
+}

@@ -1,0 +1,26 @@
+import Codecs
+import UpstreamAPI
+
+/// Remembers values under the last `capacity` keys.
+struct RecentValues<Value: Codable>: Codable {
+    let capacity: Int
+    private var values: [String: Value] = [:]
+    private var order = Deque<String>()
+
+    init(capacity: Int) { self.capacity = capacity }
+
+    subscript(key: String) -> Value? { values[Self.compact(key)] }
+
+    mutating func remember(_ value: Value, as key: String) {
+        let key = Self.compact(key)
+        guard values.updateValue(value, forKey: key) == nil else { return }
+        order.append(key)
+        if order.count > capacity, let oldest = order.popFirst() { values[oldest] = nil }
+    }
+
+    /// Publishers choose ids: a digest bounds their size, and keeps apart what `String` would equate.
+    private static func compact(_ key: String) -> String {
+        guard key.utf8.count > 64 || key.utf8.contains(where: { $0 >= 0x80 }) else { return key }
+        return Base64.encode(Digest.sha1(Array(key.utf8)))
+    }
+}

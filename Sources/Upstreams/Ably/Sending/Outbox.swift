@@ -1,0 +1,252 @@
+import ProxyProtocol
+import UpstreamAPI
+import UpstreamSupport
+
+/// Paces frames onto the connection, resends them after a cut, and matches ACK and NACK to them.
+///
+/// What has never been written fails as not sent, and is gone. What has been written can only be accepted, refused
+/// or end as `outcome_unknown`.
+final class Outbox {
+    /// Gets the message's serial or the error. It runs once, and never inside `submit`.
+    typealias Completion = (String?, ProxyError?) -> Void
+
+    struct State: Codable {
+        fileprivate var nextSerial = 0
+        /// In the order of their serials.
+        fileprivate var unacknowledged = Deque<Written>()
+        fileprivate var origins = RecentValues<ClientID>(capacity: 10_000)
+
+        /// Whether arithmetic on the serials of a saved state is safe.
+        var isPlausible: Bool {
+            (0..<1 << 53).contains(nextSerial) && unacknowledged.allSatisfy { (0..<nextSerial).contains($0.serial) }
+        }
+    }
+
+    fileprivate struct Written: Codable {
+        let outgoing: Outgoing
+        let ticket: Int
+        let firstWrittenAt: Instant
+        var serial: Int
+        /// An earlier connection had it too, so a NACK does not prove that it was not published.
+        var wasRenumbered = false
+    }
+
+    private static let maxUnacknowledged = 1000
+    private static let maxHeldSize = 64 << 20
+    /// Ably knows a message's id for two minutes; past that, a new connection could publish it twice.
+    private static let resendWindow = Duration.seconds(110)
+
+    var state = State()
+    /// Holding a frame back while its channel attaches lets a subscriber see its own first message.
+    var isReady: (Outgoing) -> Bool = { _ in true }
+    var presenceSettled: (ChannelName) -> Void = { _ in }
+    private let environment: Environment
+    private let connection: Connection
+    private var waiting = SendQueue<(outgoing: Outgoing, completion: Completion)>()
+    private var completions: [Int: Completion] = [:]
+    private var answerDeadlines: [Int: Instant] = [:]
+    /// Unacknowledged frames from this serial on have yet to be written on the current socket.
+    private var resendFrom: Int?
+    private var pacer = Pacer(rate: 50)
+    private var nextFlush: Instant?
+    private var waitingSize = 0
+    private var isStopped = false
+
+    init(environment: Environment, connection: Connection) {
+        self.environment = environment
+        self.connection = connection
+    }
+
+    var isOpen: Bool { !isStopped && connection.state.acceptsRequests }
+    var deadline: Instant? { Instant.earliest(nextFlush, waiting.deadline, answerDeadlines.values.min()) }
+
+    func origin(of messageID: String) -> ClientID? { state.origins[messageID] }
+
+    func checkSize(_ size: Int) throws(ProxyError) {
+        guard let limit = connection.session?.maxMessageSize, size > limit else { return }
+        throw AblyError(40009, "it has \(size) bytes, and maxMessageSize is \(limit)")
+            .reported(as: .tooLarge, "the message is too large")
+    }
+
+    func checkRoom(for size: Int) throws(ProxyError) {
+        try checkSize(size)
+        guard waitingSize + size <= Self.maxHeldSize else {
+            throw ProxyError(.limit, "too much is waiting to be sent to \(environment.name); wait for the replies")
+        }
+    }
+
+    func send(_ request: SendRequest, for operation: Operation, isServerWaking: Bool, mayEcho: (ChannelName) -> Bool)
+        throws(ProxyError)
+    {
+        var outgoing = request.outgoing
+        outgoing.waitsForConnection =
+            request.waitsForConnection ?? (isServerWaking || environment.settings.queueMessages)
+        try checkSize(outgoing.size)
+        guard connection.state == .connected || (isOpen && outgoing.waitsForConnection) else {
+            throw connection.unavailable
+        }
+        if mayEcho(outgoing.channel) { state.origins.remember(operation.client, as: request.messageID) }
+        submit(outgoing, from: operation.client, deadline: request.deadline) {
+            [environment, id = operation.id, messageID = request.messageID] serial, error in
+            var members: JSONObject = ["messageId": JSON(messageID)]
+            members["serial"] = serial.map(JSON.string)
+            environment.reply(id, members, error: error)
+        }
+    }
+
+    /// Call `flush` afterwards.
+    func submit(_ outgoing: Outgoing, from lane: ClientID, deadline: Instant?, then: @escaping Completion) {
+        waiting.append((outgoing, then), from: lane, deadline: deadline)
+        waitingSize += outgoing.size
+    }
+
+    /// Writes what the rate allows.
+    func flush() {
+        nextFlush = nil
+        let late = ProxyError(.timeout, "it was not sent within its timeout, and never will be")
+        fail(waiting.removeExpired(at: environment.now), late)
+        while connection.state == .connected, resendFrom != nil || !waiting.isEmpty {
+            guard pacer.allowsSend(at: environment.now) else {
+                nextFlush = pacer.nextSend
+                return
+            }
+            guard resendNext() || writeNext() else { return }
+        }
+    }
+
+    func wake() {
+        let error = unknown("no answer came within its timeout")
+        for ticket in answerDeadlines.filter({ $0.value <= environment.now }).keys.sorted() {
+            if let written = state.unacknowledged.first(where: { $0.ticket == ticket }) {
+                settle(written, error: error)
+            }
+            answerDeadlines[ticket] = nil
+        }
+    }
+
+    func acknowledge(_ frame: Frame) {
+        guard let first = frame.fields["msgSerial"]?.int, first >= 0 else { return }
+        let (count, results) = (frame.fields["count"]?.int ?? 1, frame.fields["res"]?.array ?? [])
+        let cause = environment.error(from: frame.fields["error"]) ?? AblyError(50000, status: 500, "no reason given")
+        while let written = state.unacknowledged.first, written.serial - first < count {
+            state.unacknowledged.popFirst()
+            let index = written.serial - first
+            if index < 0 {
+                settle(written, error: unknown("the server passed it over"))
+            } else if frame.action == .ack {
+                settle(written, serial: index < results.count ? results[index]["serials"]?.array?.first?.string : nil)
+            } else if written.wasRenumbered {
+                settle(written, error: cause.reported(as: .outcomeUnknown, "sent before a cut, and refused after it"))
+            } else {
+                settle(written, error: cause.reported(as: .refused, "\(environment.name) refused the message"))
+            }
+        }
+    }
+
+    func connection(entered connectionState: ConnectionState, isNew: Bool) {
+        switch connectionState {
+        case .connected:
+            adoptRate()
+            if isNew { renumber() }
+            resendFrom = state.unacknowledged.first?.serial
+        case .disconnected:
+            fail(waiting.removeAll { !$0.payload.outgoing.waitsForConnection }, connection.unavailable)
+            if !environment.settings.queueMessages { giveUpWritten("the connection was lost") }
+        case .closing:
+            fail(waiting.removeAll(), connection.unavailable)
+        case .suspended, .closed, .failed:
+            fail(waiting.removeAll(), connection.unavailable)
+            giveUpWritten("the connection is \(connectionState)")
+        case .initialized, .connecting:
+            break
+        }
+    }
+
+    func failWaiting(from lane: ClientID, _ error: ProxyError) { fail(waiting.removeAll { $0.client == lane }, error) }
+
+    /// Answers everything. Written frames stay, so that the next process leaves no hole in the serials.
+    func stop(_ error: ProxyError) {
+        isStopped = true
+        fail(waiting.removeAll(), error)
+        for written in state.unacknowledged { settle(written, error: unknown("the daemon is restarting")) }
+    }
+
+    private func writeNext() -> Bool {
+        guard state.unacknowledged.count < Self.maxUnacknowledged,
+            let entry = waiting.next(where: { isReady($0.outgoing) })
+        else { return false }
+        do {
+            try checkSize(entry.payload.outgoing.size)
+        } catch {
+            fail([entry], error)
+            return true
+        }
+        let written = Written(
+            outgoing: entry.payload.outgoing, ticket: environment.context.uniqueNumber(),
+            firstWrittenAt: environment.now, serial: state.nextSerial)
+        waitingSize -= written.outgoing.size
+        state.nextSerial += 1
+        state.unacknowledged.append(written)
+        completions[written.ticket] = entry.payload.completion
+        answerDeadlines[written.ticket] = entry.deadline
+        write(written)
+        return true
+    }
+
+    private func resendNext() -> Bool {
+        guard let serial = resendFrom.take(), let written = state.unacknowledged.first(where: { $0.serial >= serial })
+        else { return false }
+        if written.serial != state.unacknowledged.last?.serial { resendFrom = written.serial + 1 }
+        write(written)
+        return true
+    }
+
+    private func write(_ written: Written) {
+        adoptRate()
+        pacer.noteSend(at: environment.now)
+        connection.write(written.outgoing.frame(serial: written.serial))
+    }
+
+    /// Any CONNECTED may change it, also one in the middle of a connection.
+    private func adoptRate() { pacer.rate = connection.session?.maxInboundRate ?? pacer.rate }
+
+    /// A new connection counts from 0, and only ids keep it from publishing again what the old one did.
+    private func renumber() {
+        let earlier = state.unacknowledged
+        (state.unacknowledged, state.nextSerial) = (Deque(), 0)
+        for var written in earlier where completions[written.ticket] != nil {
+            let turn = Duration.seconds(pacer.rate > 0 ? Double(state.nextSerial) / max(pacer.rate, 0.001) : 0)
+            guard written.outgoing.isPresence || environment.now + turn - written.firstWrittenAt < Self.resendWindow
+            else {
+                settle(written, error: unknown("it is too old to be sent again safely"))
+                continue
+            }
+            (written.serial, written.wasRenumbered) = (state.nextSerial, true)
+            state.nextSerial += 1
+            state.unacknowledged.append(written)
+        }
+    }
+
+    private func giveUpWritten(_ cause: String) {
+        while let written = state.unacknowledged.popFirst() { settle(written, error: unknown(cause)) }
+    }
+
+    private func unknown(_ cause: String) -> ProxyError {
+        ProxyError(.outcomeUnknown, "it was sent to \(environment.name), but \(cause); it may have been published")
+    }
+
+    private func settle(_ written: Written, serial: String? = nil, error: ProxyError? = nil) {
+        answerDeadlines[written.ticket] = nil
+        guard let completion = completions.removeValue(forKey: written.ticket) else { return }
+        completion(serial, error)
+        if written.outgoing.isPresence { presenceSettled(written.outgoing.channel) }
+    }
+
+    private func fail(_ entries: [SendQueue<(outgoing: Outgoing, completion: Completion)>.Entry], _ error: ProxyError) {
+        for (outgoing, completion) in entries.map(\.payload) {
+            waitingSize -= outgoing.size
+            completion(nil, error)
+            if outgoing.isPresence { presenceSettled(outgoing.channel) }
+        }
+    }
+}

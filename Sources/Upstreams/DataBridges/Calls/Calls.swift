@@ -1,0 +1,129 @@
+import Codecs
+import ProxyProtocol
+import UpstreamAPI
+
+/// Calls that have gone to the router and wait for their last reply. None is ever sent again.
+final class Calls {
+    private struct Call {
+        let operation: OperationID
+        let client: ClientID
+        let deadline: Instant
+        /// As in `"add" on RPC server "math"`.
+        let label: String
+        let errorSource: String
+    }
+
+    /// The router cannot be slowed down, so this much of replies is kept for an app that has stopped reading.
+    static let mostUnread = 16 << 20
+
+    private let connection: Connection
+    private let sids: SidPool
+    private let context: any UpstreamContext
+    private var open: [String: Call] = [:]
+    private var unread: [ClientID: Int] = [:]
+    /// No call's deadline is earlier.
+    private(set) var deadline: Instant?
+
+    init(connection: Connection, sids: SidPool, context: any UpstreamContext) {
+        self.connection = connection
+        self.sids = sids
+        self.context = context
+    }
+
+    /// Returns the call's id.
+    func start(_ operation: OperationID, client: ClientID, function: String, on place: Place, deadline: Instant)
+        -> String
+    {
+        let sid = sids.take()
+        open[sid] = Call(
+            operation: operation, client: client, deadline: deadline, label: "\(function.quoted) on \(place.label)",
+            errorSource: place.kind == .channel ? "DBNET_CHANNEL_CALL" : "DBNET_RPC_CALL")
+        self.deadline = .earliest(self.deadline, deadline)
+        return sid
+    }
+
+    func received(_ reply: Message) {
+        guard let sid = reply.sid, let call = open[sid] else { return }
+        guard reply.isLast == true else { return forward(part: reply, of: call, sid: sid) }
+        close(sid)
+        guard let tag = reply.rsub else {
+            return context.report(.reply(call.operation, members: Payload.members(reply.payload)))
+        }
+        let error = tag.uppercased() == "EXP" ? exception(reply, from: call) : routerError(tag, reply, for: call)
+        context.report(.reply(call.operation, error: error))
+    }
+
+    func wake() {
+        guard let due = deadline, due <= context.now else { return }
+        for (sid, call) in calls(where: { $0.deadline <= context.now }) {
+            let message = "\(call.label) was called and did not answer within the timeout; it may still have run"
+            abandon(sid, VendorError("DBNET_RPC_CALL", "RESPONSE_TIMEOUT").error(.outcomeUnknown, message))
+        }
+        deadline = open.values.lazy.map(\.deadline).min()
+    }
+
+    func sessionLost() {
+        for (sid, call) in calls(where: { _ in true }) {
+            let message = "the session ended after \(call.label) was called; it may have run, and is not repeated"
+            abandon(sid, VendorError.disconnected("DBNET_RPC_CALL").error(.outcomeUnknown, message))
+        }
+        deadline = nil
+    }
+
+    func clientLeft(_ client: ClientID) {
+        unread[client] = nil
+        for (sid, _) in calls(where: { $0.client == client }) {
+            abandon(sid, ProxyError(.outcomeUnknown, "the app has left"))
+        }
+    }
+
+    func clientCaughtUp(_ client: ClientID) { unread[client] = nil }
+
+    private func forward(part: Message, of call: Call, sid: String) {
+        if !context.hasRoom(call.client) {
+            // The line around the payload counts too, or empty parts would be free.
+            unread[call.client, default: 0] += part.payload.count + 64
+            guard unread[call.client, default: 0] <= Self.mostUnread else {
+                return abandon(sid, ProxyError(.limit, "\(call.label) sent parts faster than this app read them"))
+            }
+        }
+        context.report(.part(call.operation, members: Payload.members(part.payload)))
+    }
+
+    private func exception(_ reply: Message, from call: Call) -> ProxyError {
+        let thrown = try? JSONReader.parse(reply.payload, replacingLoneSurrogates: true)
+        func text(_ key: String) -> String? { thrown?[key].map { $0.string ?? $0.text } }
+        let message = thrown?.object == nil ? reply.text : text("m") ?? ""
+        let cause = VendorError("DBRPCCALLEE_RPC_CALL", "ERR_" + (text("c") ?? "UNKNOWN"), message)
+        return cause.error(.refused, "\(call.label) raised \(cause.summary)")
+    }
+
+    private func routerError(_ tag: String, _ reply: Message, for call: Call) -> ProxyError {
+        let meaning =
+            switch tag.uppercased() {
+            case "CLE_NR_10865", "CLE_NR_30391", "RE_28710": "; the server is not there, or has gone"
+            case "CLE_QX_41074", "CLE_QX_49467": "; the server has too many calls waiting"
+            case "CLR_QX_39305", "CLR_QX_39824": "; this session has too many calls waiting"
+            case "AD_48621": "; the call is not allowed"
+            default: ""
+            }
+        let cause = VendorError(call.errorSource, tag: tag, reply.text)
+        return cause.error(.refused, "the router failed the call of \(call.label): \(cause.summary)\(meaning)")
+    }
+
+    /// Tells the router, if it is still there, that nobody waits any more.
+    private func abandon(_ sid: String, _ error: ProxyError) {
+        guard let call = close(sid) else { return }
+        connection.send(Message(kind: .rpcTimeout, subject: sid))
+        context.report(.reply(call.operation, error: error))
+    }
+
+    @discardableResult private func close(_ sid: String) -> Call? {
+        sids.giveBack(sid)
+        return open.removeValue(forKey: sid)
+    }
+
+    private func calls(where matches: (Call) -> Bool) -> [(key: String, value: Call)] {
+        open.filter { matches($0.value) }.sorted { $0.value.operation < $1.value.operation }
+    }
+}

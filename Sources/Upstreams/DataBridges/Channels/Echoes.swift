@@ -1,0 +1,43 @@
+import Codecs
+import ProxyProtocol
+import UpstreamAPI
+
+/// Recognises the session's own sends when the router hands them back. Messages have no id, so this goes by content,
+/// and by the sender's session where the router names it.
+struct Echoes {
+    private struct Send {
+        let client: ClientID
+        let event: String?
+        let fingerprint: [UInt8]
+        let forgetAt: Instant
+    }
+
+    private static let memory = Duration.seconds(5)
+    private static let mostSends = 1000
+
+    private var sends = Deque<Send>()
+
+    mutating func noteSend(_ message: Message, by client: ClientID, now: Instant) {
+        if sends.count == Self.mostSends { sends.popFirst() }
+        sends.append(
+            Send(
+                client: client, event: message.subject, fingerprint: Self.fingerprint(message),
+                forgetAt: now + Self.memory))
+    }
+
+    mutating func origin(of message: Message, sessionID: String?, now: Instant) -> ClientID? {
+        while let send = sends.first, send.forgetAt <= now { sends.popFirst() }
+        guard message.sourceDetail == nil || message.sourceDetail == sessionID,
+            sends.contains(where: { $0.event == message.subject })
+        else { return nil }
+        let fingerprint = Self.fingerprint(message)
+        guard let index = sends.firstIndex(where: { $0.fingerprint == fingerprint }) else { return nil }
+        defer { sends = Deque(sends.enumerated().filter { $0.offset != index }.map(\.element)) }
+        return sends[index].client
+    }
+
+    private static func fingerprint(_ message: Message) -> [UInt8] {
+        let labels: JSON = [JSON(message.subject), JSON(message.sequence)]
+        return Digest.sha1(labels.bytes + message.payload)
+    }
+}

@@ -1,0 +1,69 @@
+import Codecs
+import ProxyProtocol
+import UpstreamAPI
+
+/// The members of a presence channel, by their session.
+struct Roster: Codable {
+    struct Member: Equatable, Codable {
+        let key: ExactString
+        let sysid: String
+        let details: JSONObject
+
+        /// From a join or a leave, whose source is `sessionid#libtype#ipv4#ipv6#sysid`.
+        init?(_ message: Message, in place: Place) {
+            let parts = (message.source ?? "").utf8.split(
+                separator: UInt8(ascii: "#"), maxSplits: 4, omittingEmptySubsequences: false
+            )
+            .map { String(decoding: $0, as: UTF8.self) }
+            guard let sessionID = parts.first, !sessionID.isEmpty else { return nil }
+            var details = JSONObject(zip(["sessionId", "libtype", "ipv4", "ipv6"], parts).map { ($0, .string($1)) })
+            details["data"] = message.sourceDetail.map { (try? JSONReader.parse($0, maxDepth: 32)) ?? .string($0) }
+            if place.isWildcard { details["sourceChannel"] = JSON(message.fence) }
+            key = ExactString(place.isWildcard ? "\(sessionID)#\(message.fence ?? "")" : sessionID)
+            sysid = parts.count == 5 ? parts[4] : ""
+            self.details = details
+        }
+
+        var json: JSON { .object(["member": .string(sysid)] + details) }
+        var size: Int { json.bytes.count }
+
+        func change(_ action: PresenceAction) -> PresenceChange {
+            PresenceChange(action: action, key: key, member: sysid, body: details)
+        }
+    }
+
+    private var members: [ExactString: Member] = [:]
+    private(set) var size = 0
+
+    var count: Int { members.count }
+    var sorted: [Member] { members.values.sorted { $0.key < $1.key } }
+
+    /// Nil if the member was there already, just the same.
+    mutating func add(_ member: Member) -> PresenceChange? {
+        let old = members.updateValue(member, forKey: member.key)
+        size += member.size - (old?.size ?? 0)
+        return old == member ? nil : member.change(old == nil ? .enter : .update)
+    }
+
+    mutating func remove(_ key: ExactString) -> PresenceChange? {
+        guard let member = members.removeValue(forKey: key) else { return nil }
+        size -= member.size
+        return member.change(.leave)
+    }
+
+    /// What turns `old` into this roster, with `arrival` as the action of those who are new.
+    func changes(since old: Roster, arrival: PresenceAction) -> [PresenceChange] {
+        let gone = old.sorted.filter { members[$0.key] == nil }.map { $0.change(.leave) }
+        let fresh = sorted.filter { old.members[$0.key] != $0 }
+        return gone + fresh.map { $0.change(old.members[$0.key] == nil ? arrival : .update) }
+    }
+}
+
+extension Roster {
+    /// A list, because a dictionary would be written in no fixed order.
+    init(from decoder: any Decoder) throws {
+        for member in try [Member](from: decoder) { _ = add(member) }
+    }
+
+    func encode(to encoder: any Encoder) throws { try sorted.encode(to: encoder) }
+}

@@ -1,0 +1,278 @@
+import Codecs
+import ProxyProtocol
+import UpstreamAPI
+import UpstreamSupport
+
+/// One dataBridges session. This joins the parts: it hands each event to the one concerned, and then lets the others
+/// catch up with what changed.
+public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, OperatingUpstream {
+    /// A session cannot be resumed, so only what apps have asked for is carried over a restart.
+    private struct Saved: Codable {
+        static let currentVersion = 1
+
+        var version = currentVersion
+        let listeners: [Channels.Listener]
+        let rpcServers: [Place]
+        let functions: [ClientFunctions.Registration]
+        let lockout: CredentialSource.Lockout?
+        let hasWorked: Bool?
+    }
+
+    public static let protocolName = "databridges"
+    public static var operations: [OperationKind] { Request.kinds }
+
+    private let context: any UpstreamContext
+    private let connection: Connection
+    private let seats: SeatTable
+    private let probes: Probes
+    private let channels: Channels
+    private let calls: Calls
+    private let functions: ClientFunctions
+    private let outbox: Outbox
+    private let desk: RequestDesk
+    private var announcedSessionID: String?
+
+    public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
+        -> DataBridgesSettings
+    {
+        try DataBridgesSettings(reading: &options, common: common)
+    }
+
+    public static func plannedSlot(for settings: DataBridgesSettings) -> SlotClaim? { settings.login.slot }
+
+    public init(settings: DataBridgesSettings, context: any UpstreamContext) {
+        let sids = SidPool()
+        self.context = context
+        connection = Connection(settings: settings, context: context)
+        seats = SeatTable(connection: connection, sids: sids, context: context)
+        probes = Probes(context: context)
+        channels = Channels(connection: connection, seats: seats, probes: probes, context: context)
+        calls = Calls(connection: connection, sids: sids, context: context)
+        functions = ClientFunctions(context: context)
+        outbox = Outbox(
+            connection: connection, seats: seats, channels: channels, calls: calls, probes: probes, context: context)
+        desk = RequestDesk(
+            connection: connection, channels: channels, functions: functions, outbox: outbox, context: context)
+    }
+
+    // MARK: The connection
+
+    public func connect() { handle(connection.connect()) }
+
+    public func networkChanged() { handle(connection.networkChanged()) }
+
+    public func disconnect() {
+        connection.close()
+        handle(.stopped(ProxyError(.notConnected, "the server was disconnected")))
+        context.report(.status(UpstreamStatus(.closed, detail: "disconnected")))
+    }
+
+    public var loginsPausedUntil: Instant? {
+        get { connection.lockout.until }
+        set { connection.lockout.until = newValue }
+    }
+
+    public var probeURL: String? { connection.login.address?.origin }
+
+    public var statusDetails: JSONObject {
+        [
+            "sessionId": JSON(connection.sessionID),
+            "reconnectAttempt": JSON(connection.reconnectAttempt),
+            "rtt": probes.lastRoundTrip,
+            "channels": .array(seats.all(.channel).map(seats.status)),
+            "rpcServers": .array(seats.all(.rpcServer).map(seats.status)),
+            "functions": JSON(functions.registrations.map(\.function.text)),
+            "notice": connection.notice.map { .object($0.json) } ?? .null,
+        ]
+    }
+
+    // MARK: Events
+
+    public func link(_ link: LinkID, reported event: LinkEvent) {
+        if let answer = seats.tokens.link(link, reported: event) { seats.tokenArrived(answer) }
+        handle(connection.link(link, reported: event))
+    }
+
+    public func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
+        seats.tokens.link(link, received: bytes)
+        if let event = connection.link(link, received: bytes, as: kind) { handle(event) }
+    }
+
+    public var deadline: Instant? {
+        .earliest(
+            connection.deadline, seats.deadline, probes.deadline, channels.deadline, calls.deadline, outbox.deadline)
+    }
+
+    public func wake() {
+        handle(connection.wake())
+        seats.wake()
+        probes.wake()
+        channels.finishListings()
+        calls.wake()
+        settle()
+    }
+
+    private func handle(_ event: Connection.Event?) {
+        switch event {
+        case nil: break
+        case .opened:
+            announceSession()
+            // Sent now, so that `rtt` is known by the time the session counts as connected.
+            connection.send(probes.start(for: nil, timeout: connection.settings.connectionTimeout))
+            seats.reviewAll()
+        case .established: seats.reviewAll()
+        case .message(let message): route(message)
+        case .unreadable:
+            context.log(.warning, .protocol, "dropped an event from the router that is not valid JSON")
+            channels.reportGap()
+        case .lost: sessionLost()
+        case .stopped(let cause):
+            outbox.failAll(cause)
+            sessionLost()
+        }
+        settle()
+    }
+
+    private func route(_ message: Message) {
+        switch message.kind {
+        case .publish, .joined, .left: channels.received(message)
+        case .subscribe, .connect, .rpcConnect, .leave: seats.answered(message)
+        case .rpcReply: calls.received(message)
+        case .functionCall: if let exception = functions.called(message) { outbox.raise(exception) }
+        case .functionTracker: functions.tracked(message)
+        case .functionQueue: functions.queueExceeded()
+        case .system:
+            probes.answered(message)
+            channels.finishListings(answered: message.time)
+        case .functionReply, .rpcCall, .channelCall, .rpcTimeout: break
+        }
+    }
+
+    private func sessionLost() {
+        seats.sessionLost()
+        outbox.sessionLost()
+        calls.sessionLost()
+        probes.sessionLost()
+        functions.finishAll(wereCutOff: true)
+        announceSession()
+    }
+
+    private func announceSession() {
+        guard connection.sessionID != announcedSessionID else { return }
+        announcedSessionID = connection.sessionID
+        context.report(.property(name: "sessionId", value: JSON(announcedSessionID)))
+        functions.tellOwners("property", ["name": "sessionId", "value": JSON(announcedSessionID)])
+    }
+
+    /// A seat's change can let requests go or fail them, which in turn can change seats.
+    private func settle(losing reason: GapReason? = .reconnect) {
+        repeat {
+            while let change = seats.changes.popFirst() {
+                switch change {
+                case .online(let place): channels.entered(place)
+                case .offline(let place): channels.exited(place, reason: reason)
+                case .listeningDelayed(let place, let error): channels.delay(place, error)
+                case .listeningRefused(let place, let error): channels.refuse(place, error)
+                case .holdsRefused(let place, let error): outbox.refuse(place, error)
+                }
+            }
+        } while outbox.pump()
+    }
+
+    // MARK: Feeds
+
+    public func scope(for channel: ChannelRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
+        FeedScope(accessNames: try Place(.channel, named: channel.name, key: "channel").accessNames)
+    }
+
+    public func subscribe(_ feed: FeedID, to channel: ChannelRequest) {
+        do {
+            channels.add(Channels.Listener(feed: feed, place: try Place(.channel, named: channel.name, key: "channel")))
+        } catch {
+            context.report(.refused(error), of: feed)
+        }
+        settle()
+    }
+
+    public func unsubscribe(_ feed: FeedID) {
+        channels.remove(feed)
+        context.report(.released, of: feed)
+        settle()
+    }
+
+    // MARK: Operations
+
+    public func owns(_ operation: Operation) -> Bool {
+        let request = operation.arguments.object
+        return switch operation.name {
+        case "respond": request["call"]?.int.map(functions.knows) == true
+        case "unregister": request["function"]?.string.flatMap(functions.owner) == operation.client
+        default: false
+        }
+    }
+
+    public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
+        let request = try Request(operation)
+        return PreparedOperation(request.access, isSend: request.isSend, wakesServer: request.wakesServer) {
+            [self] isWaking throws(ProxyError) in
+            defer { settle() }
+            try desk.perform(request, for: operation, isServerWaking: isWaking)
+        }
+    }
+
+    public func lastingAccess(of client: ClientID) -> [AccessNeed] {
+        functions.registrations.filter { $0.client == client }.map { Request.register($0.function.text).access }
+    }
+
+    public func clientLeft(_ client: ClientID) {
+        outbox.clientLeft(client)
+        calls.clientLeft(client)
+        for exception in functions.clientLeft(client) { outbox.raise(exception, after: client) }
+        settle()
+    }
+
+    public func clientCaughtUp(_ client: ClientID) { calls.clientCaughtUp(client) }
+
+    // MARK: Reload and restart
+
+    /// Opens a new session by itself where one is needed, because a new upstream would not know the apps' functions.
+    public func reconfigure(_ settings: DataBridgesSettings) -> Bool {
+        if connection.reconfigure(settings) {
+            handle(.lost)
+            connect()
+        }
+        return true
+    }
+
+    public func handOver() -> [UInt8] {
+        let lockout = connection.lockout
+        connection.close()
+        outbox.failAll(ProxyError(.notConnected, "the daemon is restarting"))
+        sessionLost()
+        settle(losing: nil)
+        let saved = Saved(
+            listeners: channels.listeners.values.sorted { $0.feed < $1.feed }, rpcServers: seats.all(.rpcServer),
+            functions: functions.registrations, lockout: lockout, hasWorked: connection.hasWorked)
+        return Saving.bytes(of: saved)
+    }
+
+    /// No message ends another connection's session, so the note only names the key that has worked.
+    public func endAbandonedSession(note: String, hasSameSettings: Bool) {
+        connection.hasWorked = note == connection.settings.keyDigest
+    }
+
+    public func takeOver(_ bytes: [UInt8]) throws {
+        let saved = try Saving.load(Saved.self, from: bytes)
+        guard saved.version == Saved.currentVersion else {
+            throw ProxyError(.unsupported, "unknown version of saved state")
+        }
+        if let lockout = saved.lockout { connection.lockout = lockout }
+        connection.hasWorked = saved.hasWorked ?? saved.listeners.contains(where: \.wasConfirmed)
+        for entry in saved.functions { try functions.register(entry.function.text, for: entry.client) }
+        for place in saved.rpcServers { seats.keep(place) }
+        for listener in saved.listeners {
+            channels.add(listener)
+            context.report(.lost(.restart), of: listener.feed)
+        }
+    }
+}

@@ -1,0 +1,33 @@
+import UpstreamAPI
+import UpstreamSupport
+
+/// Says when the next send, call or reply may go. Those are spaced evenly. Joins and the like never wait, but the
+/// router may count them, so they use up the same allowance.
+struct Throttle {
+    /// A little over a second, because the network can bunch messages up.
+    private static let window = Duration.milliseconds(1050)
+
+    private var pacer: Pacer
+    /// The latest messages of any kind, as many as a window allows.
+    private var recent = Deque<Instant>()
+
+    init(rate: Double) { pacer = Pacer(rate: rate) }
+
+    var rate: Double {
+        get { pacer.rate }
+        set { pacer.rate = newValue }
+    }
+
+    var nextSend: Instant? {
+        let windowOpens = recent.count >= allowance ? recent.first.map { $0 + Self.window } : nil
+        return [pacer.nextSend, windowOpens].compactMap { $0 }.max()
+    }
+
+    private var allowance: Int { Int(rate.rounded(.up)) }
+
+    mutating func noteSend(at now: Instant, paced: Bool) {
+        if paced { pacer.noteSend(at: now) }
+        recent.append(now)
+        while let oldest = recent.first, recent.count > allowance || oldest + Self.window <= now { recent.popFirst() }
+    }
+}

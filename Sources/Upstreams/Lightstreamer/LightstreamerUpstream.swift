@@ -1,0 +1,257 @@
+import Codecs
+import ProxyProtocol
+import UpstreamAPI
+
+/// A Lightstreamer session, spoken in TLCP 2.1 to 2.5. This type only joins the parts:
+///
+/// - `Connection` keeps the session alive on the best transport.
+/// - `RequestChannel` carries requests to it, and repeats those that a cut left unanswered.
+/// - `SubscriptionTable`, `MessageDesk`, `PushService`, `BandwidthControl` and `OptionDesk` make the requests.
+///
+/// The parts only submit requests; each event ends with `flush`, which sends them.
+public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, OperatingUpstream {
+    public static let protocolName = "lightstreamer"
+    public static let operations = (["send", "ping", "options", "set", "cookies"] + PushRequest.names).map {
+        OperationKind($0)
+    }
+
+    let context: any UpstreamContext
+    let connection: Connection
+    let requests: RequestChannel
+    let subscriptions: SubscriptionTable
+    let messages: MessageDesk
+    let push: PushService
+    let bandwidth: BandwidthControl
+    let optionDesk: OptionDesk
+    private var settings: LightstreamerSettings
+    /// Whether a line may have led to a request. An ordinary update does not.
+    var needsFlush = false
+    /// `context.logsTraffic`, asked once for each frame.
+    var logsLines = false
+
+    public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
+        -> LightstreamerSettings
+    {
+        try LightstreamerSettings(reading: &options, common: common)
+    }
+
+    public static func plannedSlot(for settings: LightstreamerSettings) -> SlotClaim? {
+        let transport = StreamSense().best(forced: settings.options.forcedTransport)
+        return settings.options.address.flatMap { Connection.slot(for: transport, at: $0) }
+    }
+
+    public init(settings: LightstreamerSettings, context: any UpstreamContext) {
+        self.settings = settings
+        self.context = context
+        connection = Connection(settings: settings, context: context)
+        requests = RequestChannel(connection: connection)
+        subscriptions = SubscriptionTable(settings: settings, requests: requests, context: context)
+        messages = MessageDesk(connection: connection, requests: requests)
+        push = PushService(connection: connection, requests: requests, subscriptions: subscriptions)
+        bandwidth = BandwidthControl(connection: connection, requests: requests)
+        optionDesk = OptionDesk(configured: settings.options, connection: connection, bandwidth: bandwidth)
+        connection.observer = self
+        requests.delegate = self
+        subscriptions.push = push
+    }
+
+    func flush() {
+        needsFlush = false
+        // A message whose time is up must not leave just because its timer has yet to fire.
+        messages.wake()
+        push.wake()
+        push.proceed()
+        requests.flush()
+    }
+
+    // MARK: The connection
+
+    public func connect() { connection.connect() }
+    public func networkChanged() { connection.networkChanged() }
+    public func expectLingeringSession() { connection.patience.sessionEnded(at: context.now) }
+
+    public func disconnect() {
+        abortOperations("the server was disconnected")
+        connection.disconnect()
+    }
+
+    private func abortOperations(_ cause: String) {
+        messages.abortAll(cause)
+        push.abortAll(cause)
+        bandwidth.abortPings()
+    }
+
+    public var loginsPausedUntil: Instant? {
+        get { connection.lockedOutUntil }
+        set { connection.lockedOutUntil = newValue }
+    }
+
+    public var probeURL: String? { (connection.session?.origin ?? connection.options.address)?.httpOrigin }
+
+    public var statusDetails: JSONObject {
+        var details: JSONObject = ["upstreamSubscriptions": JSON(subscriptions.byID.count)]
+        details["protocolVersion"] = connection.session.map { .string($0.version.name) }
+        details["serverSocketName"] = connection.facts.socketName.map(JSON.string)
+        return details
+    }
+
+    public var deadline: Instant? {
+        let session = earlier(connection.deadline, earlier(requests.deadline, subscriptions.deadline))
+        return earlier(session, earlier(messages.deadline, earlier(push.deadline, bandwidth.deadline)))
+    }
+
+    public func wake() {
+        connection.wake()
+        requests.wake()
+        subscriptions.wake()
+        bandwidth.wake()
+        optionDesk.announceTimeout()
+        flush()
+    }
+
+    // MARK: Feeds
+
+    public func scope(for table: TableRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
+        var scope = try table.scope(reading: &options)
+        scope.snapshotLength = settings.distinctSnapshotLength
+        return scope
+    }
+
+    public func isValidItem(_ name: String) -> Bool { NameRules.isValidItem(name) }
+    public var feedLimit: Int? { subscriptions.limit.map { max($0 - subscriptions.pushCount, 0) } }
+    public func itemsThatFit(in table: TableRequest) -> Int { table.itemsThatFit(in: requests.largestForm) }
+
+    public func subscribe(_ feed: FeedID, to table: TableRequest) {
+        subscriptions.subscribe(.feed(feed), to: table)
+        flush()
+    }
+
+    public func unsubscribe(_ feed: FeedID) {
+        subscriptions.unsubscribe(.feed(feed))
+        flush()
+    }
+
+    public func setFrequency(_ frequency: Frequency, of feed: FeedID) {
+        subscriptions.setFrequency(frequency, of: .feed(feed))
+        flush()
+    }
+
+    // MARK: Operations
+
+    public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
+        try read(operation).followed(by: flush)
+    }
+
+    private func read(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
+        func answer(_ access: AccessNeed, with members: @escaping (Operation) throws(ProxyError) -> JSONObject)
+            -> PreparedOperation
+        {
+            PreparedOperation(access, wakesServer: false) { [context] _ throws(ProxyError) in
+                context.report(.reply(operation.id, members: try members(operation)))
+            }
+        }
+        switch operation.name {
+        case "send":
+            let message = try Message(operation, now: context.now)
+            return PreparedOperation(.grant(.send, .unbounded), isSend: true) { [messages] in
+                messages.send(message, isServerWaking: $0)
+            }
+        case "ping":
+            return PreparedOperation(.anyGrant) { [bandwidth] _ throws(ProxyError) in try bandwidth.ping(operation) }
+        case "options": return answer(.anyGrant, with: optionDesk.options)
+        case "set": return answer(.administrator, with: optionDesk.set)
+        case "cookies": return answer(.administrator, with: optionDesk.cookies)
+        default: return try push.prepare(operation)
+        }
+    }
+
+    public func lastingAccess(of client: ClientID) -> [AccessNeed] {
+        push.watchers[client]?.map { .grant($0, .unbounded) } ?? []
+    }
+
+    public func clientLeft(_ client: ClientID) {
+        messages.clientLeft(client)
+        push.watchers[client] = nil
+    }
+
+    // MARK: Reload and restart
+
+    public func reconfigure(_ changed: LightstreamerSettings) -> Bool {
+        guard changed.account == settings.account, subscriptions.byID.count <= changed.maxSubscriptions ?? .max,
+            (try? optionDesk.reconfigure(changed.options)) != nil
+        else { return false }
+        connection.credentials.command = changed.common.credentialsCommand
+        connection.dialer.cookies.replacePresets(settings.cookies, with: changed.cookies, wallTime: context.wallTime)
+        subscriptions.common = changed.common
+        subscriptions.limit = changed.maxSubscriptions
+        settings = changed
+        subscriptions.startWaiting()
+        flush()
+        return true
+    }
+
+    private struct Saved: Codable {
+        static let currentFormat = 1
+
+        var format = currentFormat
+        var account: JSON
+        var overrides: JSONObject
+        var connection: Connection.Saved
+        var lastRequestID: UInt32
+        var subscriptions: SubscriptionTable.Saved
+        var sequences: Sequences.Saved
+        var push: PushService.Saved
+        var owedBandwidth: Bool
+        var requestedBandwidth: Double?
+        var presetCookies: [String]
+    }
+
+    public func prepareHandOver() {
+        connection.comeToRest()
+        flush()
+    }
+
+    public var isReadyForHandOver: Bool { connection.bind == nil }
+
+    public func handOver() -> [UInt8] {
+        abortOperations("the daemon restarted")
+        let saved = Saved(
+            account: settings.account, overrides: optionDesk.overrides, connection: connection.handOver(),
+            lastRequestID: UInt32(clamping: requests.ledger.lastRequestID), subscriptions: subscriptions.saved,
+            sequences: messages.sequences.saved,
+            push: PushService.Saved(devices: push.devices, watchers: push.watchers),
+            owedBandwidth: bandwidth.isUnsettled, requestedBandwidth: connection.options.requestedMaxBandwidth,
+            presetCookies: settings.cookies)
+        requests.cut()
+        return Saving.bytes(of: saved)
+    }
+
+    public func takeOver(_ bytes: [UInt8]) throws {
+        let saved = try Saving.load(Saved.self, from: bytes)
+        guard saved.format == Saved.currentFormat, saved.account == settings.account, saved.connection.isPlausible
+        else { throw ProxyError(.unsupported, "the saved session belongs to another format or account") }
+        try optionDesk.restore(saved.overrides)
+        connection.takeOver(saved.connection)
+        connection.dialer.cookies.replacePresets(
+            saved.presetCookies, with: settings.cookies, wallTime: context.wallTime)
+        requests.ledger.lastRequestID = Int(saved.lastRequestID)
+        messages.sequences.takeOver(saved.sequences)
+        push.devices = saved.push.devices
+        push.watchers = saved.push.watchers
+        try subscriptions.takeOver(saved.subscriptions, hasSession: connection.session != nil)
+        if saved.owedBandwidth || saved.requestedBandwidth != connection.options.requestedMaxBandwidth {
+            bandwidth.limitChanged()
+        }
+    }
+
+    public func endAbandonedSession(note: String, hasSameSettings: Bool) {
+        connection.endAbandonedSession(note: note, isSameLogin: hasSameSettings)
+    }
+}
+
+/// `Instant.earliest` without its array, for what the core reads in every turn of the loop.
+@inline(__always)
+func earlier(_ one: Instant?, _ other: Instant?) -> Instant? {
+    guard let one, let other else { return one ?? other }
+    return min(one, other)
+}

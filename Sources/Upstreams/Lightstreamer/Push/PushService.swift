@@ -1,0 +1,234 @@
+import ProxyProtocol
+import UpstreamAPI
+import UpstreamSupport
+
+/// Mobile push notifications: the `mpn.*` operations, for any number of devices.
+///
+/// One request is open at a time, because MPNREG does not say which request it answers.
+final class PushService {
+    struct Saved: Codable {
+        var devices: [PushDevice]
+        var watchers: [ClientID: [Grant]]
+    }
+
+    private static let mostDevices = 1000
+
+    let context: any UpstreamContext
+    let subscriptions: SubscriptionTable
+    var devices: [PushDevice] = []
+    /// The apps that get `mpn` events, with the grants by which they came to.
+    var watchers: [ClientID: [Grant]] = [:]
+    private let connection: Connection
+    private let requests: RequestChannel
+    private var waiting = SendQueue<PushRequest>()
+    private var current: PushRequest?
+    /// The `LS_subId` of the current request, if it subscribes.
+    private var currentSubscription = 0
+
+    init(connection: Connection, requests: RequestChannel, subscriptions: SubscriptionTable) {
+        self.connection = connection
+        self.requests = requests
+        self.subscriptions = subscriptions
+        context = connection.context
+    }
+
+    func device(_ id: String?) -> PushDevice? { devices.first { $0.id == id } }
+
+    func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
+        guard operation.name != "mpn.watch" else {
+            try operation.arguments.finish()
+            return PreparedOperation(.grant(.subscribe, .unbounded)) { [self] _ in watch(operation) }
+        }
+        let request = try PushRequest(operation, now: context.now)
+        return PreparedOperation(request.access, wakesServer: request.access != .administrator) {
+            [self] _ throws(ProxyError) in try add(request, from: operation.client)
+        }
+    }
+
+    func addWatcher(_ client: ClientID, by grant: Grant) {
+        watchers[client] = (watchers[client, default: []] + [grant]).withoutRepeats
+    }
+
+    private func add(_ request: PushRequest, from client: ClientID) throws(ProxyError) {
+        if let error = connection.unavailability { throw error }
+        if case .register(let registration, let previous) = request.action {
+            let isKnown = devices.contains { [registration.token, previous].contains($0.registration.token) }
+            guard isKnown || devices.count < Self.mostDevices else {
+                throw ProxyError(.limit, "\(Self.mostDevices) devices are registered, which is the most for one server")
+            }
+            addWatcher(client, by: .send)
+        }
+        waiting.append(request, from: client, deadline: request.deadline)
+    }
+
+    private func chooseDevice(_ id: String?) throws(ProxyError) -> PushDevice {
+        if let device = id == nil && devices.count == 1 ? devices.first : device(id) { return device }
+        let problem =
+            id == nil && !devices.isEmpty
+            ? "several devices are registered; name one with \"deviceId\""
+            : "the device is not registered; use mpn.register first"
+        throw ProxyError(.badRequest, problem)
+    }
+
+    // MARK: Requests
+
+    /// Starts whatever can be started. Devices are registered again first, as every session needs.
+    func proceed() {
+        while current == nil, connection.session != nil, let request = renewal ?? waiting.next(where: isReady)?.payload
+        {
+            current = request
+            do throws(ProxyError) {
+                guard let form = try form(for: request) else { continue }
+                guard form.size <= requests.largestForm else { throw requests.tooLarge("the request", size: form.size) }
+                requests.ledger.submit(.push, form)
+            } catch {
+                finish(error: error)
+            }
+        }
+    }
+
+    private var renewal: PushRequest? {
+        devices.first { $0.adapter == nil && $0.listError == nil }.map {
+            PushRequest(
+                action: .register($0.registration, previousToken: nil), deviceID: $0.id,
+                deadline: context.now + PushRequest.patience)
+        }
+    }
+
+    private func isReady(_ request: PushRequest) -> Bool {
+        !request.action.needsList || (try? chooseDevice(request.deviceID))?.isListSettled ?? true
+    }
+
+    /// Nil if the request has been answered from what is known.
+    private func form(for request: PushRequest) throws(ProxyError) -> Form? {
+        if case .register(let registration, let previous) = request.action {
+            return registration.form(replacing: previous)
+        }
+        let device = try chooseDevice(request.deviceID)
+        current?.deviceID = device.id
+        if let error = device.listError, request.action.needsList || device.adapter == nil { throw error }
+        switch request.action {
+        case .register: break
+        case .subscribe(let details, let coalescing):
+            currentSubscription = subscriptions.nextID()
+            var form = Self.form("activate", details, device: device)
+            form.add("LS_subId", String(currentSubscription))
+            form.add("PN_notificationFormat", details["notificationFormat"]?.string)
+            form.add("PN_trigger", details["trigger"]?.string)
+            form.add("PN_coalescing", coalescing ? "true" : nil)
+            form.add("LS_requested_max_frequency", details["maxFrequency"]?.string)
+            form.add(bufferSize: details["bufferSize"]?.string)
+            return form
+        case .modify(let id, let format, let trigger):
+            guard let details = device.subscriptions[id]?.details else {
+                throw ProxyError(.badRequest, "the device has no push subscription \(id.quoted); mpn.list shows them")
+            }
+            var form = Self.form("pn_reconf", details, device: device)
+            form.add("PN_subscriptionId", id)
+            form.add("PN_notificationFormat", format)
+            form.add("PN_trigger", trigger)
+            return form
+        case .unsubscribe(let id): return ["LS_op": "deactivate", "PN_deviceId": device.id, "PN_subscriptionId": id]
+        case .unsubscribeAll(let filter):
+            return ["LS_op": "deactivate", "PN_deviceId": device.id, "PN_subscriptionStatus": filter.wireStatus]
+        case .resetBadge: return ["LS_op": "reset_badge", "PN_deviceId": device.id]
+        case .list(let filter):
+            let list = device.subscriptions(matching: filter).map { $0.value.json(id: $0.key) }
+            finish(["device": device.json, "subscriptions": .array(list)])
+        case .find(let id): finish(["subscription": device.subscriptions[id]?.json(id: id) ?? .null])
+        }
+        return nil
+    }
+
+    private static func form(_ operation: String, _ details: JSONObject, device: PushDevice) -> Form {
+        [
+            "LS_op": operation, "LS_mode": details["mode"]?.string, "LS_group": details["group"]?.string,
+            "LS_schema": details["schema"]?.string, "LS_data_adapter": details["dataAdapter"]?.string,
+            "PN_deviceId": device.id,
+        ]
+    }
+
+    // MARK: Answers
+
+    func requestWasAnswered(_ fault: ServerFault?) {
+        if let fault {
+            finish(error: fault.requestError(server: connection.serverName, what: "the push request"))
+        } else if case .unsubscribeAll(let filter) = current?.action, let device = device(current?.deviceID) {
+            // No line tells that the last MPNDEL has come.
+            for (id, _) in device.subscriptions(matching: filter) { remove(id, from: device) }
+            finish()
+        }
+    }
+
+    func handle(_ notice: ServerLine.PushNotice) {
+        if case .deactivated(let id) = notice {
+            for device in devices { remove(id, from: device) }
+        }
+        let device = device(current?.deviceID)
+        switch (notice, current?.action) {
+        case (.registered(let id, let adapter), .register(let registration, let previous)?):
+            registered(id, adapter: adapter, as: registration, replacing: previous)
+            finish(["deviceId": .string(id)])
+        case (.activated(currentSubscription, let id), .subscribe(let details, _)?):
+            if let device { change(id, of: device) { if $0.details.isEmpty { $0.details = details } } }
+            finish(["subscriptionId": .string(id)])
+        case (.modified(let id), .modify(let wanted, let format, let trigger)?) where id == wanted:
+            if let format { device?.subscriptions[id]?.details["notificationFormat"] = .string(format) }
+            if let trigger { device?.subscriptions[id]?.details["trigger"] = JSON(trigger.isEmpty ? nil : trigger) }
+            finish()
+        case (.deactivated(let id), .unsubscribe(let wanted)?) where id == wanted: finish()
+        case (.badgeReset, .resetBadge?): finish()
+        default: break
+        }
+    }
+
+    private func finish(_ members: JSONObject = [:], error: ProxyError? = nil) {
+        guard let request = current.take() else { return }
+        requests.ledger.withdraw(.push)
+        if let operation = request.operation {
+            context.report(.reply(operation, members: members, error: error))
+        } else if let error, let device = device(request.deviceID) {
+            context.log(.warning, .subscriptions, "a push device could not be registered again: \(error.message)")
+            device.listError = error
+            device.status = "UNKNOWN"
+            announce(device)
+        }
+    }
+
+    // MARK: Sessions and time
+
+    func abortAll(_ cause: String) {
+        if current?.operation == nil { current = nil }
+        giveUp(cause, unsentCode: .notConnected)
+        let error = ProxyError(.notConnected, "\(cause) before the push request was sent")
+        for case let operation? in waiting.removeAll().map(\.payload.operation) {
+            context.report(.reply(operation, error: error))
+        }
+    }
+
+    func sessionEnded() {
+        abortAll("the session ended")
+        for device in devices {
+            (device.adapter, device.listError) = (nil, nil)
+            forgetList(of: device)
+        }
+    }
+
+    private func giveUp(_ cause: String, unsentCode: ErrorCode) {
+        let wasSent = requests.ledger.wasEverSent(.push)
+        finish(
+            error: wasSent
+                ? ProxyError(.outcomeUnknown, "the push request was sent, and \(cause) before it was answered")
+                : ProxyError(unsentCode, "\(cause) before the push request was sent"))
+    }
+
+    var deadline: Instant? { earlier(current?.deadline, waiting.deadline) }
+
+    func wake() {
+        let error = ProxyError(.timeout, "its timeout passed before the push request could be carried out")
+        for case let operation? in waiting.removeExpired(at: context.now).map(\.payload.operation) {
+            context.report(.reply(operation, error: error))
+        }
+        if let current, current.deadline <= context.now { giveUp("its timeout passed", unsentCode: .timeout) }
+    }
+}

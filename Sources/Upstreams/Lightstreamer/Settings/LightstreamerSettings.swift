@@ -1,0 +1,30 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// The checked table of a server with `protocol = "lightstreamer"`.
+public struct LightstreamerSettings: Equatable {
+    let common: CommonSettings
+    let options: Options
+    /// As in Set-Cookie headers.
+    let cookies: [String]
+    let maxSubscriptions: Int?
+    /// A server never says how long its DISTINCT snapshots are; the vendor's adapters make them 10 by default.
+    let distinctSnapshotLength: Int
+
+    init(reading reader: inout OptionReader, common: CommonSettings) throws(ProxyError) {
+        self.common = common
+        options = try Options().applying(&reader)
+        cookies = try reader.cookies("cookies") ?? []
+        maxSubscriptions = try reader.int("maxSubscriptions", in: 1...Int.max)
+        distinctSnapshotLength = try reader.int("distinctSnapshotLength", in: 0...Int.max) ?? 10
+        guard options.address != nil || common.credentialsCommand != nil else { throw reader.missing("address") }
+    }
+
+    /// What decides whose session it is. Settings that agree in this can carry on each other's session.
+    var account: JSON {
+        [
+            JSON(options.address?.text), JSON(options.adapterSet), JSON(options.user), JSON(options.password),
+            JSON(common.credentialsCommand?.arguments ?? []),
+        ]
+    }
+}

@@ -1,0 +1,105 @@
+import Codecs
+import ProxyCore
+import ProxyProtocol
+import UpstreamAPI
+
+/// A file that `rtctl record` wrote: a header line, then one event a line. Events are read as they are played.
+struct Recording: Equatable {
+    enum Subject: Equatable {
+        case table(SubscriptionMode, items: [ExactString], fields: [ExactString])
+        case channel(ExactString)
+    }
+
+    enum Entry: Equatable {
+        case update(item: ExactString, values: [ExactString: String?], isSnapshot: Bool)
+        case snapshotEnd
+        case snapshotClear(item: ExactString)
+        case message(ChannelMessage)
+        case presence(PresenceChange)
+        case presenceClear
+        case gap(lost: Int?)
+        case flow(isStale: Bool)
+        case damaged
+        case ignored
+    }
+
+    struct Line: Equatable {
+        /// Counts from 1, as editors do.
+        var number: Int
+        /// Where the following line starts.
+        var end: Int
+        /// Since the recording began.
+        var time = Duration.zero
+        var entry = Entry.ignored
+        /// What of the line cannot be played as it is written.
+        var problem: String?
+
+        var complaint: String? { problem.map { "line \(number): \($0)" } }
+    }
+
+    static let version = 1
+
+    let subject: Subject
+    let header: Line
+    /// The subject's names, for looking them up.
+    let items: Set<ExactString>
+    let fields: Set<ExactString>
+    private let bytes: [UInt8]
+
+    /// An error's message completes a sentence about the file.
+    init(bytes: [UInt8]) throws(ProxyError) {
+        self.bytes = bytes
+        let first = bytes.firstIndex(of: UInt8(ascii: "{")) ?? 0
+        let end = bytes[first...].firstIndex(of: UInt8(ascii: "\n")) ?? bytes.count
+        header = Line(number: 1 + bytes[..<first].count { $0 == UInt8(ascii: "\n") }, end: end + 1)
+        guard !bytes.prefix(4).contains(0) else { throw ProxyError(.badRequest, "is not UTF-8; save it as that") }
+        guard let header = try? JSONReader.parse(Array(bytes[first..<end])),
+            header["format"]?.string?.trimmed.lowercased() == "rtproxy-recording"
+        else {
+            throw ProxyError(.badRequest, "is not a recording, with its header on one line; make one with rtctl record")
+        }
+        guard header["version"]?.int == Self.version else {
+            throw ProxyError(.badRequest, "is not in version \(Self.version) of the format, the only one known here")
+        }
+        func names(_ key: String) -> [ExactString]? { header[key]?.array?.map { ExactString($0.string ?? $0.text) } }
+        if let channel = header["channel"]?.string {
+            subject = .channel(ExactString(channel))
+            (items, fields) = ([], [])
+        } else if let items = names("items"), let fields = names("fields") {
+            guard let mode = SubscriptionMode(rawValue: header["mode"]?.string?.trimmed.uppercased() ?? "MERGE") else {
+                throw ProxyError(.badRequest, "has a first line whose mode is not MERGE, DISTINCT, COMMAND or RAW")
+            }
+            subject = .table(mode, items: items, fields: fields)
+            (self.items, self.fields) = (Set(items), Set(fields))
+        } else {
+            throw ProxyError(.badRequest, "has a first line with neither a channel nor lists of items and fields")
+        }
+    }
+
+    /// The next line that is not blank.
+    func line(after previous: Line) -> Line? {
+        var line = Line(number: previous.number, end: previous.end)
+        while line.end < bytes.count {
+            let newline = bytes[line.end...].firstIndex(of: UInt8(ascii: "\n"))
+            let text = Array(bytes[line.end..<(newline ?? bytes.count)])
+            (line.number, line.end) = (line.number + 1, line.end + text.count + 1)
+            if text.allSatisfy({ $0 <= UInt8(ascii: " ") }) { continue }
+            if let object = (try? JSONReader.parse(text, maxDepth: JSONReader.deepestNesting))?.object {
+                let event = RecordedEvent(object, in: self)
+                (line.entry, line.problem) = (event.entry, event.problem)
+                if event.entry != .ignored { line.time = event.time }
+            } else if newline == nil {
+                line.problem = "the last line is cut off or is not a JSON object, so it is left out"
+            } else {
+                (line.entry, line.problem) = (.damaged, "it is not a JSON object, so it is played as a gap")
+            }
+            return line
+        }
+        return nil
+    }
+
+    /// What is wrong with the lines that start in the first `size` bytes.
+    func complaints(inFirst size: Int) -> some Sequence<String> {
+        sequence(first: header) { $0.end < size ? line(after: $0) : nil }.lazy.compactMap(\.complaint)
+    }
+}

@@ -1,0 +1,99 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// One feed's share of a recording.
+struct ReplayFeed {
+    let id: FeedID
+    private let mode: SubscriptionMode?
+    private var hasSnapshot = false
+    private let items: [ExactString]
+    private let fields: [ExactString]
+    private var rows: [ExactString: (index: Int, row: FieldRow)] = [:]
+
+    /// Refuses what the recording does not hold, as a server would.
+    init(_ id: FeedID, _ request: FeedRequest, of subject: Recording.Subject) throws(ProxyError) {
+        self.id = id
+        switch (request, subject) {
+        case (.channel(let channel), .channel(let recorded)):
+            try Self.check([ExactString(channel.name)], "channel", among: [recorded])
+            (mode, items, fields) = (nil, [], [])
+        case (.table(let table), .table(let recordedMode, let recordedItems, let recordedFields)):
+            guard case .list(let items) = table.items, case .list(let fields) = table.fields else {
+                throw ProxyError(.unsupported, "a recording has no groups or schemas; list the items and fields")
+            }
+            guard table.mode == recordedMode || table.mode == .raw else {
+                throw ProxyError(.refused, "the recording was made in \(recordedMode.rawValue) mode; ask for that")
+            }
+            let tableFields: [ExactString] = recordedMode == .command ? ["key", "command"] : []
+            try Self.check(items, "item", among: recordedItems)
+            try Self.check(fields, "field", among: recordedFields + tableFields)
+            (mode, self.items, self.fields) = (table.mode, items, fields)
+            hasSnapshot = table.hasSnapshot
+        case (.table, .channel(let name)):
+            throw ProxyError(.unsupported, "the recording has no items; subscribe to the channel \(name.text.quoted)")
+        case (.channel, .table):
+            throw ProxyError(.unsupported, "the recording has no channel; subscribe to items and fields")
+        }
+    }
+
+    private static func check(_ wanted: [ExactString], _ kind: String, among known: [ExactString]) throws(ProxyError) {
+        let recorded = Set(known)
+        guard let missing = wanted.first(where: { !recorded.contains($0) }) else { return }
+        let advice = Suggestion.advice(for: missing.text, among: known.prefix(20).map(\.text))
+        throw ProxyError(.refused, "the recording has no \(kind) \(missing.text.quoted); \(advice)")
+    }
+
+    mutating func confirm(with state: PlayedState, to context: any UpstreamContext) {
+        guard let mode else {
+            context.report(.confirmed(shape: nil), of: id)
+            for member in state.members { context.report(.presence(member), of: id) }
+            return
+        }
+        var shape = TableShape(itemCount: items.count, fieldCount: fields.count)
+        if mode == .command {
+            shape.keyField = fields.firstIndex(of: "key")
+            shape.commandField = fields.firstIndex(of: "command")
+        }
+        context.report(.confirmed(shape: shape), of: id)
+        for (index, item) in items.enumerated() {
+            rows[item] = (index, FieldRow(fieldCount: fields.count))
+            guard mode != .raw else { continue }
+            // Without a snapshot the row still takes the state, so that the first update has all fields.
+            for values in state.snapshot(of: item) { update(item, values, to: hasSnapshot ? context : nil) }
+            if mode != .merge { context.report(.snapshotEnded(item: index), of: id) }
+        }
+    }
+
+    func play(_ entry: Recording.Entry, to context: any UpstreamContext) {
+        switch entry {
+        // Old events never come as new ones.
+        case .update(_, _, isSnapshot: true) where mode == .distinct: break
+        case .update(let item, let values, _): update(item, values, to: context)
+        case .snapshotClear(let item):
+            if let index = rows[item]?.index { context.report(.snapshotCleared(item: index), of: id) }
+        case .message(let message): if mode == nil { context.report(.message(message), of: id) }
+        case .presence(let change): if mode == nil { context.report(.presence(change), of: id) }
+        case .gap(let lost): context.report(.gap(.upstream, lost: lost, item: nil), of: id)
+        case .damaged: context.report(.gap(.upstream, lost: nil, item: nil), of: id)
+        case .snapshotEnd, .presenceClear, .flow, .ignored: break
+        }
+    }
+
+    /// Takes back the rows and members of a round, before the next one adds them again.
+    func clear(_ state: PlayedState, to context: any UpstreamContext) {
+        if mode == .command { for item in items { play(.snapshotClear(item: item), to: context) } }
+        for var member in state.members {
+            member.action = .leave
+            play(.presence(member), to: context)
+        }
+    }
+
+    private func update(_ item: ExactString, _ values: PlayedState.Values, to context: (any UpstreamContext)?) {
+        guard let (index, row) = rows[item] else { return }
+        row.beginUpdate()
+        for (position, field) in fields.enumerated() {
+            if let value = values[field] { row.set(position, to: value) }
+        }
+        context?.update(id, item: index, row: row)
+    }
+}

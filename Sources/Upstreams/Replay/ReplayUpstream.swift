@@ -1,0 +1,182 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// Serves a recording as if it were a server. It plays while anything is subscribed, and starts from the beginning
+/// for the first subscriber, so that an app under test sees all of it.
+public final class ReplayUpstream: TableUpstream, ChannelUpstream {
+    public static let protocolName = "replay"
+
+    /// Keeps a fast replay from starving the rest of the daemon.
+    private static let linesPerTurn = 500
+    private static let mostLoggedLines = 20
+
+    private let settings: ReplaySettings
+    private let context: any UpstreamContext
+    private var feeds: [ReplayFeed] = []
+    private var isConnected = false
+    private var isStale = false
+    private var hasFinished = false
+    private var playhead: Playhead?
+    private var state: PlayedState
+    private var restUntil: Instant?
+    /// The lines with a problem that have been played. Each counts once, however often the recording is.
+    private var faulty: (count: Int, lastNumber: Int, first: String?) = (0, 0, nil)
+
+    public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
+        -> ReplaySettings
+    {
+        try ReplaySettings(reading: &options, common: common)
+    }
+
+    public init(settings: ReplaySettings, context: any UpstreamContext) {
+        self.settings = settings
+        self.context = context
+        state = PlayedState(settings.recording.subject)
+    }
+
+    // MARK: The connection
+
+    public func connect() {
+        guard !isConnected else { return }
+        isConnected = true
+        reportStatus()
+        for index in feeds.indices { confirm(index) }
+    }
+
+    public func disconnect() {
+        isConnected = false
+        playhead = nil
+        for feed in feeds { context.report(.lost(.reconnect), of: feed.id) }
+        context.report(.status(UpstreamStatus(.closed)))
+    }
+
+    public func reconfigure(_ settings: ReplaySettings) -> Bool { settings == self.settings }
+
+    public var statusDetails: JSONObject {
+        var details: JSONObject = ["speed": JSON(settings.speed), "loop": .bool(settings.loops)]
+        var warnings =
+            faulty.first.map { [$0 + (faulty.count > 1 ? " (and \(faulty.count - 1) more lines)" : "")] } ?? []
+        if playhead != nil, hasFinished { warnings.append("the recording has ended; `rtctl reconnect` plays it again") }
+        if !warnings.isEmpty { details["warning"] = .string(warnings.joined(separator: "; ")) }
+        return details
+    }
+
+    /// The values at the end of a recording are old data, and say so.
+    private func reportStatus() {
+        let detail = playhead == nil ? "ready" : hasFinished ? "finished" : "playing"
+        let isStalled = playhead != nil && (isStale || hasFinished)
+        context.report(.status(UpstreamStatus(.connected, detail: detail, isStalled: isStalled)))
+    }
+
+    // MARK: Playing
+
+    public var deadline: Instant? {
+        guard let due = playhead?.due, !hasFinished else { return nil }
+        return max(due, restUntil ?? due)
+    }
+
+    public func wake() {
+        let now = context.now
+        guard let deadline, deadline <= now else { return }
+        for _ in 0..<Self.linesPerTurn {
+            guard let due = playhead?.due, due <= now, !hasFinished else { return }
+            playNext()
+        }
+        restUntil = now + .milliseconds(1)
+    }
+
+    private func playNext() {
+        guard let entry = playhead?.upcoming?.entry else {
+            hasFinished = !settings.loops
+            if settings.loops {
+                for feed in feeds { feed.clear(state, to: context) }
+                rewind()
+            }
+            return reportStatus()
+        }
+        advance()
+        if entry == .presenceClear { for feed in feeds { feed.clear(state, to: context) } }
+        state.apply(entry)
+        for feed in feeds { feed.play(entry, to: context) }
+        if case .flow(let isStale) = entry {
+            self.isStale = isStale
+            reportStatus()
+        }
+    }
+
+    private func advance() {
+        defer { playhead?.advance() }
+        guard let line = playhead?.upcoming, line.number > faulty.lastNumber, let complaint = line.complaint else {
+            return
+        }
+        let message = "the recording, \(complaint)"
+        faulty = (faulty.count + 1, line.number, faulty.first ?? message)
+        guard faulty.count <= Self.mostLoggedLines else { return }
+        let end = faulty.count == Self.mostLoggedLines ? " (further such lines are only counted, in the status)" : ""
+        context.log(.warning, .stream, message + end)
+    }
+
+    private func rewind() {
+        playhead = Playhead(settings, now: context.now)
+        state = PlayedState(settings.recording.subject)
+        (isStale, hasFinished) = (false, false)
+    }
+
+    /// What the recorder got as its snapshot is the first subscriber's snapshot too.
+    private func begin() {
+        rewind()
+        while let line = playhead?.upcoming, line.entry.isPartOfSnapshot {
+            state.apply(line.entry)
+            advance()
+        }
+        reportStatus()
+    }
+
+    private func confirm(_ index: Int) {
+        if playhead == nil { begin() }
+        feeds[index].confirm(with: state, to: context)
+    }
+
+    // MARK: Feeds
+
+    public func scope(for table: TableRequest, options: inout OptionReader) -> FeedScope { scope(&options) }
+    public func scope(for channel: ChannelRequest, options: inout OptionReader) -> FeedScope { scope(&options) }
+    public func subscribe(_ feed: FeedID, to table: TableRequest) { add(feed, .table(table)) }
+    public func subscribe(_ feed: FeedID, to channel: ChannelRequest) { add(feed, .channel(channel)) }
+
+    /// An app runs unchanged against its recording, so the live server's keys are accepted.
+    private func scope(_ options: inout OptionReader) -> FeedScope {
+        for key in ["dataAdapter", "selector", "params"] { _ = options.value(key) }
+        var scope = FeedScope()
+        let size = options.value("bufferSize").map { $0.string?.trimmed.lowercased() ?? $0.text }
+        scope.bufferSize = size == "unlimited" ? .max : size.flatMap { Int($0) }
+        return scope
+    }
+
+    private func add(_ feed: FeedID, _ request: FeedRequest) {
+        do {
+            feeds.append(try ReplayFeed(feed, request, of: settings.recording.subject))
+            if isConnected { confirm(feeds.count - 1) }
+        } catch {
+            context.report(.refused(error), of: feed)
+        }
+    }
+
+    public func unsubscribe(_ feed: FeedID) {
+        feeds.removeAll { $0.id == feed }
+        context.report(.released, of: feed)
+        guard feeds.isEmpty, isConnected else { return }
+        playhead = nil
+        reportStatus()
+    }
+}
+
+extension Recording.Entry {
+    fileprivate var isPartOfSnapshot: Bool {
+        switch self {
+        case .update(_, _, isSnapshot: true), .snapshotEnd, .flow(isStale: false), .ignored: true
+        case .presence(let change): change.action == .present
+        default: false
+        }
+    }
+}
