@@ -92,7 +92,7 @@ extension LightstreamerUpstream: ConnectionObserver {
     }
 
     func requestsWereCut() { requests.cut() }
-    func factsChanged() { optionDesk.announceChanges() }
+    func factsChanged() { liveOptions.announceChanges() }
 
     func needsRebind(_ request: Form?) {
         if let request {

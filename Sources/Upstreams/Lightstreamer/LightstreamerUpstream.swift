@@ -6,7 +6,7 @@ import UpstreamAPI
 ///
 /// - `Connection` keeps the session alive on the best transport.
 /// - `RequestChannel` carries requests to it, and repeats those that a cut left unanswered.
-/// - `SubscriptionTable`, `MessageDesk`, `PushService`, `BandwidthControl` and `OptionDesk` make the requests.
+/// - `SubscriptionTable`, `MessageDesk`, `PushService`, `BandwidthControl` and `LiveOptions` make the requests.
 ///
 /// The parts only submit requests; each event ends with `flush`, which sends them.
 public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, OperatingUpstream {
@@ -22,7 +22,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     let messages: MessageDesk
     let push: PushService
     let bandwidth: BandwidthControl
-    let optionDesk: OptionDesk
+    let liveOptions: LiveOptions
     private var settings: LightstreamerSettings
     /// Whether a line may have led to a request. An ordinary update does not.
     var needsFlush = false
@@ -49,7 +49,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         messages = MessageDesk(connection: connection, requests: requests)
         push = PushService(connection: connection, requests: requests, subscriptions: subscriptions)
         bandwidth = BandwidthControl(connection: connection, requests: requests)
-        optionDesk = OptionDesk(configured: settings.options, connection: connection, bandwidth: bandwidth)
+        liveOptions = LiveOptions(configured: settings.options, connection: connection, bandwidth: bandwidth)
         connection.observer = self
         requests.delegate = self
         subscriptions.push = push
@@ -105,7 +105,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         requests.wake()
         subscriptions.wake()
         bandwidth.wake()
-        optionDesk.announceTimeout()
+        liveOptions.announceTimeout()
         flush()
     }
 
@@ -158,9 +158,9 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
             }
         case "ping":
             return PreparedOperation(.anyGrant) { [bandwidth] _ throws(ProxyError) in try bandwidth.ping(operation) }
-        case "options": return answer(.anyGrant, with: optionDesk.options)
-        case "set": return answer(.administrator, with: optionDesk.set)
-        case "cookies": return answer(.administrator, with: optionDesk.cookies)
+        case "options": return answer(.anyGrant, with: liveOptions.options)
+        case "set": return answer(.administrator, with: liveOptions.set)
+        case "cookies": return answer(.administrator, with: liveOptions.cookies)
         default: return try push.prepare(operation)
         }
     }
@@ -178,7 +178,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
 
     public func reconfigure(_ changed: LightstreamerSettings) -> Bool {
         guard changed.account == settings.account, subscriptions.byID.count <= changed.maxSubscriptions ?? .max,
-            (try? optionDesk.reconfigure(changed.options)) != nil
+            (try? liveOptions.reconfigure(changed.options)) != nil
         else { return false }
         connection.credentials.command = changed.common.credentialsCommand
         connection.dialer.cookies.replacePresets(settings.cookies, with: changed.cookies, wallTime: context.wallTime)
@@ -216,7 +216,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     public func handOver() -> [UInt8] {
         abortOperations("the daemon restarted")
         let saved = Saved(
-            account: settings.account, overrides: optionDesk.overrides, connection: connection.handOver(),
+            account: settings.account, overrides: liveOptions.overrides, connection: connection.handOver(),
             lastRequestID: UInt32(clamping: requests.ledger.lastRequestID), subscriptions: subscriptions.saved,
             sequences: messages.sequences.saved,
             push: PushService.Saved(devices: push.devices, watchers: push.watchers),
@@ -230,7 +230,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         let saved = try Saving.load(Saved.self, from: bytes)
         guard saved.format == Saved.currentFormat, saved.account == settings.account, saved.connection.isPlausible
         else { throw ProxyError(.unsupported, "the saved session belongs to another format or account") }
-        try optionDesk.restore(saved.overrides)
+        try liveOptions.restore(saved.overrides)
         connection.takeOver(saved.connection)
         connection.dialer.cookies.replacePresets(
             saved.presetCookies, with: settings.cookies, wallTime: context.wallTime)

@@ -188,7 +188,7 @@ extension Connection {
 
     /// Ends the session in good order and stops trying.
     func shutDown() {
-        if let session { sayFarewell(to: session) }
+        if let session { destroy(session) }
         slowedAt = nil
         dropSession(isEnded: false)
         closeLinks()

@@ -5,7 +5,7 @@ import UpstreamAPI
 import UpstreamSupport
 
 /// A `destroy` request on its way. Waiting for its answer keeps the process from exiting before it has left.
-struct Farewell {
+struct DestroyRequest {
     static let patience = Duration.milliseconds(1500)
 
     let link: LinkID
@@ -30,7 +30,7 @@ struct Farewell {
 /// Leaving a session: ending it, handing it to the next process, or leaving word in case of a crash.
 extension Connection {
     /// Above any id that a session's other requests reach, and still a 32-bit number.
-    private static let farewellRequestID = String(Int32.max)
+    private static let destroyRequestID = String(Int32.max)
 
     struct Saved: Codable {
         var session: Session?
@@ -65,24 +65,24 @@ extension Connection {
         var hasWorked: Bool?
     }
 
-    func sayFarewell(to session: Session) {
-        farewell.map { context.close($0.link) }
-        var form: Form = ["LS_reqId": Self.farewellRequestID, "LS_op": "destroy"]
-        let deadline = context.now + Farewell.patience
+    func sayDestroyRequest(to session: Session) {
+        destroyRequest.map { context.close($0.link) }
+        var form: Form = ["LS_reqId": Self.destroyRequestID, "LS_op": "destroy"]
+        let deadline = context.now + DestroyRequest.patience
         if case .webSocket(let link, let knowsSession) = route {
             form.add("LS_close_socket", "true")
             form.add("LS_session", knowsSession ? nil : session.id)
             dialer.send(.control, form.text, on: link)
             socket = nil
-            farewell = Farewell(link: link, isWebSocket: true, deadline: deadline)
+            destroyRequest = DestroyRequest(link: link, isWebSocket: true, deadline: deadline)
         } else {
             let link = post(.control, form.text, to: session).link
-            farewell = Farewell(link: link, isWebSocket: false, deadline: deadline)
+            destroyRequest = DestroyRequest(link: link, isWebSocket: false, deadline: deadline)
         }
     }
 
-    func farewellEnded(isLinkOpen: Bool = true) {
-        guard let link = farewell.take()?.link else { return }
+    func destroyRequestEnded(isLinkOpen: Bool = true) {
+        guard let link = destroyRequest.take()?.link else { return }
         if isLinkOpen { context.close(link) }
         if status.state == .closing { report(UpstreamStatus(.closed, detail: "DISCONNECTED")) }
     }
@@ -109,7 +109,7 @@ extension Connection {
         guard session.origin == options.address else { return }
         let preset = dialer.cookies
         dialer.cookies = note.cookies
-        sayFarewell(to: session)
+        destroy(session)
         dialer.cookies = preset
     }
 
@@ -129,7 +129,7 @@ extension Connection {
     func handOver() -> Saved {
         closeLinks()
         finishedResponse.take().map(context.close)
-        farewell.take().map { context.close($0.link) }
+        destroyRequest.take().map { context.close($0.link) }
         credentials.cancel(context)
         phase = .idle
         let allowance = max(options.sessionRecoveryTimeout, hasReadToLoop ? Self.rebindAllowance : .zero)

@@ -21,8 +21,8 @@ extension Connection {
             return
         } else if link == finishedResponse {
             finishedResponse = nil
-        } else if link == farewell?.link {
-            farewellEnded(isLinkOpen: false)
+        } else if link == destroyRequest?.link {
+            destroyRequestEnded(isLinkOpen: false)
         }
     }
 
@@ -30,10 +30,10 @@ extension Connection {
     func link(_ link: LinkID, received bytes: Span<UInt8>) {
         if credentials.owns(link) {
             credentials.received(bytes)
-        } else if let farewell, link == farewell.link, farewell.isAnswered(by: bytes) {
+        } else if let destroyRequest, link == destroyRequest.link, destroyRequest.isAnswered(by: bytes) {
             abandoned = nil
             reportCrashNote()
-            farewellEnded()
+            destroyRequestEnded()
         }
     }
 

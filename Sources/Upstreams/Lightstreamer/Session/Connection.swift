@@ -103,7 +103,7 @@ final class Connection {
     var response: Exchange?
     /// A response that has said LOOP is left to end by itself, so that its TCP connection can be used again.
     var finishedResponse: LinkID?
-    var farewell: Farewell?
+    var destroyRequest: DestroyRequest?
 
     init(settings: LightstreamerSettings, context: any UpstreamContext) {
         self.context = context
@@ -174,7 +174,7 @@ final class Connection {
 
     func disconnect() {
         shutDown()
-        report(UpstreamStatus(farewell == nil ? .closed : .closing, detail: "DISCONNECTED"))
+        report(UpstreamStatus(destroyRequest == nil ? .closed : .closing, detail: "DISCONNECTED"))
     }
 
     func change(to changed: Options) {
@@ -197,7 +197,7 @@ final class Connection {
 
     // MARK: Time
 
-    var deadline: Instant? { earlier(phaseDeadline, earlier(silence.deadline, farewell?.deadline)) }
+    var deadline: Instant? { earlier(phaseDeadline, earlier(silence.deadline, destroyRequest?.deadline)) }
 
     private var phaseDeadline: Instant? {
         switch phase {
@@ -209,7 +209,7 @@ final class Connection {
 
     func wake() {
         let now = context.now
-        if let farewell, farewell.deadline <= now { farewellEnded() }
+        if let destroyRequest, destroyRequest.deadline <= now { destroyRequestEnded() }
         if let due = silence.deadline, due <= now { checkSilence() }
         guard let due = phaseDeadline, due <= now else { return }
         switch phase {

@@ -3,7 +3,7 @@ import UpstreamAPI
 import UpstreamSupport
 
 /// The operations `options`, `set` and `cookies`, and the `property` events.
-final class OptionDesk {
+final class LiveOptions {
     /// What `set` has changed, on top of the configuration.
     private(set) var overrides = JSONObject()
     private var configured: Options
