@@ -1,4 +1,3 @@
-import ProxyCore
 import ProxyProtocol
 import UpstreamAPI
 
