@@ -16,7 +16,7 @@ release: build-packages ## Build rtproxyd and rtctl into .build/release
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 18
 
-test: lint test-swift test-blackbox simulate-ci ## Run the linters, the Swift tests, the black-box tests and the simulation
+test: lint test-swift simulate-debug test-blackbox simulate-ci ## Run the linters, the Swift tests, the black-box tests and the simulation
 
 lint: venv
 	swift format lint --strict --parallel --recursive Package.swift $(wildcard Sources Tests Benchmarks examples)
