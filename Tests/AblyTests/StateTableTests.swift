@@ -13,7 +13,7 @@ final class StateTableTests: XCTestCase {
         typealias Event = ConnectionMachine.Event
         let events: [Event] = [
             .connect, .close, .networkChanged, .connected(reason: nil), .lost(error),
-            .credentialsRefused(error, pause: nil), .fatal(error), .tick, .turnedAway(error),
+            .credentialsRefused(error), .fatal(error), .tick, .turnedAway(error),
         ]
         let table: [(ConnectionState, path: [Event], cells: String)] = [
             (.initialized, [], "connecting hangUp dial|closed|.|.|.|.|.|.|."),

@@ -84,6 +84,8 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
         functions[client]?.map { .grant(.register, .these([$0])) } ?? []
     }
 
+    var heldResources: [String: Int] { ["functions": functions.values.joined().count] }
+
     func clientLeft(_ client: ClientID) { functions[client] = nil }
 
     func unsubscribe(_ feed: FeedID) {

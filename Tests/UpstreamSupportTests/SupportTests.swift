@@ -63,23 +63,23 @@ final class SendQueueTests: XCTestCase {
     }
 }
 
-final class CredentialSourceTests: XCTestCase {
+final class LoginGateTests: XCTestCase {
     private let context = FakeContext()
-    private var source = CredentialSource(command: Command(arguments: ["login"]))
+    private var gate = LoginGate(command: Command(arguments: ["login"]))
 
-    private func run(printing output: String) -> CredentialSource.Answer {
-        XCTAssertEqual(source.fetch(context), .waiting)
+    private func run(printing output: String) -> LoginGate.Answer {
+        XCTAssertEqual(gate.fetch(context), .waiting)
         let bytes = Array(output.utf8)
-        source.received(bytes.span)
-        return source.reported(.ended(closeCode: nil), now: context.now)
+        gate.received(bytes.span)
+        return gate.reported(.ended(closeCode: nil), now: context.now)
     }
 
     func testAnAnswerIsKeptUntilItExpires() {
         XCTAssertEqual(run(printing: "\u{FEFF}{\"user\":\"a\",\"expiresIn\":60}\r\n"), .ready(["user": "a"]))
         context.now = context.now + .seconds(59)
-        XCTAssertEqual(source.fetch(context), .ready(["user": "a"]))
+        XCTAssertEqual(gate.fetch(context), .ready(["user": "a"]))
         context.now = context.now + .seconds(1)
-        XCTAssertEqual(source.fetch(context), .waiting)
+        XCTAssertEqual(gate.fetch(context), .waiting)
     }
 
     func testRubbishIsRefusedWithoutBeingQuoted() {
@@ -90,22 +90,22 @@ final class CredentialSourceTests: XCTestCase {
     func testACommandWhoseOwnLoginIsRefusedCountsTowardsThePause() {
         var failure = LinkFailure(.command, "login ended")
         failure.exitStatus = 77
-        let pauses = (0..<3).map { _ -> Duration? in
-            XCTAssertEqual(source.fetch(context), .waiting)
-            guard case .refused = source.reported(.failed(failure), now: context.now) else { return .zero }
-            return source.loginRefused()
+        let pauses = (0..<3).map { _ -> Instant? in
+            XCTAssertEqual(gate.fetch(context), .waiting)
+            guard case .refused = gate.reported(.failed(failure), now: context.now) else { return context.now }
+            return gate.loginRefused(at: context.now)
         }
-        XCTAssertEqual(pauses, [nil, nil, .seconds(900)])
+        XCTAssertEqual(pauses, [nil, nil, context.now + .seconds(900)])
     }
 
     func testOnlyRefusalsOfFreshCredentialsCountTowardsThePause() {
         _ = run(printing: "{}")
-        source.loginAccepted()
-        var pauses = [source.loginRefused()]
+        gate.loginAccepted()
+        var pauses = [gate.loginRefused(at: context.now)]
         for _ in 0..<3 {
             _ = run(printing: "{}")
-            pauses.append(source.loginRefused())
+            pauses.append(gate.loginRefused(at: context.now))
         }
-        XCTAssertEqual(pauses, [nil, nil, nil, .seconds(900)])
+        XCTAssertEqual(pauses, [nil, nil, nil, context.now + .seconds(900)])
     }
 }

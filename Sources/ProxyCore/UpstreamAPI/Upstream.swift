@@ -95,6 +95,9 @@ public protocol OperatingUpstream: Upstream {
     /// The access behind all that the app holds or is about to hold here beyond a request's end, such as a registered
     /// function. When the rules change, an app that has lost any of it is disconnected.
     func lastingAccess(of client: ClientID) -> [AccessNeed]
+    /// The count or bytes, by name, of everything held on behalf of apps and their operations. Each must return to zero
+    /// once the apps have left and their sends have ended. It may be slow to compute.
+    var heldResources: [String: Int] { get }
     /// The app has gone. Its sends still go out. Comes only for apps that have asked for an operation here.
     func clientLeft(_ client: ClientID)
     /// `UpstreamContext.hasRoom` was false for this app, and is true now.

@@ -56,12 +56,16 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     // MARK: The connection
 
     public func connect() { acting { connection.handle(.connect) } }
-    public func disconnect() { acting { connection.handle(.close) } }
     public func networkChanged() { acting { connection.handle(.networkChanged) } }
 
+    public func disconnect() {
+        authenticator.gate.endPause()
+        acting { connection.handle(.close) }
+    }
+
     public var loginsPausedUntil: Instant? {
-        get { connection.lockout.until }
-        set { connection.lockout.until = newValue }
+        get { authenticator.gate.pausedUntil }
+        set { authenticator.gate.pausedUntil = newValue }
     }
 
     public var probeURL: String? { environment.hosts.primary.httpOrigin }
@@ -200,6 +204,15 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         channels.names(withMembersOf: client).map { .grant(.send, $0.accessNames) }
     }
 
+    public var heldResources: [String: Int] {
+        [
+            "sends": outbox.count, "waiting send bytes": outbox.waitingSize, "pings": pings.count,
+            "history streams": histories.count, "presence members": channels.sum { $0.presence.state.local.count },
+            "presence requests": channels.sum(\.presence.requestCount),
+            "channels awaiting a place": channels.sum { $0.awaitsPlace ? 1 : 0 },
+        ]
+    }
+
     public func clientLeft(_ client: ClientID) {
         acting {
             histories.cancel(for: client, ProxyError(.notConnected, "the app has left"))
@@ -212,15 +225,11 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     // MARK: Reload and restart
 
     private struct HandOver: Codable {
-        static let currentVersion = 1
-
-        var version = currentVersion
         var host: String
         var session: Session?
         var outbox: Outbox.State
         var channels: [Channel.Saved]
-        var lockout: CredentialSource.Lockout?
-        var hasWorked: Bool?
+        var login: LoginGate.State
     }
 
     public func reconfigure(_ settings: AblySettings) -> Bool {
@@ -254,18 +263,17 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         pings.failAll(error)
         let saved = HandOver(
             host: environment.settings.hosts.primary.text, session: connection.session, outbox: outbox.state,
-            channels: channels.saved, lockout: connection.lockout, hasWorked: authenticator.hasWorked)
+            channels: channels.saved, login: authenticator.gate.state.withoutCredentials)
         return Saving.bytes(of: saved)
     }
 
     public func takeOver(_ bytes: [UInt8]) throws {
         let saved = try Saving.load(HandOver.self, from: bytes)
-        guard saved.version == HandOver.currentVersion, saved.host == environment.settings.hosts.primary.text,
-            saved.outbox.isPlausible
-        else { throw ProxyError(.unsupported, "the saved connection is of another version or server") }
+        guard saved.host == environment.settings.hosts.primary.text, saved.outbox.isPlausible else {
+            throw ProxyError(.unsupported, "the saved connection is damaged, or of another server")
+        }
         connection.recover(saved.session)
-        if let lockout = saved.lockout { connection.lockout = lockout }
-        authenticator.hasWorked = saved.hasWorked ?? (saved.session != nil)
+        authenticator.gate.state = saved.login
         outbox.state = saved.outbox
         channels.restore(saved.channels)
     }

@@ -8,14 +8,10 @@ import UpstreamSupport
 public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, OperatingUpstream {
     /// A session cannot be resumed, so only what apps have asked for is carried over a restart.
     private struct Saved: Codable {
-        static let currentVersion = 1
-
-        var version = currentVersion
         let listeners: [Channels.Listener]
         let rpcServers: [Place]
         let functions: [ClientFunctions.Registration]
-        let lockout: CredentialSource.Lockout?
-        let hasWorked: Bool?
+        let login: LoginGate.State
     }
 
     public static let protocolName = "databridges"
@@ -23,6 +19,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
 
     private let context: any UpstreamContext
     private let connection: Connection
+    private let sids = SidPool()
     private let seats: SeatTable
     private let probes: Probes
     private let channels: Channels
@@ -31,6 +28,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     private let outbox: Outbox
     private let desk: RequestDesk
     private var announcedSessionID: String?
+    private var reconnector: Reconnector { connection.reconnector }
 
     public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
         -> DataBridgesSettings
@@ -41,7 +39,6 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     public static func plannedSlot(for settings: DataBridgesSettings) -> SlotClaim? { settings.login.slot }
 
     public init(settings: DataBridgesSettings, context: any UpstreamContext) {
-        let sids = SidPool()
         self.context = context
         connection = Connection(settings: settings, context: context)
         seats = SeatTable(connection: connection, sids: sids, context: context)
@@ -57,19 +54,20 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
 
     // MARK: The connection
 
-    public func connect() { handle(connection.connect()) }
+    public func connect() { handle(reconnector.connect().map(Connection.Event.changed)) }
 
-    public func networkChanged() { handle(connection.networkChanged()) }
+    public func networkChanged() { handle(reconnector.networkChanged().map(Connection.Event.changed)) }
 
     public func disconnect() {
         connection.close()
-        handle(.stopped(ProxyError(.notConnected, "the server was disconnected")))
+        reconnector.gate.endPause()
+        handle(.changed(.stopped(ProxyError(.notConnected, "the server was disconnected"))))
         context.report(.status(UpstreamStatus(.closed, detail: "disconnected")))
     }
 
     public var loginsPausedUntil: Instant? {
-        get { connection.lockout.until }
-        set { connection.lockout.until = newValue }
+        get { reconnector.gate.pausedUntil }
+        set { reconnector.gate.pausedUntil = newValue }
     }
 
     public var probeURL: String? { connection.login.address?.origin }
@@ -77,7 +75,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     public var statusDetails: JSONObject {
         [
             "sessionId": JSON(connection.sessionID),
-            "reconnectAttempt": JSON(connection.reconnectAttempt),
+            "reconnectAttempt": JSON(reconnector.retries),
             "rtt": probes.lastRoundTrip,
             "channels": .array(seats.all(.channel).map(seats.status)),
             "rpcServers": .array(seats.all(.rpcServer).map(seats.status)),
@@ -120,13 +118,13 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
             // Sent now, so that `rtt` is known by the time the session counts as connected.
             connection.send(probes.start(for: nil, timeout: connection.settings.connectionTimeout))
             seats.reviewAll()
-        case .established: seats.reviewAll()
+        case .changed(.established): seats.reviewAll()
         case .message(let message): route(message)
         case .unreadable:
             context.log(.warning, .protocol, "dropped an event from the router that is not valid JSON")
             channels.reportGap()
-        case .lost: sessionLost()
-        case .stopped(let cause):
+        case .changed(.lost): sessionLost()
+        case .changed(.stopped(let cause)):
             outbox.failAll(cause)
             sessionLost()
         }
@@ -224,6 +222,18 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         functions.registrations.filter { $0.client == client }.map { Request.register($0.function.text).access }
     }
 
+    public var heldResources: [String: Int] {
+        [
+            "queued requests": outbox.count, "queued request bytes": outbox.callBytes,
+            "queued exceptions": outbox.ownItems,
+            "open calls": calls.count, "apps with unread parts": calls.laggingAppCount, "pings": probes.pingCount,
+            "functions": functions.registrations.count, "open function calls": functions.openCallCount,
+            "membership holds": seats.holdCount,
+            // Memberships linger after their last use, and each has one id.
+            "sids": sids.count - seats.count,
+        ]
+    }
+
     public func clientLeft(_ client: ClientID) {
         outbox.clientLeft(client)
         calls.clientLeft(client)
@@ -238,36 +248,33 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     /// Opens a new session by itself where one is needed, because a new upstream would not know the apps' functions.
     public func reconfigure(_ settings: DataBridgesSettings) -> Bool {
         if connection.reconfigure(settings) {
-            handle(.lost)
+            handle(.changed(.lost))
             connect()
         }
         return true
     }
 
     public func handOver() -> [UInt8] {
-        let lockout = connection.lockout
         connection.close()
         outbox.failAll(ProxyError(.notConnected, "the daemon is restarting"))
         sessionLost()
         settle(losing: nil)
         let saved = Saved(
             listeners: channels.listeners.values.sorted { $0.feed < $1.feed }, rpcServers: seats.all(.rpcServer),
-            functions: functions.registrations, lockout: lockout, hasWorked: connection.hasWorked)
+            functions: functions.registrations, login: reconnector.gate.state.withoutCredentials)
         return Saving.bytes(of: saved)
     }
 
     /// No message ends another connection's session, so the note only names the key that has worked.
     public func endAbandonedSession(note: String, hasSameSettings: Bool) {
-        connection.hasWorked = note == connection.settings.keyDigest
+        reconnector.gate.hasWorked = note == connection.settings.keyDigest
+        connection.reportCrashNote()
     }
 
     public func takeOver(_ bytes: [UInt8]) throws {
         let saved = try Saving.load(Saved.self, from: bytes)
-        guard saved.version == Saved.currentVersion else {
-            throw ProxyError(.unsupported, "unknown version of saved state")
-        }
-        if let lockout = saved.lockout { connection.lockout = lockout }
-        connection.hasWorked = saved.hasWorked ?? saved.listeners.contains(where: \.wasConfirmed)
+        reconnector.gate.state = saved.login
+        connection.reportCrashNote()
         for entry in saved.functions { try functions.register(entry.function.text, for: entry.client) }
         for place in saved.rpcServers { seats.keep(place) }
         for listener in saved.listeners {

@@ -45,8 +45,8 @@ final class Outbox {
     private let probes: Probes
     private let context: any UpstreamContext
     private var queue = SendQueue<Item>()
-    private var ownItems = 0
-    private var callBytes = 0
+    private(set) var ownItems = 0
+    private(set) var callBytes = 0
     private var resumeAt: Instant?
 
     init(
@@ -61,6 +61,7 @@ final class Outbox {
         self.context = context
     }
 
+    var count: Int { queue.count }
     var deadline: Instant? { .earliest(queue.deadline, resumeAt) }
 
     func add(_ item: Item, from client: ClientID, timeout: Duration?) throws(ProxyError) {

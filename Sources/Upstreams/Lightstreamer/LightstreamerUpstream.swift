@@ -169,6 +169,13 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         push.watchers[client]?.map { .grant($0, .unbounded) } ?? []
     }
 
+    public var heldResources: [String: Int] {
+        let others = [
+            "push watchers": push.watchers.count, "push requests": push.requestCount, "pings": bandwidth.pingCount,
+        ]
+        return messages.heldResources.merging(others, uniquingKeysWith: +)
+    }
+
     public func clientLeft(_ client: ClientID) {
         messages.clientLeft(client)
         push.watchers[client] = nil

@@ -9,10 +9,10 @@ final class Authenticator {
 
     let environment: Environment
     let rest: RestQueue
+    var gate: LoginGate
     /// The configured identity, or the one from `credentialsCommand`.
     private(set) var clientID: String?
     private let issuer: TokenIssuer
-    private var source: CredentialSource
     private var current: (credential: Credential, expiresAt: Instant?)?
     private var isUnproven = false
     /// A configured token is used until it is refused, even if there is a way to get others.
@@ -24,28 +24,18 @@ final class Authenticator {
         self.environment = environment
         self.rest = rest
         issuer = TokenIssuer(environment: environment, rest: rest)
-        source = CredentialSource(command: environment.settings.common.credentialsCommand)
+        gate = LoginGate(command: environment.settings.common.credentialsCommand)
         clientID = environment.settings.auth.clientID
     }
 
-    var refusals: Int {
-        get { source.refusals }
-        set { source.refusals = newValue }
-    }
-
-    var hasWorked: Bool {
-        get { source.hasWorked }
-        set { source.hasWorked = newValue }
-    }
-
-    var hasCommand: Bool { source.hasCommand }
+    var hasCommand: Bool { gate.hasCommand }
     var canRenew: Bool { hasCommand || environment.settings.auth.key != nil || environment.settings.auth.url != nil }
 
     /// The completion may run at once.
     func credential(for call: Call, then: @escaping Completion) {
         guard renewal == nil else { return waiting.append((call, then)) }
         if let expiresAt = current?.expiresAt, expiresAt <= environment.now { discard() }
-        let answer = source.fetch(environment.context)
+        let answer = gate.fetch(environment.context)
         // The command runs again once its answer has expired, and what was made from that answer goes with it.
         if answer == .waiting { current = nil }
         if let current { return then(.success(current.credential)) }
@@ -59,24 +49,29 @@ final class Authenticator {
         guard credential == nil || credential == current?.credential else { return }
         current = nil
         configuredTokenIsSpent = canRenew
-        source.discard()
+        gate.discard()
     }
 
     func loginAccepted() {
         isUnproven = false
-        source.loginAccepted()
+        gate.loginAccepted()
     }
 
-    /// Counts as a refused login. Returns the least wait before the next, after several in a row.
-    func renewalRefused() -> Duration? { source.loginRefused() }
+    /// Counts as a refused login. After several in a row, returns when the next renewal may be tried.
+    func renewalRefused() -> Instant? {
+        // The connection is up, so a pause must not keep it from resuming after a restart.
+        defer { gate.endPause() }
+        return gate.loginRefused(at: environment.now)
+    }
 
     /// What it means for the connection that Ably refused the login, for a cause that time does not cure.
     /// `mayBeFinal` is false where Ably itself says to try again.
     func event(forRefusal cause: AblyError, _ error: ProxyError, mayBeFinal: Bool) -> ConnectionMachine.Event {
         let isWrongKey = cause.isWrongKey && !hasCommand && environment.settings.auth.url == nil
-        if mayBeFinal, isWrongKey || !hasWorked { return .fatal(error) }
-        defer { discard() }
-        return .credentialsRefused(error, pause: isUnproven || hasCommand ? source.loginRefused() : nil)
+        if mayBeFinal, isWrongKey || !gate.hasWorked { return .fatal(error) }
+        if isUnproven || hasCommand { gate.loginRefused(at: environment.now) }
+        discard()
+        return .credentialsRefused(error)
     }
 
     /// What it means for the connection that no credential could be had.
@@ -98,7 +93,7 @@ final class Authenticator {
     func startOver() {
         let waiters = waiting
         cancel()
-        source = CredentialSource(command: environment.settings.common.credentialsCommand)
+        gate = LoginGate(command: environment.settings.common.credentialsCommand)
         (current, configuredTokenIsSpent, clientID) = (nil, false, environment.settings.auth.clientID)
         environment.addressOverride = nil
         for waiter in waiters where !waiter.call.isCancelled { credential(for: waiter.call, then: waiter.completion) }
@@ -106,7 +101,7 @@ final class Authenticator {
 
     /// Nothing that was waiting hears of it.
     func cancel() {
-        source.cancel(environment.context)
+        gate.cancel(environment.context)
         renewal.take()?.cancel()
         waiting = []
     }
@@ -132,11 +127,11 @@ final class Authenticator {
         }
     }
 
-    func owns(_ link: LinkID) -> Bool { source.owns(link) }
-    func commandPrinted(_ bytes: Span<UInt8>) { source.received(bytes) }
-    func commandReported(_ event: LinkEvent) { proceed(source.reported(event, now: environment.now)) }
+    func owns(_ link: LinkID) -> Bool { gate.owns(link) }
+    func commandPrinted(_ bytes: Span<UInt8>) { gate.received(bytes) }
+    func commandReported(_ event: LinkEvent) { proceed(gate.reported(event, now: environment.now)) }
 
-    private func proceed(_ answer: CredentialSource.Answer) {
+    private func proceed(_ answer: LoginGate.Answer) {
         switch answer {
         case .waiting: break
         case .failed(let error): finish(.failure(.unreachable(error.message)))
@@ -145,7 +140,7 @@ final class Authenticator {
             do {
                 try obtain(with: values)
             } catch {
-                source.discard()
+                gate.discard()
                 finish(.failure(.unreachable("in the answer of credentialsCommand, \(error.message)")))
             }
         }
@@ -187,7 +182,7 @@ final class Authenticator {
         case .success(let grant):
             current = (grant.credential, grant.lifetime.map { environment.now + $0 })
             if case .token(let token) = grant.credential { environment.conceal(token) }
-        case .failure(.refused(let error)) where error.isPassing: source.discard()
+        case .failure(.refused(let error)) where error.isPassing: gate.discard()
         case .failure: break
         }
         let waiters = waiting

@@ -35,6 +35,8 @@ final class ChannelSet {
 
     subscript(name: ChannelName) -> Channel? { channels[name] }
 
+    func sum(_ amount: (Channel) -> Int) -> Int { channels.values.reduce(0) { $0 + amount($1) } }
+
     func names(withMembersOf client: ClientID) -> [ChannelName] {
         channels.filter { !$0.value.presence.state.local.names(ownedBy: client).isEmpty }.keys.sorted()
     }

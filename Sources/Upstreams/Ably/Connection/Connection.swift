@@ -45,11 +45,6 @@ final class Connection {
     /// The one identity that this connection speaks for, if it has one.
     var identity: String? { (session?.clientID ?? authenticator.clientID).flatMap { $0 == "*" ? nil : $0 } }
 
-    var lockout: CredentialSource.Lockout {
-        get { .init(refusals: authenticator.refusals, until: machine.pausedUntil) }
-        set { (authenticator.refusals, machine.inheritedPause) = (newValue.refusals, newValue.until) }
-    }
-
     /// Why nothing can be sent now.
     var unavailable: ProxyError {
         let cause = machine.status.error.map { ": " + $0.message } ?? ""
@@ -59,6 +54,7 @@ final class Connection {
 
     func handle(_ event: ConnectionMachine.Event) {
         machine.timeouts = environment.timeouts
+        machine.pauseEnd = authenticator.gate.pause(at: environment.now)
         if let ttl = session?.stateTTL { machine.timeouts.connectionState = ttl }
         for action in machine.handle(event, now: environment.now, chance: environment.context.randomFraction()) {
             switch action {
@@ -121,7 +117,7 @@ final class Connection {
     func endAbandonedSession(note: String) {
         let saved = try? JSONReader.parse(note)
         guard saved?["host"]?.string == environment.settings.hosts.primary.text else { return }
-        authenticator.hasWorked = true
+        authenticator.gate.hasWorked = true
         abandonedKey = saved?["key"]?.string
         abandonedKey.map(environment.conceal)
     }
@@ -179,6 +175,7 @@ final class Connection {
     }
 
     private func dial() {
+        authenticator.gate.endPause()
         guard AblyUpstream.plannedSlot(for: environment.settings).map(claim) ?? true else { return }
         let call = Call()
         login = call
@@ -276,7 +273,7 @@ final class Connection {
     }
 
     private func tokenRefused(_ cause: AblyError, _ error: ProxyError) {
-        guard !authenticator.canRenew, cause.isSpentToken || !authenticator.hasWorked else {
+        guard !authenticator.canRenew, cause.isSpentToken || !authenticator.gate.hasWorked else {
             return handle(authenticator.event(forRefusal: cause, error, mayBeFinal: false))
         }
         let stuck = AblyError(40171, status: 403, "\(cause.message) (\(cause.code)), and it cannot be renewed")

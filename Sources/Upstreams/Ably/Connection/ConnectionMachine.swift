@@ -12,8 +12,8 @@ struct ConnectionMachine {
         case lost(ProxyError)
         /// The same, by an ERROR. A server that accepts each connection only to end it so is not asked every second.
         case turnedAway(ProxyError)
-        /// The same, but only with new credentials, and not before `pause`.
-        case credentialsRefused(ProxyError, pause: Duration?)
+        /// The same, but only with new credentials.
+        case credentialsRefused(ProxyError)
         case fatal(ProxyError)
         case tick
     }
@@ -28,13 +28,12 @@ struct ConnectionMachine {
     private static let longestClose = Duration.seconds(2)
 
     var timeouts: AblySettings.Timeouts
-    /// The last process was waiting out refused logins until then.
-    var inheritedPause: Instant?
+    /// The end of the pause after refused logins, while one is in force.
+    var pauseEnd: Instant?
     private(set) var status = UpstreamStatus(.initialized)
     private var awaySince: Instant?
     private var retries = 0
     private var hasRenewed = false
-    private var isPaused = false
     private var lastImmediateRetry: Instant?
     private var lastTurnedAway: Instant?
     private var closeBy: Instant?
@@ -42,7 +41,6 @@ struct ConnectionMachine {
     init(timeouts: AblySettings.Timeouts) { self.timeouts = timeouts }
 
     var state: ConnectionState { status.state }
-    var pausedUntil: Instant? { isPaused ? status.retryAt : inheritedPause }
 
     var deadline: Instant? {
         switch state {
@@ -62,40 +60,37 @@ struct ConnectionMachine {
         switch (state, event) {
         case (.initialized, .connect), (.closed, .connect), (.failed, .connect), (.closing, .connect):
             (awaySince, retries, status.error) = (now, 0, nil)
-            if let until = inheritedPause.take(), until > now {
-                return [wait(after: CredentialSource.Lockout.error, atLeast: until - now, now: now, chance: chance)]
-            }
+            if pauseEnd != nil { return [wait(after: LoginGate.pauseError, now: now, chance: chance)] }
             return [.hangUp] + dial()
         case (.disconnected, .connect), (.suspended, .connect):
             return dial()
         case (.disconnected, .networkChanged), (.suspended, .networkChanged):
-            return isPaused ? [] : dial()
+            return pauseEnd == nil ? dial() : []
 
         case (.connecting, .connected(let reason)):
             (awaySince, retries) = (nil, 0)
             return [move(to: .connected, reason)]
-        case (.connecting, .credentialsRefused(_, pause: nil)) where !hasRenewed:
+        case (.connecting, .credentialsRefused) where !hasRenewed && pauseEnd == nil:
             hasRenewed = true
             return [.hangUp, .dial]
-        case (.connecting, .credentialsRefused(let error, let pause)):
-            return [.hangUp, wait(after: error, atLeast: pause, now: now, chance: chance)]
-        case (.connecting, .lost(let error)), (.connecting, .turnedAway(let error)):
-            return [.hangUp, wait(after: error, atLeast: nil, now: now, chance: chance)]
+        case (.connecting, .credentialsRefused(let error)), (.connecting, .lost(let error)),
+            (.connecting, .turnedAway(let error)):
+            return [.hangUp, wait(after: error, now: now, chance: chance)]
         case (.connected, .turnedAway(let error)):
             defer { (lastTurnedAway, hasRenewed) = (now, false) }
             guard let lastTurnedAway, now - lastTurnedAway < Self.turnAwayMemory else {
                 return [.hangUp] + reconnect(after: error, now: now)
             }
             awaySince = now
-            return [.hangUp, wait(after: error, atLeast: nil, now: now, chance: chance)]
-        case (.connected, .lost(let error)), (.connected, .credentialsRefused(let error, _)):
+            return [.hangUp, wait(after: error, now: now, chance: chance)]
+        case (.connected, .lost(let error)), (.connected, .credentialsRefused(let error)):
             defer { hasRenewed = event != .lost(error) }
             return [.hangUp] + reconnect(after: error, now: now)
         case (.connecting, .fatal(let error)), (.connected, .fatal(let error)), (.closing, .fatal(let error)):
             return [.hangUp, state == .closing ? move(to: .closed) : move(to: .failed, error)]
 
         case (.disconnected, .tick) where isPastStateTTL(now):
-            let retryAt = max(now + timeouts.suspendedRetry, isPaused ? status.retryAt ?? now : now)
+            let retryAt = max(now + timeouts.suspendedRetry, pauseEnd ?? now)
             return [move(to: .suspended, suspension(after: status.error), retryAt: retryAt)]
         case (.disconnected, .tick), (.suspended, .tick):
             return status.retryAt.map { $0 <= now } == true ? dial() : []
@@ -128,7 +123,7 @@ struct ConnectionMachine {
 
     /// The last error stays in view, since an attempt can take long.
     private mutating func dial() -> [Action] {
-        (hasRenewed, isPaused) = (false, false)
+        hasRenewed = false
         return [move(to: .connecting, status.error), .dial]
     }
 
@@ -139,17 +134,14 @@ struct ConnectionMachine {
         return [announcement] + (retryAt == now ? dial() : [])
     }
 
-    private mutating func wait(after error: ProxyError, atLeast pause: Duration?, now: Instant, chance: Double)
-        -> Action
-    {
-        isPaused = pause != nil
+    private mutating func wait(after error: ProxyError, now: Instant, chance: Double) -> Action {
         retries += 1
         if isPastStateTTL(now) {
-            let delay = max(timeouts.suspendedRetry, pause ?? .zero)
-            return move(to: .suspended, suspension(after: error), retryAt: now + delay)
+            return move(
+                to: .suspended, suspension(after: error), retryAt: max(now + timeouts.suspendedRetry, pauseEnd ?? now))
         }
         let delay = Self.retryDelay(base: timeouts.disconnectedRetry, attempt: retries, chance: chance)
-        return move(to: .disconnected, error, retryAt: now + max(delay, pause ?? .zero))
+        return move(to: .disconnected, error, retryAt: max(now + delay, pauseEnd ?? now))
     }
 
     private func suspension(after cause: ProxyError?) -> ProxyError {

@@ -23,6 +23,7 @@ final class Pings {
         self.connection = connection
     }
 
+    var count: Int { waiting.count + (round?.completions.count ?? 0) }
     var deadline: Instant? { round.map { $0.sentAt + environment.timeouts.request } }
 
     func start(_ operation: Operation) throws(ProxyError) {

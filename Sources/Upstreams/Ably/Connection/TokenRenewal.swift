@@ -67,8 +67,8 @@ final class TokenRenewal {
             environment.context.log(.warning, .session, failure.reported("cannot renew the token").message)
             if failure.isPassing {
                 deadline = environment.now + Self.retryDelay
-            } else if let pause = authenticator.renewalRefused() {
-                channelsWaitUntil = environment.now + pause
+            } else if let pauseEnd = authenticator.renewalRefused() {
+                channelsWaitUntil = pauseEnd
             }
         }
     }

@@ -30,7 +30,8 @@ final class ChannelPresence {
         lane = ClientID(-services.environment.context.uniqueNumber())
     }
 
-    var needsAttachment: Bool { state.local.count > 0 || framesUnderWay > 0 || !gets.isEmpty }
+    var requestCount: Int { gets.count + framesUnderWay }
+    var needsAttachment: Bool { state.local.count > 0 || requestCount > 0 }
     var deadline: Instant? { Instant.earliest(gets.lazy.map(\.deadline).min(), retries?.at) }
 
     var isOverfull: Bool {
@@ -46,7 +47,7 @@ final class ChannelPresence {
             throw AblyError(91005, "its members are not known")
                 .reported(as: .notConnected, "channel \(channel.text.quoted) is suspended")
         }
-        guard gets.count + framesUnderWay < Self.maxWaiting else {
+        guard requestCount < Self.maxWaiting else {
             throw ProxyError(.limit, "\(Self.maxWaiting) presence requests are waiting; wait for their replies")
         }
         guard request.action != .get, let name = request.member else {

@@ -50,6 +50,8 @@ final class HistoryStreams {
 
     init(authenticator: Authenticator) { self.authenticator = authenticator }
 
+    var count: Int { streams.values.joined().count }
+
     /// `attachSerial` is where the channel's attachment began, if it has one.
     func start(_ request: HistoryRequest, for operation: Operation, attachSerial: String?) throws(ProxyError) {
         var (channel, limit, query) = (request.channel, request.limit, request.query)

@@ -49,7 +49,7 @@ final class Outbox {
     private var resendFrom: Int?
     private var pacer = Pacer(rate: 50)
     private var nextFlush: Instant?
-    private var waitingSize = 0
+    private(set) var waitingSize = 0
     private var isStopped = false
 
     init(environment: Environment, connection: Connection) {
@@ -57,6 +57,7 @@ final class Outbox {
         self.connection = connection
     }
 
+    var count: Int { waiting.count + completions.count }
     var isOpen: Bool { !isStopped && connection.state.acceptsRequests }
     var deadline: Instant? { Instant.earliest(nextFlush, waiting.deadline, answerDeadlines.values.min()) }
 

@@ -30,6 +30,9 @@ final class Calls {
         self.context = context
     }
 
+    var count: Int { open.count }
+    var laggingAppCount: Int { unread.count }
+
     /// Returns the call's id.
     func start(_ operation: OperationID, client: ClientID, function: String, on place: Place, deadline: Instant)
         -> String

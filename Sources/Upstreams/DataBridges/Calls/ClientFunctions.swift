@@ -36,6 +36,8 @@ final class ClientFunctions {
 
     init(context: any UpstreamContext) { self.context = context }
 
+    var openCallCount: Int { open.count }
+
     var registrations: [Registration] {
         owners.map { Registration(function: $0, client: $1) }.sorted { $0.function < $1.function }
     }

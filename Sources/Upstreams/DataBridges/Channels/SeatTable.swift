@@ -43,6 +43,8 @@ final class SeatTable {
         tokens = Tokens(connection: connection, context: context)
     }
 
+    var count: Int { seats.count }
+    var holdCount: Int { seats.values.reduce(0) { $0 + $1.holds } }
     var deadline: Instant? { .earliest(nextReview, tokens.deadline) }
 
     func isOnline(_ place: Place) -> Bool { seats[place]?.onlineMode != nil }

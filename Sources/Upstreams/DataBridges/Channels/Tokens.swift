@@ -77,7 +77,7 @@ final class Tokens {
         startWaiting()
         switch outcome {
         case .failed(let cause):
-            let isPassing = cause.exitStatus != CredentialSource.refusalExitStatus
+            let isPassing = cause.exitStatus != LoginGate.refusalExitStatus
             return failure(question.place, question.mode, "its provider failed: \(cause.message)", isPassing: isPassing)
         case .rejected(let head):
             let cause = "tokenUrl answered with HTTP \(head.status)"

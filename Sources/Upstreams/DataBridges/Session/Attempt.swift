@@ -11,13 +11,7 @@ final class Attempt {
         case ended(Failure)
     }
 
-    struct Failure {
-        enum Kind { case connectError, connectionBreak, authentication, keyRefused }
-
-        var kind: Kind
-        var error: ProxyError
-        var retryAfter: Duration?
-    }
+    typealias Failure = Reconnector.Failure
 
     private enum Step {
         case authenticating(PendingAnswer)
@@ -99,7 +93,7 @@ final class Attempt {
 
     private func authenticated(_ outcome: PendingAnswer.Outcome) -> Event? {
         switch Authentication.verdict(on: outcome, settings: settings) {
-        case .keyRefused(let error): return .ended(Failure(kind: .keyRefused, error: error))
+        case .keyRefused(let error): return .ended(Failure(kind: .loginRefused, error: error))
         case .failed(let error, let retryAfter):
             return .ended(Failure(kind: .authentication, error: error, retryAfter: retryAfter))
         case .router(let url, let key):

@@ -28,7 +28,7 @@ enum Authentication {
             }
             let advice = head.isPassingFailure ? "" : "; check that \"address\" is the auth_url"
             let error = cause.error(.notConnected, "authentication was answered with HTTP \(head.status)\(advice)")
-            return .failed(error, retryAfter: head.retryAfter(atMost: CredentialSource.pause))
+            return .failed(error, retryAfter: head.retryAfter(atMost: LoginGate.pauseLength))
         case .answered(let answer):
             if let verdict = answer.flatMap({ router(in: $0, settings: settings) }) { return verdict }
             return .failed(.connectionLost("authentication named no router; check that \"address\" is the auth_url"))

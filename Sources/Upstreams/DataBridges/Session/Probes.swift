@@ -16,6 +16,7 @@ final class Probes {
 
     init(context: any UpstreamContext) { self.context = context }
 
+    var pingCount: Int { open.count { $0.operation != nil } }
     var deadline: Instant? { open.first?.deadline }
 
     /// Returns the message to send now. Its `time` is unlike that of any other open probe.

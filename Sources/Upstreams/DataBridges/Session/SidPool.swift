@@ -5,6 +5,8 @@ final class SidPool {
     private var last = 0
     private var live: Set<String> = []
 
+    var count: Int { live.count }
+
     /// The limits on channels and waiting requests keep the live ids far below a million.
     func take() -> String {
         repeat { last = last % Self.highest + 1 } while live.contains(String(last)) && live.count < Self.highest

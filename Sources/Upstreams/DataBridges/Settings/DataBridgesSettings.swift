@@ -61,32 +61,3 @@ public struct DataBridgesSettings: Equatable {
         return .command(command)
     }
 }
-
-struct ReconnectionPolicy: Equatable {
-    /// Nil: drawn once from 1 to 5 seconds, as in the vendor's libraries.
-    let minDelay: Duration?
-    let maxDelay: Duration
-    let growFactor: Double
-    let minUptime: Duration
-    let maxRetries: Int?
-    let isAutomatic: Bool
-
-    init(reading options: inout OptionReader) throws(ProxyError) {
-        minDelay = try options.positiveDuration("minReconnectionDelay")
-        maxDelay = try options.positiveDuration("maxReconnectionDelay") ?? max(.seconds(120), minDelay ?? .zero)
-        growFactor = try options.double("reconnectionDelayGrowFactor", in: 1...100) ?? 1.3
-        minUptime = try options.duration("minUptime") ?? .milliseconds(200)
-        maxRetries = try options.int("maxReconnectionRetries")
-        isAutomatic = try options.bool("autoReconnect") ?? true
-        if let minDelay, minDelay > maxDelay {
-            throw options.error("minReconnectionDelay", "must not be above \"maxReconnectionDelay\"; both are seconds")
-        }
-    }
-
-    /// The wait before `attempt`, from 1. Both `draw`, made once, and `chance` are in 0..<1.
-    func delay(attempt: Int, draw: Double, chance: Double) -> Duration {
-        let least = minDelay ?? min(.seconds(1 + 4 * draw), maxDelay)
-        let backoff = Backoff(first: least, cap: maxDelay, factor: growFactor, jitter: 0.1)
-        return max(least, backoff.delay(attempt: attempt, chance: chance))
-    }
-}

@@ -42,6 +42,13 @@ final class MessageDesk {
 
     private var server: String { connection.serverName }
 
+    var heldResources: [String: Int] {
+        [
+            "sends": waiting.count + flights.count, "numbered sends": operations.count,
+            "apps with sends": openCounts.count + departed.count, "sequence names": sequences.namesInUse,
+        ]
+    }
+
     func send(_ message: Message, isServerWaking: Bool) {
         let waits = message.waitsForConnection ?? isServerWaking
         var message = message

@@ -60,6 +60,8 @@ struct Sequences {
         }
     }
 
+    var namesInUse: Int { lanes.count - spareNames.count }
+
     func count(of client: ClientID) -> Int { names[client]?.count ?? 0 }
 
     /// A nil sequence is unordered.

@@ -32,6 +32,8 @@ final class PushService {
         context = connection.context
     }
 
+    var requestCount: Int { waiting.count + (current?.operation == nil ? 0 : 1) }
+
     func device(_ id: String?) -> PushDevice? { devices.first { $0.id == id } }
 
     func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {

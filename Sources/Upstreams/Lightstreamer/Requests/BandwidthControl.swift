@@ -18,6 +18,7 @@ final class BandwidthControl {
     private var travelling: [Ping] = []
     private var sentAt = Instant(microseconds: 0)
     private(set) var deadline: Instant?
+    var pingCount: Int { waiting.count + travelling.count }
 
     init(connection: Connection, requests: RequestChannel) {
         self.connection = connection
