@@ -64,7 +64,7 @@ extension Connection {
         var hasWorked: Bool?
     }
 
-    func sayDestroyRequest(to session: Session) {
+    func destroy(_ session: Session) {
         destroyRequest.map { context.close($0.link) }
         var form: Form = ["LS_reqId": Self.destroyRequestID, "LS_op": "destroy"]
         let deadline = context.now + DestroyRequest.patience
