@@ -5,6 +5,8 @@ import XCTest
 @testable import DataBridges
 
 final class OutboxTests: XCTestCase {
+    private let large = JSON(String(repeating: "x", count: 990_000))
+
     func testAppsTakeTurnsAndNoSecondHoldsMoreThanTheRate() throws {
         let rig = try Rig.connected()
         for number in 0..<40 { rig.ask("send", ["channel": "news", "data": "a\(number)"]) }
@@ -75,12 +77,51 @@ final class OutboxTests: XCTestCase {
 
     func testTheBytesOfWaitingCallsAreBounded() throws {
         let rig = try Rig.connected()
-        let call: JSONObject = [
-            "target": "math", "function": "f", "data": JSON(String(repeating: "x", count: 990_000)),
-        ]
+        let call: JSONObject = ["target": "math", "function": "f", "data": large]
         for _ in 0..<16 { XCTAssertNil(rig.reply(to: rig.ask("call", call))) }
         XCTAssertEqual(rig.error(of: rig.ask("call", call))?.code, .limit)
         try rig.accept(.rpcConnect)
         XCTAssertNil(rig.reply(to: rig.ask("call", call)))
+    }
+
+    func testRepliesGiveTheirBytesBack() throws {
+        let rig = try Rig.connected()
+        rig.ask("register", ["function": "f"])
+        for _ in 0..<20 {
+            let reply = rig.ask("respond", ["call": rig.callFunction("f"), "data": large])
+            rig.pass(1)
+            XCTAssertEqual(rig.reply(to: reply)?.members, ["acknowledged": false])
+        }
+        rig.upstream.clientLeft(ClientID(1))
+        XCTAssertEqual(rig.held, [:])
+    }
+
+    func testACallHoldsNothingHoweverItEnds() throws {
+        let endings: [String: (Rig) throws -> Void] = [
+            "timeout": { $0.pass(31) },
+            "cut": { $0.cut() },
+            "disconnect": { $0.upstream.disconnect() },
+            "hand-over": { _ = $0.upstream.handOver() },
+            "app leaves": { $0.upstream.clientLeft(ClientID(1)) },
+        ]
+        for (name, end) in endings {
+            for isWritten in [false, true] {
+                let rig = try Rig.connected()
+                let call = rig.ask("call", ["target": "math", "function": "f", "data": "x"])
+                if isWritten { try rig.accept(.rpcConnect) }
+                XCTAssertNotEqual(rig.held, [:])
+                try end(rig)
+                XCTAssertEqual(try XCTUnwrap(rig.error(of: call)).code == .outcomeUnknown, isWritten, name)
+                XCTAssertEqual(rig.held, [:], name)
+            }
+        }
+    }
+
+    func testACallToARefusedServerHoldsNothing() throws {
+        let rig = try Rig.connected()
+        let call = rig.ask("call", ["target": "math", "function": "f", "data": "x"])
+        rig.settle(try rig.hear(.rpcConnect), "access_denied")
+        XCTAssertEqual(rig.error(of: call)?.code, .refused)
+        XCTAssertEqual(rig.held, [:])
     }
 }

@@ -45,6 +45,7 @@ final class Rig {
         return rig
     }
 
+    var held: [String: Int] { upstream.heldResources.filter { $0.value != 0 } }
     var lastLink: LinkID { context.opened.last?.link ?? LinkID(0) }
 
     func pass(_ seconds: Double) { context.advance(by: .seconds(seconds), waking: upstream) }

@@ -29,7 +29,7 @@ final class SendQueueTests: XCTestCase {
     private var queue = SendQueue<String>()
 
     private func add(_ names: String..., from client: Int, deadline: Int64? = nil) {
-        for name in names { queue.append(name, from: ClientID(client), deadline: deadline.map(Instant.init)) }
+        for name in names { queue.append(name, in: .app(ClientID(client)), deadline: deadline.map(Instant.init)) }
     }
 
     private func drain(where isReady: (String) -> Bool = { _ in true }) -> [String] {
@@ -96,6 +96,15 @@ final class LoginGateTests: XCTestCase {
             return gate.loginRefused(at: context.now)
         }
         XCTAssertEqual(pauses, [nil, nil, context.now + .seconds(900)])
+    }
+
+    func testAPauseIsCarriedOverWithoutTheCredentials() {
+        _ = run(printing: #"{"password":"hunter2"}"#)
+        gate.pausedUntil = context.now + .seconds(900)
+        gate.state = gate.state.withoutCredentials
+        XCTAssertEqual(gate.fetch(context), .waiting)
+        XCTAssertEqual(gate.pause(at: context.now + .seconds(899)), context.now + .seconds(900))
+        XCTAssertNil(gate.pause(at: context.now + .seconds(900)))
     }
 
     func testOnlyRefusalsOfFreshCredentialsCountTowardsThePause() {

@@ -126,7 +126,6 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
                 }
                 channels.wake()
             } while requestsAreDue
-            outbox.wake()
             pings.wake()
         }
     }
@@ -205,12 +204,13 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     }
 
     public var heldResources: [String: Int] {
-        [
-            "sends": outbox.count, "waiting send bytes": outbox.waitingSize, "pings": pings.count,
+        let own = [
+            "pings": pings.count,
             "history streams": histories.count, "presence members": channels.sum { $0.presence.state.local.count },
             "presence requests": channels.sum(\.presence.requestCount),
             "channels awaiting a place": channels.sum { $0.awaitsPlace ? 1 : 0 },
         ]
+        return outbox.heldResources.merging(own, uniquingKeysWith: +)
     }
 
     public func clientLeft(_ client: ClientID) {

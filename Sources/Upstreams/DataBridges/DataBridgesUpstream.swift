@@ -44,10 +44,12 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         seats = SeatTable(connection: connection, sids: sids, context: context)
         probes = Probes(context: context)
         channels = Channels(connection: connection, seats: seats, probes: probes, context: context)
-        calls = Calls(connection: connection, sids: sids, context: context)
+        let tracker = Outbox.Tracker()
+        calls = Calls(tracker: tracker, connection: connection, sids: sids, context: context)
         functions = ClientFunctions(context: context)
         outbox = Outbox(
-            connection: connection, seats: seats, channels: channels, calls: calls, probes: probes, context: context)
+            tracker: tracker, connection: connection, seats: seats, channels: channels, calls: calls, probes: probes,
+            context: context)
         desk = RequestDesk(
             connection: connection, channels: channels, functions: functions, outbox: outbox, context: context)
     }
@@ -98,7 +100,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
 
     public var deadline: Instant? {
         .earliest(
-            connection.deadline, seats.deadline, probes.deadline, channels.deadline, calls.deadline, outbox.deadline)
+            connection.deadline, seats.deadline, probes.deadline, channels.deadline, outbox.deadline)
     }
 
     public func wake() {
@@ -106,7 +108,6 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         seats.wake()
         probes.wake()
         channels.finishListings()
-        calls.wake()
         settle()
     }
 
@@ -125,7 +126,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
             channels.reportGap()
         case .changed(.lost): sessionLost()
         case .changed(.stopped(let cause)):
-            outbox.failAll(cause)
+            outbox.failWaiting(cause)
             sessionLost()
         }
         settle()
@@ -149,7 +150,6 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     private func sessionLost() {
         seats.sessionLost()
         outbox.sessionLost()
-        calls.sessionLost()
         probes.sessionLost()
         functions.finishAll(wereCutOff: true)
         announceSession()
@@ -223,25 +223,24 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     }
 
     public var heldResources: [String: Int] {
-        [
-            "queued requests": outbox.count, "queued request bytes": outbox.callBytes,
-            "queued exceptions": outbox.ownItems,
+        let own = [
             "open calls": calls.count, "apps with unread parts": calls.laggingAppCount, "pings": probes.pingCount,
             "functions": functions.registrations.count, "open function calls": functions.openCallCount,
             "membership holds": seats.holdCount,
             // Memberships linger after their last use, and each has one id.
             "sids": sids.count - seats.count,
         ]
+        return outbox.heldResources.merging(own, uniquingKeysWith: +)
     }
 
     public func clientLeft(_ client: ClientID) {
         outbox.clientLeft(client)
-        calls.clientLeft(client)
-        for exception in functions.clientLeft(client) { outbox.raise(exception, after: client) }
+        calls.forgetUnread(of: client)
+        for exception in functions.clientLeft(client) { outbox.raise(exception, in: .app(client)) }
         settle()
     }
 
-    public func clientCaughtUp(_ client: ClientID) { calls.clientCaughtUp(client) }
+    public func clientCaughtUp(_ client: ClientID) { calls.forgetUnread(of: client) }
 
     // MARK: Reload and restart
 
@@ -256,7 +255,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
 
     public func handOver() -> [UInt8] {
         connection.close()
-        outbox.failAll(ProxyError(.notConnected, "the daemon is restarting"))
+        outbox.failWaiting(ProxyError(.notConnected, "the daemon is restarting"))
         sessionLost()
         settle(losing: nil)
         let saved = Saved(

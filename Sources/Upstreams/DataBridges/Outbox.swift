@@ -9,33 +9,39 @@ final class Outbox {
             /// Something that the router does not answer.
             case post(Message)
             case call(Message)
+            /// A call that has been written.
+            case awaitReply(sid: String)
             case ping
             case listMembers
         }
 
-        let job: Job
-        /// Nil for an exception that the daemon itself raises.
+        var job: Job
+        /// Nil for an exception that the daemon itself raises, and for a ping once `Probes` has it.
         var operation: OperationID?
+        /// What the item holds a membership of, until it is written.
         var place: Place?
         /// Whether it waits for a later session rather than fail with this one.
         var outlastsSession = false
 
+        var message: Message? {
+            switch job {
+            case .post(let message), .call(let message): message
+            case .awaitReply, .ping, .listMembers: nil
+            }
+        }
+
         /// The bytes of a call or a reply. The core counts those of sends.
         var callSize: Int {
-            switch job {
-            case .post(let message), .call(let message):
-                message.kind == .publish ? 0 : message.payload.count + (message.subject?.utf8.count ?? 0)
-            case .ping, .listMembers: 0
-            }
+            guard let message, message.kind != .publish else { return 0 }
+            return message.payload.count + (message.subject?.utf8.count ?? 0)
         }
     }
 
-    private typealias Entry = SendQueue<Item>.Entry
+    /// Only calls await an answer, each under its operation.
+    typealias Tracker = SendTracker<Item, OperationID>
 
-    /// The line of what belongs to no app, or must not wait behind an app's sends.
-    static let ownLine = ClientID(0)
-    /// The core bounds the apps' requests, and this the rest.
-    private static let mostOwnItems = 10_000
+    /// Bounds the exceptions that the daemon raises; the core bounds the apps' requests.
+    private static let mostExceptions = 10_000
     private static let mostCallBytes = 16 << 20
 
     private let connection: Connection
@@ -44,88 +50,86 @@ final class Outbox {
     private let calls: Calls
     private let probes: Probes
     private let context: any UpstreamContext
-    private var queue = SendQueue<Item>()
-    private(set) var ownItems = 0
-    private(set) var callBytes = 0
+    private let tracker: Tracker
+    private var exceptionCount = 0
     private var resumeAt: Instant?
 
     init(
-        connection: Connection, seats: SeatTable, channels: Channels, calls: Calls, probes: Probes,
+        tracker: Tracker, connection: Connection, seats: SeatTable, channels: Channels, calls: Calls, probes: Probes,
         context: any UpstreamContext
     ) {
+        self.tracker = tracker
         self.connection = connection
         self.seats = seats
         self.channels = channels
         self.calls = calls
         self.probes = probes
         self.context = context
+        tracker.onSettled = { [unowned self] in settled($0.payload, $1) }
     }
 
-    var count: Int { queue.count }
-    var deadline: Instant? { .earliest(queue.deadline, resumeAt) }
+    var heldResources: [String: Int] {
+        tracker.heldResources.merging(["exceptions": exceptionCount], uniquingKeysWith: +)
+    }
 
-    func add(_ item: Item, from client: ClientID, timeout: Duration?) throws(ProxyError) {
+    var deadline: Instant? { .earliest(tracker.deadline, resumeAt) }
+
+    func add(_ item: Item, in lane: Lane, timeout: Duration?) throws(ProxyError) {
         guard connection.isEstablished || item.outlastsSession || (item.place == nil && connection.sessionID != nil)
         else {
             let advice = item.place == nil ? "" : "; add \"queue\":true to wait for it"
             throw notSent(item, "there is no connection to \(connection.settings.common.name)\(advice)")
         }
         try checkSize(item)
-        guard callBytes + item.callSize <= Self.mostCallBytes else {
+        guard tracker.waitingSize + item.callSize <= Self.mostCallBytes else {
             throw ProxyError(.limit, "16 MiB of calls and replies are waiting for maxSendRate; this one was not sent")
         }
         if let place = item.place { try seats.hold(place) }
-        callBytes += item.callSize
-        queue.append(item, from: client, deadline: timeout.map { context.now + $0 })
+        tracker.add(item, size: item.callSize, in: lane, deadline: timeout.map { context.now + $0 })
     }
 
-    func raise(_ exception: Message, after client: ClientID = ownLine) {
-        guard ownItems < Self.mostOwnItems else { return }
-        ownItems += 1
-        queue.append(Item(job: .post(exception)), from: client, deadline: nil)
+    /// Answers a call of a client function with an exception, behind whatever waits in `lane`.
+    func raise(_ exception: Message, in lane: Lane = .upstream) {
+        guard exceptionCount < Self.mostExceptions else { return }
+        exceptionCount += 1
+        tracker.add(Item(job: .post(exception)), in: lane, deadline: nil)
     }
 
-    /// Sends whatever may go now. Returns false if nothing left the queue.
+    /// Ends the requests whose time is up, and sends whatever may go now. Returns false if nothing left the queue.
     func pump() -> Bool {
         resumeAt = nil
-        let before = queue.count
-        guard before > 0 else { return false }
-        for entry in queue.removeExpired(at: context.now) { finish(entry, error: timedOut(entry.payload)) }
-        while connection.isEstablished, !queue.isEmpty {
+        let before = tracker.waitingCount
+        tracker.expire(at: context.now)
+        while connection.isEstablished, tracker.waitingCount > 0 {
             if let time = connection.throttle.nextSend, time > context.now {
                 resumeAt = time
                 break
             }
-            guard let entry = queue.next(where: isReady) else { break }
-            do {
-                try dispatch(entry)
-            } catch {
-                finish(entry, error: error)
-            }
+            guard tracker.writeNext(where: isReady, write: write) else { break }
         }
-        return queue.count < before
+        return tracker.waitingCount < before
     }
 
     func sessionLost() {
-        for entry in queue.removeAll(where: { !$0.payload.outlastsSession }) {
-            finish(entry, error: notSent(entry.payload, "the session ended before the request's turn"))
-        }
+        let cause = ProxyError(.notConnected, "the session ended")
+        tracker.giveUpAll(because: cause) { $0.isWritten || !$0.payload.outlastsSession }
     }
 
-    func failAll(_ cause: ProxyError) {
-        for entry in queue.removeAll() {
-            finish(entry, error: cause.code == .sessionLimit ? cause : notSent(entry.payload, cause.message))
-        }
+    func failWaiting(_ cause: ProxyError) {
+        let cause = cause.code == .sessionLimit ? cause : ProxyError(.notConnected, cause.message)
+        tracker.giveUpAll(because: cause) { !$0.isWritten }
     }
 
-    func refuse(_ place: Place, _ error: ProxyError) {
-        for entry in queue.removeAll(where: { $0.payload.place == place }) { finish(entry, error: error) }
-    }
+    func refuse(_ place: Place, _ error: ProxyError) { tracker.giveUpAll(because: error) { $0.payload.place == place } }
 
-    /// Its sends and replies still go out, but a call whose answer nobody awaits does not.
+    /// The app's sends and replies still go out, but its calls end, since nobody awaits their answers.
     func clientLeft(_ client: ClientID) {
-        let calls = queue.removeAll { if case .call = $0.payload.job { $0.client == client } else { false } }
-        for entry in calls { finish(entry, error: notSent(entry.payload, "the app has left")) }
+        tracker.giveUpAll(because: ProxyError(.notConnected, "the app has left")) { send in
+            switch send.payload.job {
+            case .call, .awaitReply: send.lane == .app(client)
+            case .post, .ping, .listMembers: false
+            }
+        }
     }
 
     private func isReady(_ item: Item) -> Bool {
@@ -134,48 +138,55 @@ final class Outbox {
         return seats.isOnline(place)
     }
 
-    private func dispatch(_ entry: Entry) throws(ProxyError) {
-        let item = entry.payload
+    private func write(_ send: inout Tracker.Send) throws(ProxyError) -> Tracker.Writing {
+        let item = send.payload
         try checkSize(item)
-        switch item.job {
-        case .post(let message):
+        switch (item.job, item.place, send.lane) {
+        case (.post(let message), let place, let lane):
             connection.send(message, paced: true)
-            if let place = item.place { channels.sent(message, to: place, by: entry.client) }
-            finish(entry, members: ["acknowledged": false])
-        case .call(var message):
-            guard let operation = item.operation, let place = item.place, let deadline = entry.deadline else { return }
-            message.sid = calls.start(
-                operation, client: entry.client, function: message.subject ?? "", on: place, deadline: deadline)
+            if let place, case .app(let client) = lane { channels.sent(message, to: place, by: client) }
+            return .done(["acknowledged": false])
+        case (.call(var message), let place?, .app(let client)):
+            guard let operation = item.operation else { break }
+            let sid = calls.start(operation, client: client, function: message.subject ?? "", on: place)
+            message.sid = sid
             connection.send(message, paced: true)
-            seats.release(place, needed: deadline)
-            callBytes -= item.callSize
-        case .ping:
-            connection.send(
-                probes.start(for: item.operation, timeout: connection.settings.connectionTimeout), paced: true)
-        case .listMembers:
-            if let place = item.place { finish(entry, members: ["members": try channels.members(of: place)]) }
+            seats.release(place, needed: send.deadline)
+            send.payload = Item(job: .awaitReply(sid: sid), operation: operation)
+            return .awaitsAnswer(operation)
+        case (.ping, _, _):
+            let probe = probes.start(for: send.payload.operation.take(), timeout: connection.settings.connectionTimeout)
+            connection.send(probe, paced: true)
+        case (.listMembers, let place?, _): return .done(["members": try channels.members(of: place)])
+        case (.call, _, _), (.listMembers, nil, _), (.awaitReply, _, _): break
         }
+        return .done([:])
     }
 
-    private func finish(_ entry: Entry, members: JSONObject = [:], error: ProxyError? = nil) {
-        if let place = entry.payload.place { seats.release(place) }
-        guard let operation = entry.payload.operation else {
-            ownItems -= 1
-            return
+    private func settled(_ item: Item, _ outcome: SendOutcome) {
+        var reply: (members: JSONObject, error: ProxyError?) = ([:], nil)
+        switch outcome {
+        case .answered(let members, let error): reply = (members, error)
+        case .neverSent(SendOutcome.timeout): reply.error = timedOut(item)
+        case .neverSent(let cause): reply.error = cause.code == .notConnected ? notSent(item, cause.message) : cause
+        case .unknown(let cause): if case .awaitReply(let sid) = item.job { reply.error = calls.abandon(sid, cause) }
         }
-        context.report(.reply(operation, members: members, error: error))
+        if let place = item.place { seats.release(place) }
+        if let operation = item.operation {
+            context.report(.reply(operation, members: reply.members, error: reply.error))
+        } else if case .post = item.job {
+            exceptionCount -= 1
+        }
     }
 
     /// A router drops the whole connection, without a word, over one message that is too large.
     private func checkSize(_ item: Item) throws(ProxyError) {
-        switch item.job {
-        case .ping, .listMembers: return
-        case .post(let message), .call(let message):
-            // Room for the type byte of Engine.IO 3, and for a call's id.
-            guard max(message.payload.count + 1, message.header.count + 8) >= connection.maxPayload else { return }
-            throw ProxyError(
-                .tooLarge, "the router takes messages below \(connection.maxPayload) bytes; send less at a time")
-        }
+        // Room for the type byte of Engine.IO 3, and for a call's id.
+        guard let message = item.message,
+            max(message.payload.count + 1, message.header.count + 8) >= connection.maxPayload
+        else { return }
+        throw ProxyError(
+            .tooLarge, "the router takes messages below \(connection.maxPayload) bytes; send less at a time")
     }
 
     private func timedOut(_ item: Item) -> ProxyError {
@@ -191,7 +202,7 @@ final class Outbox {
         let source =
             switch item.job {
             case .post: item.place == nil ? "DBLIB_CF_CALL" : "DBLIB_CHANNEL_PUBLISH"
-            case .call: "DBNET_RPC_CALL"
+            case .call, .awaitReply: "DBNET_RPC_CALL"
             case .ping: "DBLIB_RTTPING"
             case .listMembers: "DBLIB_CHANNEL_CONNECT"
             }

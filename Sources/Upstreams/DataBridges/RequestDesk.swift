@@ -14,7 +14,7 @@ struct RequestDesk {
         func enqueue(_ job: Outbox.Item.Job, at place: Place, _ patience: Request.Patience) throws(ProxyError) {
             let waits = patience.waitsForSession ?? isServerWaking
             try outbox.add(
-                Outbox.Item(job: job, operation: id, place: place, outlastsSession: waits), from: client,
+                Outbox.Item(job: job, operation: id, place: place, outlastsSession: waits), in: .app(client),
                 timeout: patience.timeout)
         }
         switch request {
@@ -31,7 +31,7 @@ struct RequestDesk {
             context.report(.reply(id, members: ["members": try channels.members(of: place)]))
         case .ping:
             try outbox.add(
-                .init(job: .ping, operation: id), from: Outbox.ownLine, timeout: connection.settings.connectionTimeout)
+                .init(job: .ping, operation: id), in: .upstream, timeout: connection.settings.connectionTimeout)
         case .register(let name):
             try checkFunctionsAreOn()
             try functions.register(name, for: client)
@@ -41,11 +41,12 @@ struct RequestDesk {
             context.report(.reply(id))
         case .respond(let call, let reply, let isTracked):
             let message = try functions.message(for: reply, to: call, from: client, isTracked: isTracked)
-            try outbox.add(.init(job: .post(message), operation: id), from: client, timeout: nil)
+            try outbox.add(.init(job: .post(message), operation: id), in: .app(client), timeout: nil)
             if message.isLast == true { functions.finish(call) }
         case .resetQueue:
             try checkFunctionsAreOn()
-            try outbox.add(.init(job: .post(Message(kind: .functionQueue)), operation: id), from: client, timeout: nil)
+            try outbox.add(
+                .init(job: .post(Message(kind: .functionQueue)), operation: id), in: .app(client), timeout: nil)
             functions.finishAll(wereCutOff: false)
         }
     }

@@ -1,28 +1,29 @@
+import ProxyProtocol
 import UpstreamAPI
 
-/// Sends that wait their turn: in order for each app, taking turns between apps, and each until its deadline.
+/// A line of sends that keep their order.
+public enum Lane: Hashable, Sendable {
+    case app(ClientID)
+    /// What belongs to no app, or must not wait behind an app's sends.
+    case upstream
+    /// The presence changes of all apps on one channel, so that no enter overtakes another app's leave.
+    case presence(channel: ExactString)
+}
+
+/// Sends that wait their turn: in order within each lane, taking turns between lanes, and each until its deadline.
 /// The core bounds how many there can be.
 public struct SendQueue<Payload> {
     public struct Entry {
-        public let client: ClientID
+        public let lane: Lane
         public let deadline: Instant?
         public var payload: Payload
     }
 
-    private struct Ticket: Comparable {
-        let deadline: Instant
-        let number: Int
-
-        static func < (left: Ticket, right: Ticket) -> Bool {
-            (left.deadline, left.number) < (right.deadline, right.number)
-        }
-    }
-
     private var entries: [Int: Entry] = [:]
-    /// Lines and deadlines may still name entries that have left; those are skipped when they come up.
-    private var lines: [ClientID: Deque<Int>] = [:]
-    private var turns = Deque<ClientID>()
-    private var deadlines = Heap<Ticket>()
+    /// A line may still name entries that have left; those are skipped when they come up.
+    private var lines: [Lane: Deque<Int>] = [:]
+    private var turns = Deque<Lane>()
+    private var deadlines = Deadlines<Int>()
     private var lastNumber = 0
 
     public init() {}
@@ -30,35 +31,30 @@ public struct SendQueue<Payload> {
     public var count: Int { entries.count }
     public var isEmpty: Bool { entries.isEmpty }
     /// When `removeExpired` next has something to do.
-    public var deadline: Instant? { deadlines.first?.deadline }
+    public var deadline: Instant? { deadlines.earliest }
 
-    public mutating func append(_ payload: Payload, from client: ClientID, deadline: Instant?) {
+    public mutating func append(_ payload: Payload, in lane: Lane, deadline: Instant?) {
         lastNumber += 1
-        entries[lastNumber] = Entry(client: client, deadline: deadline, payload: payload)
-        if lines[client] == nil { turns.append(client) }
-        lines[client, default: Deque()].append(lastNumber)
-        if let deadline { deadlines.insert(Ticket(deadline: deadline, number: lastNumber)) }
+        entries[lastNumber] = Entry(lane: lane, deadline: deadline, payload: payload)
+        if lines[lane] == nil { turns.append(lane) }
+        lines[lane, default: Deque()].append(lastNumber)
+        deadlines.set(deadline, for: lastNumber)
     }
 
-    /// Takes the first send of the next app whose first send `isReady`. Call `removeExpired` before.
+    /// Takes the first send of the next lane whose first send `isReady`. Call `removeExpired` before.
     public mutating func next(where isReady: (Payload) -> Bool = { _ in true }) -> Entry? {
         for _ in 0..<turns.count {
-            guard let client = turns.popFirst(), let number = lines[client]?.first, let entry = entries[number] else {
+            guard let lane = turns.popFirst(), let number = lines[lane]?.first, let entry = entries[number] else {
                 continue
             }
-            turns.append(client)
+            turns.append(lane)
             if isReady(entry.payload) { return remove([number]).first }
         }
         return nil
     }
 
     public mutating func removeExpired(at now: Instant) -> [Entry] {
-        var numbers: [Int] = []
-        while let ticket = deadlines.first, ticket.deadline <= now {
-            deadlines.removeFirst()
-            numbers.append(ticket.number)
-        }
-        return remove(numbers.sorted())
+        remove(deadlines.removeExpired(at: now))
     }
 
     /// Removes the sends that match, oldest first.
@@ -66,18 +62,15 @@ public struct SendQueue<Payload> {
         remove(entries.filter { matches($0.value) }.keys.sorted())
     }
 
-    /// Whether any waiting send matches.
-    public func contains(where matches: (Payload) -> Bool) -> Bool { entries.values.contains { matches($0.payload) } }
-
     private mutating func remove(_ numbers: [Int]) -> [Entry] {
         guard !numbers.isEmpty else { return [] }
         let removed = numbers.compactMap { entries.removeValue(forKey: $0) }
-        var emptied: Set<ClientID> = []
-        for client in removed.map(\.client) {
-            while let number = lines[client]?.first, entries[number] == nil { lines[client]?.popFirst() }
-            if lines[client]?.isEmpty == true {
-                lines[client] = nil
-                emptied.insert(client)
+        var emptied: Set<Lane> = []
+        for lane in removed.map(\.lane) {
+            while let number = lines[lane]?.first, entries[number] == nil { lines[lane]?.popFirst() }
+            if lines[lane]?.isEmpty == true {
+                lines[lane] = nil
+                emptied.insert(lane)
             }
         }
         if emptied.count == 1, let last = turns.last, emptied.contains(last) {
@@ -85,8 +78,7 @@ public struct SendQueue<Payload> {
         } else if !emptied.isEmpty {
             turns = Deque(turns.filter { !emptied.contains($0) })
         }
-        while let ticket = deadlines.first, entries[ticket.number] == nil { deadlines.removeFirst() }
-        if deadlines.count > 2 * entries.count + 64 { deadlines = deadlines.filter { entries[$0.number] != nil } }
+        for number in numbers { deadlines.set(nil, for: number) }
         return removed
     }
 }

@@ -1,5 +1,6 @@
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// Presence on one channel: everyone's members, this machine's own, and the `presence` operation.
 final class ChannelPresence {
@@ -15,19 +16,17 @@ final class ChannelPresence {
     var state = State()
     private let channel: ChannelName
     private let services: ChannelServices
-    /// All changes on a channel share one place in the queue, so that no enter overtakes another app's leave.
-    private let lane: ClientID
     private var gets: [(request: PresenceRequest, deadline: Instant)] = []
     private var framesUnderWay = 0
     /// Members whose re-entry was refused for a cause that time cures.
     private var retries: (names: Set<ExactString>, at: Instant)?
     private var granted: Frame.Flags = []
+    private var lane: Lane { .presence(channel: ExactString(channel.text)) }
     private var environment: Environment { services.environment }
 
     init(channel: ChannelName, services: ChannelServices) {
         self.channel = channel
         self.services = services
-        lane = ClientID(-services.environment.context.uniqueNumber())
     }
 
     var requestCount: Int { gets.count + framesUnderWay }
@@ -123,7 +122,7 @@ final class ChannelPresence {
     func failRequests(_ error: ProxyError) {
         for get in gets { environment.reply(get.request.operation, error: error) }
         gets = []
-        if framesUnderWay > 0 { services.outbox.failWaiting(from: lane, error) }
+        if framesUnderWay > 0 { services.outbox.failWaiting(in: lane, error) }
     }
 
     private func leave(_ name: ExactString, _ request: PresenceRequest, isAway: Bool) throws(ProxyError) {
@@ -234,7 +233,7 @@ final class ChannelPresence {
         if services.connection.identity.map({ ExactString($0) }) != name { item["clientId"] = JSON(name.text) }
         let outgoing = Outgoing(channel: channel, isPresence: true, item: item, size: Self.size(of: fields, name))
         framesUnderWay += 1
-        services.outbox.submit(outgoing, from: lane, deadline: request?.deadline) { [self] _, error in
+        services.outbox.submit(outgoing, in: lane, deadline: request?.deadline) { [self] _, error in
             framesUnderWay -= 1
             if let request { environment.reply(request.operation, error: error) }
             then(error)

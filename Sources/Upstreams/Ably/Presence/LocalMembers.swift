@@ -15,8 +15,8 @@ struct LocalMembers: Codable {
         var pending: Set<OperationID> = []
         /// Entering again has to wait, or it would undo an update that is under way.
         var owesReentry = false
-        /// Its apps have been told that it is gone for now. Optional, so that a state saved without it loads.
-        var isAway: Bool?
+        /// Its apps have been told that it is gone for now.
+        var isAway = false
     }
 
     enum FollowUp: Equatable {
@@ -42,7 +42,7 @@ struct LocalMembers: Codable {
 
     /// Returns whether that is news.
     mutating func mark(_ name: ExactString, isAway: Bool) -> Bool {
-        guard let member = members[name], isAway != (member.isAway == true) else { return false }
+        guard let member = members[name], isAway != member.isAway else { return false }
         members[name]?.isAway = isAway
         return true
     }
@@ -53,7 +53,7 @@ struct LocalMembers: Codable {
         member.claims = member.claims.filter { member.pending.contains($0.value.latest) }.mapValues {
             Claim(latest: $0.latest)
         }
-        (member.entered, member.isAway) = (nil, nil)
+        (member.entered, member.isAway) = (nil, false)
         members[name] = member.claims.isEmpty ? nil : member
     }
 

@@ -7,8 +7,8 @@ import UpstreamSupport
 /// What has never been written fails as not sent, and is gone. What has been written can only be accepted, refused
 /// or end as `outcome_unknown`.
 final class Outbox {
-    /// Gets the message's serial or the error. It runs once, and never inside `submit`.
-    typealias Completion = (String?, ProxyError?) -> Void
+    /// Gets the message's `serial`, if Ably gave one, or the error. It runs once, and never inside `submit`.
+    typealias Completion = (JSONObject, ProxyError?) -> Void
 
     struct State: Codable {
         fileprivate var nextSerial = 0
@@ -42,24 +42,23 @@ final class Outbox {
     var presenceSettled: (ChannelName) -> Void = { _ in }
     private let environment: Environment
     private let connection: Connection
-    private var waiting = SendQueue<(outgoing: Outgoing, completion: Completion)>()
-    private var completions: [Int: Completion] = [:]
-    private var answerDeadlines: [Int: Instant] = [:]
+    /// Written sends are named by their ticket.
+    private let tracker = SendTracker<(outgoing: Outgoing, completion: Completion), Int>()
     /// Unacknowledged frames from this serial on have yet to be written on the current socket.
     private var resendFrom: Int?
     private var pacer = Pacer(rate: 50)
     private var nextFlush: Instant?
-    private(set) var waitingSize = 0
     private var isStopped = false
 
     init(environment: Environment, connection: Connection) {
         self.environment = environment
         self.connection = connection
+        tracker.onSettled = { [unowned self] in settled($0.payload.outgoing, $0.payload.completion, $1) }
     }
 
-    var count: Int { waiting.count + completions.count }
+    var heldResources: [String: Int] { tracker.heldResources }
     var isOpen: Bool { !isStopped && connection.state.acceptsRequests }
-    var deadline: Instant? { Instant.earliest(nextFlush, waiting.deadline, answerDeadlines.values.min()) }
+    var deadline: Instant? { Instant.earliest(nextFlush, tracker.deadline) }
 
     func origin(of messageID: String) -> ClientID? { state.origins[messageID] }
 
@@ -71,7 +70,7 @@ final class Outbox {
 
     func checkRoom(for size: Int) throws(ProxyError) {
         try checkSize(size)
-        guard waitingSize + size <= Self.maxHeldSize else {
+        guard tracker.waitingSize + size <= Self.maxHeldSize else {
             throw ProxyError(.limit, "too much is waiting to be sent to \(environment.name); wait for the replies")
         }
     }
@@ -87,41 +86,27 @@ final class Outbox {
             throw connection.unavailable
         }
         if mayEcho(outgoing.channel) { state.origins.remember(operation.client, as: request.messageID) }
-        submit(outgoing, from: operation.client, deadline: request.deadline) {
-            [environment, id = operation.id, messageID = request.messageID] serial, error in
-            var members: JSONObject = ["messageId": JSON(messageID)]
-            members["serial"] = serial.map(JSON.string)
-            environment.reply(id, members, error: error)
+        submit(outgoing, in: .app(operation.client), deadline: request.deadline) {
+            [environment, id = operation.id, messageID = request.messageID] members, error in
+            environment.reply(id, ["messageId": JSON(messageID)] + members, error: error)
         }
     }
 
     /// Call `flush` afterwards.
-    func submit(_ outgoing: Outgoing, from lane: ClientID, deadline: Instant?, then: @escaping Completion) {
-        waiting.append((outgoing, then), from: lane, deadline: deadline)
-        waitingSize += outgoing.size
+    func submit(_ outgoing: Outgoing, in lane: Lane, deadline: Instant?, then: @escaping Completion) {
+        tracker.add((outgoing, then), size: outgoing.size, in: lane, deadline: deadline)
     }
 
-    /// Writes what the rate allows.
+    /// Ends the sends whose time is up, and writes what the rate allows.
     func flush() {
         nextFlush = nil
-        let late = ProxyError(.timeout, "it was not sent within its timeout, and never will be")
-        fail(waiting.removeExpired(at: environment.now), late)
-        while connection.state == .connected, resendFrom != nil || !waiting.isEmpty {
+        tracker.expire(at: environment.now)
+        while connection.state == .connected, resendFrom != nil || tracker.waitingCount > 0 {
             guard pacer.allowsSend(at: environment.now) else {
                 nextFlush = pacer.nextSend
                 return
             }
             guard resendNext() || writeNext() else { return }
-        }
-    }
-
-    func wake() {
-        let error = unknown("no answer came within its timeout")
-        for ticket in answerDeadlines.filter({ $0.value <= environment.now }).keys.sorted() {
-            if let written = state.unacknowledged.first(where: { $0.ticket == ticket }) {
-                settle(written, error: error)
-            }
-            answerDeadlines[ticket] = nil
         }
     }
 
@@ -133,13 +118,16 @@ final class Outbox {
             state.unacknowledged.popFirst()
             let index = written.serial - first
             if index < 0 {
-                settle(written, error: unknown("the server passed it over"))
+                giveUp(written, "the server passed it over")
             } else if frame.action == .ack {
-                settle(written, serial: index < results.count ? results[index]["serials"]?.array?.first?.string : nil)
+                let serial = index < results.count ? results[index]["serials"]?.array?.first?.string : nil
+                tracker.answer(written.ticket, with: serial.map { ["serial": JSON($0)] } ?? [:])
             } else if written.wasRenumbered {
-                settle(written, error: cause.reported(as: .outcomeUnknown, "sent before a cut, and refused after it"))
+                let error = cause.reported(as: .outcomeUnknown, "sent before a cut, and refused after it")
+                tracker.answer(written.ticket, error: error)
             } else {
-                settle(written, error: cause.reported(as: .refused, "\(environment.name) refused the message"))
+                let error = cause.reported(as: .refused, "\(environment.name) refused the message")
+                tracker.answer(written.ticket, error: error)
             }
         }
     }
@@ -151,47 +139,43 @@ final class Outbox {
             if isNew { renumber() }
             resendFrom = state.unacknowledged.first?.serial
         case .disconnected:
-            fail(waiting.removeAll { !$0.payload.outgoing.waitsForConnection }, connection.unavailable)
+            tracker.giveUpAll(because: connection.unavailable) {
+                !$0.isWritten && !$0.payload.outgoing.waitsForConnection
+            }
             if !environment.settings.queueMessages { giveUpWritten("the connection was lost") }
         case .closing:
-            fail(waiting.removeAll(), connection.unavailable)
+            tracker.giveUpAll(because: connection.unavailable) { !$0.isWritten }
         case .suspended, .closed, .failed:
-            fail(waiting.removeAll(), connection.unavailable)
+            tracker.giveUpAll(because: connection.unavailable) { !$0.isWritten }
             giveUpWritten("the connection is \(connectionState)")
         case .initialized, .connecting:
             break
         }
     }
 
-    func failWaiting(from lane: ClientID, _ error: ProxyError) { fail(waiting.removeAll { $0.client == lane }, error) }
+    func failWaiting(in lane: Lane, _ error: ProxyError) {
+        tracker.giveUpAll(because: error) { !$0.isWritten && $0.lane == lane }
+    }
 
     /// Answers everything. Written frames stay, so that the next process leaves no hole in the serials.
     func stop(_ error: ProxyError) {
         isStopped = true
-        fail(waiting.removeAll(), error)
-        for written in state.unacknowledged { settle(written, error: unknown("the daemon is restarting")) }
+        tracker.giveUpAll(because: error) { !$0.isWritten }
+        for written in state.unacknowledged { giveUp(written, "the daemon is restarting") }
     }
 
     private func writeNext() -> Bool {
-        guard state.unacknowledged.count < Self.maxUnacknowledged,
-            let entry = waiting.next(where: { isReady($0.outgoing) })
-        else { return false }
-        do {
-            try checkSize(entry.payload.outgoing.size)
-        } catch {
-            fail([entry], error)
-            return true
+        guard state.unacknowledged.count < Self.maxUnacknowledged else { return false }
+        return tracker.writeNext(where: { isReady($0.outgoing) }) { send throws(ProxyError) in
+            try checkSize(send.payload.outgoing.size)
+            let written = Written(
+                outgoing: send.payload.outgoing, ticket: environment.context.uniqueNumber(),
+                firstWrittenAt: environment.now, serial: state.nextSerial)
+            state.nextSerial += 1
+            state.unacknowledged.append(written)
+            write(written)
+            return .awaitsAnswer(written.ticket)
         }
-        let written = Written(
-            outgoing: entry.payload.outgoing, ticket: environment.context.uniqueNumber(),
-            firstWrittenAt: environment.now, serial: state.nextSerial)
-        waitingSize -= written.outgoing.size
-        state.nextSerial += 1
-        state.unacknowledged.append(written)
-        completions[written.ticket] = entry.payload.completion
-        answerDeadlines[written.ticket] = entry.deadline
-        write(written)
-        return true
     }
 
     private func resendNext() -> Bool {
@@ -215,11 +199,11 @@ final class Outbox {
     private func renumber() {
         let earlier = state.unacknowledged
         (state.unacknowledged, state.nextSerial) = (Deque(), 0)
-        for var written in earlier where completions[written.ticket] != nil {
+        for var written in earlier where tracker[written.ticket] != nil {
             let turn = Duration.seconds(pacer.rate > 0 ? Double(state.nextSerial) / max(pacer.rate, 0.001) : 0)
             guard written.outgoing.isPresence || environment.now + turn - written.firstWrittenAt < Self.resendWindow
             else {
-                settle(written, error: unknown("it is too old to be sent again safely"))
+                giveUp(written, "it is too old to be sent again safely")
                 continue
             }
             (written.serial, written.wasRenumbered) = (state.nextSerial, true)
@@ -229,25 +213,26 @@ final class Outbox {
     }
 
     private func giveUpWritten(_ cause: String) {
-        while let written = state.unacknowledged.popFirst() { settle(written, error: unknown(cause)) }
+        while let written = state.unacknowledged.popFirst() { giveUp(written, cause) }
+    }
+
+    private func giveUp(_ written: Written, _ cause: String) {
+        tracker.giveUp(written.ticket, because: ProxyError(.notConnected, cause))
+    }
+
+    private func settled(_ outgoing: Outgoing, _ completion: Completion, _ outcome: SendOutcome) {
+        switch outcome {
+        case .answered(let members, let error): completion(members, error)
+        case .neverSent(SendOutcome.timeout):
+            completion([:], ProxyError(.timeout, "it was not sent within its timeout, and never will be"))
+        case .neverSent(let cause): completion([:], cause)
+        case .unknown(SendOutcome.timeout): completion([:], unknown("no answer came within its timeout"))
+        case .unknown(let cause): completion([:], unknown(cause.message))
+        }
+        if outgoing.isPresence { presenceSettled(outgoing.channel) }
     }
 
     private func unknown(_ cause: String) -> ProxyError {
         ProxyError(.outcomeUnknown, "it was sent to \(environment.name), but \(cause); it may have been published")
-    }
-
-    private func settle(_ written: Written, serial: String? = nil, error: ProxyError? = nil) {
-        answerDeadlines[written.ticket] = nil
-        guard let completion = completions.removeValue(forKey: written.ticket) else { return }
-        completion(serial, error)
-        if written.outgoing.isPresence { presenceSettled(written.outgoing.channel) }
-    }
-
-    private func fail(_ entries: [SendQueue<(outgoing: Outgoing, completion: Completion)>.Entry], _ error: ProxyError) {
-        for (outgoing, completion) in entries.map(\.payload) {
-            waitingSize -= outgoing.size
-            completion(nil, error)
-            if outgoing.isPresence { presenceSettled(outgoing.channel) }
-        }
     }
 }

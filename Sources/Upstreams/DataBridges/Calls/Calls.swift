@@ -1,13 +1,13 @@
 import Codecs
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// Calls that have gone to the router and wait for their last reply. None is ever sent again.
 final class Calls {
     private struct Call {
         let operation: OperationID
         let client: ClientID
-        let deadline: Instant
         /// As in `"add" on RPC server "math"`.
         let label: String
         let errorSource: String
@@ -16,15 +16,15 @@ final class Calls {
     /// The router cannot be slowed down, so this much of replies is kept for an app that has stopped reading.
     static let mostUnread = 16 << 20
 
+    private let tracker: Outbox.Tracker
     private let connection: Connection
     private let sids: SidPool
     private let context: any UpstreamContext
     private var open: [String: Call] = [:]
     private var unread: [ClientID: Int] = [:]
-    /// No call's deadline is earlier.
-    private(set) var deadline: Instant?
 
-    init(connection: Connection, sids: SidPool, context: any UpstreamContext) {
+    init(tracker: Outbox.Tracker, connection: Connection, sids: SidPool, context: any UpstreamContext) {
+        self.tracker = tracker
         self.connection = connection
         self.sids = sids
         self.context = context
@@ -34,14 +34,11 @@ final class Calls {
     var laggingAppCount: Int { unread.count }
 
     /// Returns the call's id.
-    func start(_ operation: OperationID, client: ClientID, function: String, on place: Place, deadline: Instant)
-        -> String
-    {
+    func start(_ operation: OperationID, client: ClientID, function: String, on place: Place) -> String {
         let sid = sids.take()
         open[sid] = Call(
-            operation: operation, client: client, deadline: deadline, label: "\(function.quoted) on \(place.label)",
+            operation: operation, client: client, label: "\(function.quoted) on \(place.label)",
             errorSource: place.kind == .channel ? "DBNET_CHANNEL_CALL" : "DBNET_RPC_CALL")
-        self.deadline = .earliest(self.deadline, deadline)
         return sid
     }
 
@@ -50,44 +47,35 @@ final class Calls {
         guard reply.isLast == true else { return forward(part: reply, of: call, sid: sid) }
         close(sid)
         guard let tag = reply.rsub else {
-            return context.report(.reply(call.operation, members: Payload.members(reply.payload)))
+            return tracker.answer(call.operation, with: Payload.members(reply.payload))
         }
         let error = tag.uppercased() == "EXP" ? exception(reply, from: call) : routerError(tag, reply, for: call)
-        context.report(.reply(call.operation, error: error))
+        tracker.answer(call.operation, error: error)
     }
 
-    func wake() {
-        guard let due = deadline, due <= context.now else { return }
-        for (sid, call) in calls(where: { $0.deadline <= context.now }) {
-            let message = "\(call.label) was called and did not answer within the timeout; it may still have run"
-            abandon(sid, VendorError("DBNET_RPC_CALL", "RESPONSE_TIMEOUT").error(.outcomeUnknown, message))
+    /// Ends a call that the tracker has given up, and returns its error.
+    func abandon(_ sid: String, _ cause: ProxyError) -> ProxyError {
+        let label = open[sid]?.label ?? "the function"
+        cancel(sid)
+        guard cause == SendOutcome.timeout else {
+            let message = "\(cause.message) after \(label) was called; it may have run, and is not repeated"
+            return VendorError.disconnected("DBNET_RPC_CALL").error(.outcomeUnknown, message)
         }
-        deadline = open.values.lazy.map(\.deadline).min()
+        let message = "\(label) was called and did not answer within the timeout; it may still have run"
+        return VendorError("DBNET_RPC_CALL", "RESPONSE_TIMEOUT").error(.outcomeUnknown, message)
     }
 
-    func sessionLost() {
-        for (sid, call) in calls(where: { _ in true }) {
-            let message = "the session ended after \(call.label) was called; it may have run, and is not repeated"
-            abandon(sid, VendorError.disconnected("DBNET_RPC_CALL").error(.outcomeUnknown, message))
-        }
-        deadline = nil
-    }
-
-    func clientLeft(_ client: ClientID) {
-        unread[client] = nil
-        for (sid, _) in calls(where: { $0.client == client }) {
-            abandon(sid, ProxyError(.outcomeUnknown, "the app has left"))
-        }
-    }
-
-    func clientCaughtUp(_ client: ClientID) { unread[client] = nil }
+    /// The app has caught up with its replies, or has left.
+    func forgetUnread(of client: ClientID) { unread[client] = nil }
 
     private func forward(part: Message, of call: Call, sid: String) {
         if !context.hasRoom(call.client) {
             // The line around the payload counts too, or empty parts would be free.
             unread[call.client, default: 0] += part.payload.count + 64
             guard unread[call.client, default: 0] <= Self.mostUnread else {
-                return abandon(sid, ProxyError(.limit, "\(call.label) sent parts faster than this app read them"))
+                cancel(sid)
+                let error = ProxyError(.limit, "\(call.label) sent parts faster than this app read them")
+                return tracker.answer(call.operation, error: error)
             }
         }
         context.report(.part(call.operation, members: Payload.members(part.payload)))
@@ -115,18 +103,13 @@ final class Calls {
     }
 
     /// Tells the router, if it is still there, that nobody waits any more.
-    private func abandon(_ sid: String, _ error: ProxyError) {
-        guard let call = close(sid) else { return }
+    private func cancel(_ sid: String) {
+        close(sid)
         connection.send(Message(kind: .rpcTimeout, subject: sid))
-        context.report(.reply(call.operation, error: error))
     }
 
-    @discardableResult private func close(_ sid: String) -> Call? {
+    private func close(_ sid: String) {
         sids.giveBack(sid)
-        return open.removeValue(forKey: sid)
-    }
-
-    private func calls(where matches: (Call) -> Bool) -> [(key: String, value: Call)] {
-        open.filter { matches($0.value) }.sorted { $0.value.operation < $1.value.operation }
+        open[sid] = nil
     }
 }

@@ -15,6 +15,8 @@ struct Message {
     /// Nil if the request does not say.
     var waitsForConnection: Bool?
     let deadline: Instant
+    /// Set when the message is written, unless it is fire and forget.
+    var position: Sequences.Position?
     private var form: Form
 
     init(_ operation: Operation, now: Instant) throws(ProxyError) {
@@ -43,9 +45,9 @@ struct Message {
 
     var size: Int { form.size + Self.numberingSize }
 
-    /// A message with no position is fire and forget.
-    func form(at position: Sequences.Position?, overWebSocket: Bool) -> Form {
-        var form = form
+    /// The request to write. The message keeps no copy, since the ledger holds it for resending.
+    mutating func takeForm(overWebSocket: Bool) -> Form {
+        var form = exchange(&form, with: [:])
         if let position {
             form.add("LS_sequence", position.sequence == Sequences.unordered ? nil : position.sequence)
             form.add("LS_msg_prog", String(position.number))
@@ -56,8 +58,8 @@ struct Message {
         return form
     }
 
-    /// For a message whose predecessor was given up and may never arrive; the server would wait 30 s for it. The short
-    /// wait is for earlier ones that travel with it.
+    /// Keeps the server from waiting 30 s for a predecessor that was given up. A short wait remains, for earlier
+    /// messages that travel with this one.
     static func skipMissing(_ form: inout Form) { form.limit("LS_max_wait", toMilliseconds: 500) }
 
     private static func isSequenceName(_ name: String) -> Bool {
@@ -69,6 +71,8 @@ struct Message {
 /// The vendor's five outcomes.
 enum Outcome: String {
     case processed, denied, discarded, failed, aborted
+
+    var members: JSONObject { ["outcome": .string(rawValue)] }
 
     init(failure fault: ServerFault) {
         self = fault.code <= 0 ? .denied : fault.code == 38 || fault.code == 39 ? .discarded : .failed

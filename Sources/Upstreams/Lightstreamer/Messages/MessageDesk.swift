@@ -7,116 +7,106 @@ import UpstreamSupport
 /// A message waits without a number until it can leave, so that one which times out there leaves no hole. Once it
 /// has left it is sent again only within the same session, where the server drops duplicates by number.
 final class MessageDesk {
-    private struct Flight {
-        let client: ClientID
-        /// Nil for fire and forget.
-        let position: Sequences.Position?
-    }
-
-    private struct Expiry: Comparable {
-        let deadline: Instant
-        let operation: OperationID
-
-        static func < (left: Expiry, right: Expiry) -> Bool {
-            (left.deadline, left.operation) < (right.deadline, right.operation)
-        }
-    }
-
     var sequences = Sequences()
     private let connection: Connection
     private let requests: RequestChannel
     private let context: any UpstreamContext
-    private var waiting = SendQueue<Message>()
-    private var flights: [OperationID: Flight] = [:]
+    private let tracker = SendTracker<Message, OperationID>()
+    /// The written messages that await their outcome, by the position that the server names.
     private var operations: [Sequences.Position: OperationID] = [:]
-    /// May still name flights that are over; those are skipped.
-    private var expiries = Heap<Expiry>()
-    private var openCounts: [ClientID: Int] = [:]
+    /// Apps that have left, whose sequences are released after their last message.
     private var departed: Set<ClientID> = []
 
     init(connection: Connection, requests: RequestChannel) {
         self.connection = connection
         self.requests = requests
         context = connection.context
+        tracker.onSettled = { [unowned self] in settled($0.payload, wasWritten: $0.isWritten, $1) }
     }
 
     private var server: String { connection.serverName }
 
     var heldResources: [String: Int] {
-        [
-            "sends": waiting.count + flights.count, "numbered sends": operations.count,
-            "apps with sends": openCounts.count + departed.count, "sequence names": sequences.namesInUse,
+        let own = [
+            "numbered sends": operations.count, "departed apps": departed.count, "sequence names": sequences.namesInUse,
         ]
+        return tracker.heldResources.merging(own, uniquingKeysWith: +)
     }
 
     func send(_ message: Message, isServerWaking: Bool) {
         let waits = message.waitsForConnection ?? isServerWaking
         var message = message
         message.waitsForConnection = waits
-        openCounts[message.client, default: 0] += 1
         if connection.session != nil, message.size > requests.largestForm {
-            abort(message, requests.tooLarge("the message", size: message.size))
+            reply(to: message, Outcome.aborted.members, requests.tooLarge("the message", size: message.size))
         } else if var error = connection.unavailability, !waits || error.code == .sessionLimit {
             if error.code == .notConnected { error.message += "; try again later, or send with \"queue\":true" }
-            abort(message, error)
+            reply(to: message, Outcome.aborted.members, error)
         } else {
-            waiting.append(message, from: message.client, deadline: message.deadline)
+            tracker.add(message, in: .app(message.client), deadline: message.deadline)
         }
     }
 
+    /// Hands the ledger the next message that fits in `size`. Returns false if there is none.
     func submitNext(upTo size: Int, overWebSocket: Bool) -> Bool {
         let largest = requests.largestForm
-        while let message = waiting.next(where: { $0.size <= size || $0.size > largest })?.payload {
-            guard message.size <= largest else {
-                abort(message, requests.tooLarge("the message", size: message.size))
-                continue
+        var isSubmitted = false
+        while !isSubmitted {
+            let found = tracker.writeNext(where: { $0.size <= size || $0.size > largest }) { send throws(ProxyError) in
+                guard send.payload.size <= largest else {
+                    throw requests.tooLarge("the message", size: send.payload.size)
+                }
+                submit(&send.payload, overWebSocket: overWebSocket)
+                isSubmitted = true
+                return .awaitsAnswer(send.payload.operation)
             }
-            let position = message.isFireAndForget ? nil : sequences.next(in: message.sequence, of: message.client)
-            flights[message.operation] = Flight(client: message.client, position: position)
-            if let position { operations[position] = message.operation }
-            expiries.insert(Expiry(deadline: message.deadline, operation: message.operation))
-            var form = message.form(at: position, overWebSocket: overWebSocket)
-            if let position, sequences.followsHole(position) { Message.skipMissing(&form) }
-            requests.ledger.submit(.message(message.operation), form)
-            return true
+            guard found else { return false }
         }
-        return false
+        return true
+    }
+
+    private func submit(_ message: inout Message, overWebSocket: Bool) {
+        if !message.isFireAndForget { message.position = sequences.next(in: message.sequence, of: message.client) }
+        var form = message.takeForm(overWebSocket: overWebSocket)
+        if let position = message.position {
+            operations[position] = message.operation
+            if sequences.followsHole(position) { Message.skipMissing(&form) }
+        }
+        requests.ledger.submit(.message(message.operation), form)
     }
 
     func clientLeft(_ client: ClientID) {
-        if openCounts[client] == nil {
-            sequences.release(client)
-        } else {
-            departed.insert(client)
-        }
+        if tracker.hasSends(in: .app(client)) { departed.insert(client) } else { sequences.release(client) }
     }
 
     // MARK: Outcomes
 
     /// The message has been written to a WebSocket, or accepted over HTTP: all that fire and forget waits for.
     func delivered(_ operation: OperationID) {
-        if let flight = flights[operation], flight.position == nil { land(operation, ["acknowledged": false]) }
+        if tracker[operation]?.isFireAndForget == true { tracker.answer(operation, with: ["acknowledged": false]) }
     }
 
     func wasCut(_ operation: OperationID) {
         // With no number, the server could not tell a second copy from a new message.
-        if let flight = flights[operation], flight.position == nil { giveUp(operation, "the request failed") }
+        guard tracker[operation]?.isFireAndForget == true else { return }
+        tracker.giveUp(operation, because: ProxyError(.notConnected, "the request failed"))
     }
 
     func request(_ operation: OperationID, wasAnswered fault: ServerFault?) {
         guard let fault else { return delivered(operation) }
-        guard let flight = flights[operation], !fault.meansDuplicateMessage else { return }
-        if let position = flight.position {
+        guard let message = tracker[operation], !fault.meansDuplicateMessage else { return }
+        if let position = message.position {
             noteHole(at: position)
             sequences.skipped(position)
         }
-        land(operation, .failed, fault.requestError(server: server, what: "the message"))
+        let error = fault.requestError(server: server, what: "the message")
+        tracker.answer(operation, with: Outcome.failed.members, error: error)
     }
 
     func processed(_ position: Sequences.Position, response: String) {
         sequences.settled(position)
         guard let operation = operations[position] else { return }
-        land(operation, ["outcome": .string(Outcome.processed.rawValue), "response": .string(response)])
+        tracker.answer(operation, with: Outcome.processed.members + ["response": .string(response)])
     }
 
     func failed(_ position: Sequences.Position, _ fault: ServerFault) {
@@ -131,41 +121,22 @@ final class MessageDesk {
             }.values.sorted()
         }
         let error = fault.requestError(server: server, what: "the message")
-        for operation in failed { land(operation, Outcome(failure: fault), error) }
+        for operation in failed { tracker.answer(operation, with: Outcome(failure: fault).members, error: error) }
     }
 
-    /// Messages that wait for a connection stay.
+    /// Aborts every message but the unwritten ones that wait for a connection.
     func sessionEnded() {
         abortAll("the session ended") { $0.waitsForConnection != true }
         sequences = Sequences()
     }
 
     func abortAll(_ cause: String, where matches: (Message) -> Bool = { _ in true }) {
-        for operation in flights.keys.sorted() { giveUp(operation, cause) }
-        let error = ProxyError(.notConnected, "\(cause) before the message was sent to \(server); it never will be")
-        for entry in waiting.removeAll(where: { matches($0.payload) }) { abort(entry.payload, error) }
+        tracker.giveUpAll(because: ProxyError(.notConnected, cause)) { $0.isWritten || matches($0.payload) }
     }
 
-    var deadline: Instant? { earlier(waiting.deadline, expiries.first?.deadline) }
+    var deadline: Instant? { tracker.deadline }
 
-    func wake() {
-        for entry in waiting.removeExpired(at: context.now) {
-            let message = "the message could not be sent to \(server) within its timeout, and never will be"
-            abort(entry.payload, ProxyError(.timeout, message))
-        }
-        while let expiry = expiries.first, expiry.deadline <= context.now {
-            expiries.removeFirst()
-            giveUp(expiry.operation, "its timeout passed")
-        }
-    }
-
-    private func giveUp(_ operation: OperationID, _ cause: String) {
-        let message =
-            "the message was sent, and \(cause) before \(server) answered; it may have been processed, "
-            + "so check before sending it again"
-        flights[operation]?.position.map(noteHole)
-        land(operation, .aborted, ProxyError(.outcomeUnknown, message))
-    }
+    func wake() { tracker.expire(at: context.now) }
 
     /// The message will not be sent again, so the next of its sequence must not wait for it.
     private func noteHole(at position: Sequences.Position) {
@@ -175,29 +146,32 @@ final class MessageDesk {
         if let operation = operations[next] { requests.ledger.amend(.message(operation), Message.skipMissing) }
     }
 
-    private func abort(_ message: Message, _ error: ProxyError) {
-        reply(message.operation, of: message.client, ["outcome": .string(Outcome.aborted.rawValue)], error)
+    private func settled(_ message: Message, wasWritten: Bool, _ outcome: SendOutcome) {
+        if let position = message.position { operations[position] = nil }
+        if wasWritten { requests.ledger.withdraw(.message(message.operation)) }
+        switch outcome {
+        case .answered(let members, let error): reply(to: message, members, error)
+        case .neverSent(var error):
+            if error == SendOutcome.timeout {
+                error.message = "the message could not be sent to \(server) within its timeout, and never will be"
+            } else if error.code == .notConnected {
+                error.message += " before the message was sent to \(server); it never will be"
+            }
+            reply(to: message, Outcome.aborted.members, error)
+        case .unknown(let cause):
+            message.position.map(noteHole)
+            let text =
+                "the message was sent, and \(cause.message) before \(server) answered; it may have been processed, "
+                + "so check before sending it again"
+            reply(to: message, Outcome.aborted.members, ProxyError(.outcomeUnknown, text))
+        }
     }
 
-    private func land(_ operation: OperationID, _ outcome: Outcome, _ error: ProxyError) {
-        land(operation, ["outcome": .string(outcome.rawValue)], error: error)
-    }
-
-    private func land(_ operation: OperationID, _ members: JSONObject, error: ProxyError? = nil) {
-        guard let flight = flights.removeValue(forKey: operation) else { return }
-        if let position = flight.position { operations[position] = nil }
-        requests.ledger.withdraw(.message(operation))
-        while let expiry = expiries.first, flights[expiry.operation] == nil { expiries.removeFirst() }
-        if expiries.count > 2 * flights.count + 64 { expiries = expiries.filter { flights[$0.operation] != nil } }
-        reply(operation, of: flight.client, members, error)
-    }
-
-    private func reply(_ operation: OperationID, of client: ClientID, _ members: JSONObject, _ error: ProxyError?) {
+    private func reply(to message: Message, _ members: JSONObject, _ error: ProxyError?) {
+        let client = message.client
         context.log(.debug, .actions, "a message of app \(client) is \(members["outcome"]?.string ?? "sent")")
-        context.report(.reply(operation, members: members, error: error))
-        openCounts[client]? -= 1
-        guard openCounts[client] == 0 else { return }
-        openCounts[client] = nil
+        context.report(.reply(message.operation, members: members, error: error))
+        guard !tracker.hasSends(in: .app(client)) else { return }
         if departed.remove(client) != nil || sequences.count(of: client) > Sequences.keptPerApp {
             sequences.release(client)
         }

@@ -16,7 +16,7 @@ struct Sequences {
     struct Saved: Codable {
         fileprivate var names: UInt32
         fileprivate var unordered: UInt32
-        fileprivate var unsettled: [UnsettledLane]?
+        fileprivate var unsettled: [UnsettledLane]
     }
 
     fileprivate struct UnsettledLane: Codable {
@@ -53,7 +53,7 @@ struct Sequences {
 
     mutating func takeOver(_ saved: Saved) {
         counters = (saved.names, saved.unordered)
-        for lane in saved.unsettled ?? [] {
+        for lane in saved.unsettled {
             lanes[lane.name] = Lane(
                 user: (lane.client, lane.sequence), issued: Int(lane.issued), givenUp: Int(lane.issued))
             names[lane.client, default: [:]][lane.sequence] = lane.name

@@ -60,7 +60,7 @@ final class PushService {
             }
             addWatcher(client, by: .send)
         }
-        waiting.append(request, from: client, deadline: request.deadline)
+        waiting.append(request, in: .app(client), deadline: request.deadline)
     }
 
     private func chooseDevice(_ id: String?) throws(ProxyError) -> PushDevice {
