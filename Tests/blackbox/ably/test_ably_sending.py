@@ -17,6 +17,20 @@ def published(ably):
     return [message["data"] for message in ably.messages("room")]
 
 
+def test_a_send_that_wakes_an_on_demand_server_waits_for_it(ably, start):
+    start("initialized", connect="on-demand", queueMessages=False).app().ok("send", **ROOM, data="a")
+    assert published(ably) == ["a"]
+
+
+def test_a_send_that_may_not_queue_only_wakes_an_on_demand_server(ably, start):
+    daemon = start("initialized", connect="on-demand")
+    app = daemon.app()
+    assert app.error("send", **ROOM, data="a", queue=False)["code"] == "not_connected"
+    daemon.wait_for_state("chat")
+    app.ok("send", **ROOM, data="b")
+    assert published(ably) == ["b"]
+
+
 def test_the_reply_is_the_ack_or_the_nack(ably, start):
     app = start().app()
     assert app.ok("send", **ROOM, data="a")["messageId"] == ably.messages("room")[0]["id"]

@@ -109,10 +109,22 @@ def test_client_functions_can_be_turned_off(bridge, router):
     assert app.error("register", server="jobs", function="status")["code"] == "unsupported"
 
 
-def test_a_call_wakes_an_on_demand_server_and_waits_for_it(start_daemon, table):
+WAKING_REQUESTS = {"send": {"data": "a"}, "call": {"function": "channelMemberList"}, "presence": {}}
+
+
+@pytest.mark.parametrize("op", WAKING_REQUESTS)
+def test_a_request_wakes_an_on_demand_server_and_waits_for_it(start_daemon, table, op):
     app = start_daemon(table(connect="on-demand")).app()
     assert app.status("jobs")["state"] == "initialized"
-    app.ok("call", server="jobs", channel="prs:room", function="channelMemberList")
+    app.ok(op, server="jobs", channel="prs:room", **WAKING_REQUESTS[op])
+
+
+@pytest.mark.parametrize("op", WAKING_REQUESTS)
+def test_a_request_that_may_not_queue_only_wakes_an_on_demand_server(start_daemon, table, op):
+    daemon = start_daemon(table(connect="on-demand"))
+    error = daemon.app().error(op, server="jobs", channel="prs:room", **WAKING_REQUESTS[op], queue=False)
+    assert error["code"] == "not_connected"
+    daemon.wait_for_state("jobs")
 
 
 def test_rtctl_calls_and_serves(bridge, vendor):
