@@ -73,7 +73,7 @@ final class ChannelTests: XCTestCase {
         return rig
     }
 
-    func testAHoleIsFilledInOrderBeforeLiveMessages() throws {
+    func testASuspectedGapIsFilledInOrderBeforeLiveMessages() throws {
         let rig = try afterLostContinuity()
         assertContains(rig.answer(history: [4, 3], next: "./messages?page=2").url, "fromSerial=s4")
         XCTAssertEqual(rig.answer(history: [2, 1, 0]).url, "https://ably.test/channels/room/messages?page=2")
@@ -117,7 +117,7 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(rig.takeFeed(), ["live", "2", "3", "4", "5", "6"])
     }
 
-    func testASecondHoleDuringAFillKeepsItsPlace() throws {
+    func testASecondSuspectedGapDuringAFillKeepsItsPlace() throws {
         let rig = try afterLostContinuity()
         rig.reconnect(as: "c3")
         rig.attached(serial: "s6")
@@ -159,7 +159,7 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(busiest?.map { $0["channel"] }, ["room", "quiet"])
     }
 
-    func testAFrameThatCannotBeReadIsAHole() throws {
+    func testAFrameThatCannotBeReadIsASuspectedGap() throws {
         let rig = try Rig.attached()
         rig.deliver(1)
         rig.receive(text: "{\"action\":15,")

@@ -57,7 +57,7 @@ final class PacingTests: XCTestCase {
             operations.map { rig.replies(to: $0).first?.members["count"]?.int }, [1, 0] + (3...100).map { _ in 2 })
     }
 
-    func testAHoleIsFilledAheadOfAppsRequests() throws {
+    func testASuspectedGapIsFilledAheadOfAppsRequests() throws {
         let rig = try Rig.attached()
         rig.deliver(1)
         for client in 1...40 { rig.perform("history", ["channel": "c\(client)"], client: client) }

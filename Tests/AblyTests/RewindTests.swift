@@ -107,7 +107,7 @@ final class RewindTests: XCTestCase {
         XCTAssertEqual(rig.takeFeed(), ["released", "live", "1"])
     }
 
-    func testAHoleIsFilledFromTheLastRewoundMessage() throws {
+    func testASuspectedGapIsFilledFromTheLastRewoundMessage() throws {
         let rig = try rewinding(.count(1), asks: "1")
         rig.deliver(-1)
         rig.reconnect(as: "c2")

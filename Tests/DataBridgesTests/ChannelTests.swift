@@ -12,12 +12,12 @@ final class ChannelTests: XCTestCase {
 
     func testNames() {
         for name in ["a", "PVT:x", "prs:a:b", "sys:*", "A.b_c-9", String(repeating: "n", count: 64)] {
-            XCTAssertNoThrow(try Place(.channel, named: name, key: "channel"), name)
+            XCTAssertNoThrow(try Destination(.channel, named: name, key: "channel"), name)
         }
         for name in ["", "a b", "é", "abc:x", ":x", "prs:*", "a\n", String(repeating: "n", count: 65)] {
-            XCTAssertThrowsError(try Place(.channel, named: name, key: "channel"), name)
+            XCTAssertThrowsError(try Destination(.channel, named: name, key: "channel"), name)
         }
-        XCTAssertThrowsError(try Place(.rpcServer, named: "sys:x", key: "target"))
+        XCTAssertThrowsError(try Destination(.rpcServer, named: "sys:x", key: "target"))
     }
 
     func testAWildcardNeedsARuleWithoutPatterns() throws {
@@ -161,8 +161,8 @@ final class ChannelTests: XCTestCase {
     }
 
     func testASysidMayHoldTheSeparator() throws {
-        let place = try Place(.channel, named: "prs:a", key: "channel")
-        XCTAssertEqual(Roster.Member(Message(kind: .joined, source: "s#lib###a#b"), in: place)?.sysid, "a#b")
+        let destination = try Destination(.channel, named: "prs:a", key: "channel")
+        XCTAssertEqual(Roster.Member(Message(kind: .joined, source: "s#lib###a#b"), in: destination)?.sysid, "a#b")
     }
 
     func testOwnSendsAreRecognisedOnce() throws {

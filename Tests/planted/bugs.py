@@ -79,7 +79,7 @@ BUGS = [
     ),
     Bug(
         "an unanswered Ably send is called unsent",
-        "Upstreams/Ably/Sending/Outbox.swift",
+        "Upstreams/Ably/Sending/PublishQueue.swift",
         'ProxyError(.outcomeUnknown, "it was sent to',
         'ProxyError(.notConnected, "it was sent to',
     ),
@@ -134,7 +134,7 @@ BUGS = [
     ),
     Bug(
         "a send waits for one that was given up",
-        "Upstreams/Lightstreamer/Messages/MessageDesk.swift",
+        "Upstreams/Lightstreamer/Messages/MessageSender.swift",
         "sequences.gaveUp(position)",
         "",
     ),

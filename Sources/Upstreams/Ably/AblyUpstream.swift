@@ -12,7 +12,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     private let fetcher: Fetcher
     private let authenticator: Authenticator
     private let connection: Connection
-    private let outbox: Outbox
+    private let publishQueue: PublishQueue
     private let channels: ChannelSet
     private let attachQueue: AttachQueue
     private let pings: Pings
@@ -37,20 +37,21 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         authenticator = Authenticator(
             environment: environment, rest: RestQueue(environment: environment, fetcher: fetcher))
         connection = Connection(authenticator: authenticator)
-        outbox = Outbox(environment: environment, connection: connection)
+        publishQueue = PublishQueue(environment: environment, connection: connection)
         attachQueue = AttachQueue(environment: environment, connection: connection)
         pings = Pings(environment: environment, connection: connection)
         channels = ChannelSet(
             services: ChannelServices(
-                authenticator: authenticator, connection: connection, outbox: outbox, attachQueue: attachQueue,
+                authenticator: authenticator, connection: connection, publishQueue: publishQueue,
+                attachQueue: attachQueue,
                 pings: pings))
         histories = HistoryStreams(authenticator: authenticator)
         connection.observer = self
-        outbox.isReady = { [weak channels] outgoing in
+        publishQueue.isReady = { [weak channels] outgoing in
             let channel = channels?[outgoing.channel]
             return outgoing.isPresence ? channel?.machine.state == .attached : channel?.isStarting != true
         }
-        outbox.presenceSettled = { [weak channels] in channels?.touch($0) }
+        publishQueue.presenceSettled = { [weak channels] in channels?.touch($0) }
     }
 
     // MARK: The connection
@@ -110,7 +111,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     public var deadline: Instant? {
         Instant.earliest(
             connection.deadline, fetcher.deadline, authenticator.rest.deadline, channels.deadline,
-            attachQueue.deadline, outbox.deadline, pings.deadline)
+            attachQueue.deadline, publishQueue.deadline, pings.deadline)
     }
 
     public func wake() {
@@ -141,7 +142,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     }
 
     private func finishEvent() {
-        repeat { outbox.flush() } while channels.settleTouched()
+        repeat { publishQueue.flush() } while channels.settleTouched()
     }
 
     // MARK: Feeds
@@ -181,7 +182,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
             let request = try SendRequest(operation, in: environment)
             return PreparedOperation(.grant(.send, request.outgoing.channel.accessNames), isSend: true) {
                 [self] isWaking throws(ProxyError) in
-                try outbox.send(request, for: operation, isServerWaking: isWaking) { channels[$0] != nil }
+                try publishQueue.send(request, for: operation, isServerWaking: isWaking) { channels[$0] != nil }
             }
         case "presence":
             let request = try PresenceRequest(operation, identity: connection.identity, in: environment)
@@ -210,7 +211,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
             "presence requests": channels.sum(\.presence.requestCount),
             "channels awaiting a place": channels.sum { $0.awaitsPlace ? 1 : 0 },
         ]
-        return outbox.heldResources.merging(own, uniquingKeysWith: +)
+        return publishQueue.heldResources.merging(own, uniquingKeysWith: +)
     }
 
     public func clientLeft(_ client: ClientID) {
@@ -227,7 +228,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     private struct HandOver: Codable {
         var host: String
         var session: Session?
-        var outbox: Outbox.State
+        var publishQueue: PublishQueue.State
         var channels: [Channel.Saved]
         var login: LoginGate.State
     }
@@ -250,7 +251,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
 
     public func handOver() -> [UInt8] {
         let error = ProxyError(.notConnected, "the daemon is restarting; try again")
-        outbox.stop(error)
+        publishQueue.stop(error)
         histories.cancelAll(error)
         connection.hangUp()
         attachQueue.connectionChanged()
@@ -262,19 +263,20 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         }
         pings.failAll(error)
         let saved = HandOver(
-            host: environment.settings.hosts.primary.text, session: connection.session, outbox: outbox.state,
+            host: environment.settings.hosts.primary.text, session: connection.session,
+            publishQueue: publishQueue.state,
             channels: channels.saved, login: authenticator.gate.state.withoutCredentials)
         return Saving.bytes(of: saved)
     }
 
     public func takeOver(_ bytes: [UInt8]) throws {
         let saved = try Saving.load(HandOver.self, from: bytes)
-        guard saved.host == environment.settings.hosts.primary.text, saved.outbox.isPlausible else {
+        guard saved.host == environment.settings.hosts.primary.text, saved.publishQueue.isPlausible else {
             throw ProxyError(.unsupported, "the saved connection is damaged, or of another server")
         }
         connection.recover(saved.session)
         authenticator.gate.state = saved.login
-        outbox.state = saved.outbox
+        publishQueue.state = saved.publishQueue
         channels.restore(saved.channels)
     }
 
@@ -285,8 +287,8 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
 
 extension AblyUpstream: ConnectionObserver {
     func connection(entered state: ConnectionState, isNew: Bool) {
-        // The outbox renumbers what it holds before channels add to it; ATTACH frames still go out first.
-        outbox.connection(entered: state, isNew: isNew)
+        // The publish queue renumbers what it holds before channels add to it; ATTACH frames still go out first.
+        publishQueue.connection(entered: state, isNew: isNew)
         attachQueue.connectionChanged()
         channels.changeAll { $0.connection(entered: state, isNew: isNew) }
         pings.connectionChanged()
@@ -299,7 +301,7 @@ extension AblyUpstream: ConnectionObserver {
     func connection(received frame: Frame) {
         switch frame.action {
         case .heartbeat: pings.heard(frame)
-        case .ack, .nack: outbox.acknowledge(frame)
+        case .ack, .nack: publishQueue.acknowledge(frame)
         default: channels.receive(frame)
         }
     }

@@ -9,7 +9,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     /// A session cannot be resumed, so only what apps have asked for is carried over a restart.
     private struct Saved: Codable {
         let listeners: [Channels.Listener]
-        let rpcServers: [Place]
+        let rpcServers: [Destination]
         let functions: [ClientFunctions.Registration]
         let login: LoginGate.State
     }
@@ -20,13 +20,13 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     private let context: any UpstreamContext
     private let connection: Connection
     private let sids = SidPool()
-    private let seats: SeatTable
+    private let memberships: MembershipTable
     private let probes: Probes
     private let channels: Channels
     private let calls: Calls
     private let functions: ClientFunctions
-    private let outbox: Outbox
-    private let desk: RequestDesk
+    private let queue: RequestQueue
+    private let handler: OperationHandler
     private var announcedSessionID: String?
     private var reconnector: Reconnector { connection.reconnector }
 
@@ -41,17 +41,18 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     public init(settings: DataBridgesSettings, context: any UpstreamContext) {
         self.context = context
         connection = Connection(settings: settings, context: context)
-        seats = SeatTable(connection: connection, sids: sids, context: context)
+        memberships = MembershipTable(connection: connection, sids: sids, context: context)
         probes = Probes(context: context)
-        channels = Channels(connection: connection, seats: seats, probes: probes, context: context)
-        let tracker = Outbox.Tracker()
+        channels = Channels(connection: connection, memberships: memberships, probes: probes, context: context)
+        let tracker = RequestQueue.Tracker()
         calls = Calls(tracker: tracker, connection: connection, sids: sids, context: context)
         functions = ClientFunctions(context: context)
-        outbox = Outbox(
-            tracker: tracker, connection: connection, seats: seats, channels: channels, calls: calls, probes: probes,
+        queue = RequestQueue(
+            tracker: tracker, connection: connection, memberships: memberships, channels: channels, calls: calls,
+            probes: probes,
             context: context)
-        desk = RequestDesk(
-            connection: connection, channels: channels, functions: functions, outbox: outbox, context: context)
+        handler = OperationHandler(
+            connection: connection, channels: channels, functions: functions, queue: queue, context: context)
     }
 
     // MARK: The connection
@@ -79,8 +80,8 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
             "sessionId": JSON(connection.sessionID),
             "reconnectAttempt": JSON(reconnector.retries),
             "rtt": probes.lastRoundTrip,
-            "channels": .array(seats.all(.channel).map(seats.status)),
-            "rpcServers": .array(seats.all(.rpcServer).map(seats.status)),
+            "channels": .array(memberships.all(.channel).map(memberships.status)),
+            "rpcServers": .array(memberships.all(.rpcServer).map(memberships.status)),
             "functions": JSON(functions.registrations.map(\.function.text)),
             "notice": connection.notice.map { .object($0.json) } ?? .null,
         ]
@@ -89,23 +90,23 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     // MARK: Events
 
     public func link(_ link: LinkID, reported event: LinkEvent) {
-        if let answer = seats.tokens.link(link, reported: event) { seats.tokenArrived(answer) }
+        if let answer = memberships.tokens.link(link, reported: event) { memberships.tokenArrived(answer) }
         handle(connection.link(link, reported: event))
     }
 
     public func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
-        seats.tokens.link(link, received: bytes)
+        memberships.tokens.link(link, received: bytes)
         if let event = connection.link(link, received: bytes, as: kind) { handle(event) }
     }
 
     public var deadline: Instant? {
         .earliest(
-            connection.deadline, seats.deadline, probes.deadline, channels.deadline, outbox.deadline)
+            connection.deadline, memberships.deadline, probes.deadline, channels.deadline, queue.deadline)
     }
 
     public func wake() {
         handle(connection.wake())
-        seats.wake()
+        memberships.wake()
         probes.wake()
         channels.finishListings()
         settle()
@@ -118,15 +119,15 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
             announceSession()
             // Sent now, so that `rtt` is known by the time the session counts as connected.
             connection.send(probes.start(for: nil, timeout: connection.settings.connectionTimeout))
-            seats.reviewAll()
-        case .changed(.established): seats.reviewAll()
+            memberships.reviewAll()
+        case .changed(.established): memberships.reviewAll()
         case .message(let message): route(message)
         case .unreadable:
             context.log(.warning, .protocol, "dropped an event from the router that is not valid JSON")
             channels.reportGap()
         case .changed(.lost): sessionLost()
         case .changed(.stopped(let cause)):
-            outbox.failWaiting(cause)
+            queue.failWaiting(cause)
             sessionLost()
         }
         settle()
@@ -135,9 +136,9 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     private func route(_ message: Message) {
         switch message.kind {
         case .publish, .joined, .left: channels.received(message)
-        case .subscribe, .connect, .rpcConnect, .leave: seats.answered(message)
+        case .subscribe, .connect, .rpcConnect, .leave: memberships.answered(message)
         case .rpcReply: calls.received(message)
-        case .functionCall: if let exception = functions.called(message) { outbox.raise(exception) }
+        case .functionCall: if let exception = functions.called(message) { queue.raise(exception) }
         case .functionTracker: functions.tracked(message)
         case .functionQueue: functions.queueExceeded()
         case .system:
@@ -148,8 +149,8 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     }
 
     private func sessionLost() {
-        seats.sessionLost()
-        outbox.sessionLost()
+        memberships.sessionLost()
+        queue.sessionLost()
         probes.sessionLost()
         functions.finishAll(wereCutOff: true)
         announceSession()
@@ -162,30 +163,32 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         functions.tellOwners("property", ["name": "sessionId", "value": JSON(announcedSessionID)])
     }
 
-    /// A seat's change can let requests go or fail them, which in turn can change seats.
+    /// A membership's change can let requests go or fail them, which in turn can change memberships.
     private func settle(losing reason: GapReason? = .reconnect) {
         repeat {
-            while let change = seats.changes.popFirst() {
+            while let change = memberships.changes.popFirst() {
                 switch change {
-                case .online(let place): channels.entered(place)
-                case .offline(let place): channels.exited(place, reason: reason)
-                case .listeningDelayed(let place, let error): channels.delay(place, error)
-                case .listeningRefused(let place, let error): channels.refuse(place, error)
-                case .holdsRefused(let place, let error): outbox.refuse(place, error)
+                case .online(let destination): channels.entered(destination)
+                case .offline(let destination): channels.exited(destination, reason: reason)
+                case .listeningDelayed(let destination, let error): channels.delay(destination, error)
+                case .listeningRefused(let destination, let error): channels.refuse(destination, error)
+                case .holdsRefused(let destination, let error): queue.refuse(destination, error)
                 }
             }
-        } while outbox.pump()
+        } while queue.pump()
     }
 
     // MARK: Feeds
 
     public func scope(for channel: ChannelRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
-        FeedScope(accessNames: try Place(.channel, named: channel.name, key: "channel").accessNames)
+        FeedScope(accessNames: try Destination(.channel, named: channel.name, key: "channel").accessNames)
     }
 
     public func subscribe(_ feed: FeedID, to channel: ChannelRequest) {
         do {
-            channels.add(Channels.Listener(feed: feed, place: try Place(.channel, named: channel.name, key: "channel")))
+            channels.add(
+                Channels.Listener(
+                    feed: feed, destination: try Destination(.channel, named: channel.name, key: "channel")))
         } catch {
             context.report(.refused(error), of: feed)
         }
@@ -214,7 +217,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         return PreparedOperation(request.access, isSend: request.isSend, wakesServer: request.wakesServer) {
             [self] isWaking throws(ProxyError) in
             defer { settle() }
-            try desk.perform(request, for: operation, isServerWaking: isWaking)
+            try handler.perform(request, for: operation, isServerWaking: isWaking)
         }
     }
 
@@ -226,17 +229,17 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         let own = [
             "open calls": calls.count, "apps with unread parts": calls.laggingAppCount, "pings": probes.pingCount,
             "functions": functions.registrations.count, "open function calls": functions.openCallCount,
-            "membership holds": seats.holdCount,
+            "membership holds": memberships.holdCount,
             // Memberships linger after their last use, and each has one id.
-            "sids": sids.count - seats.count,
+            "sids": sids.count - memberships.count,
         ]
-        return outbox.heldResources.merging(own, uniquingKeysWith: +)
+        return queue.heldResources.merging(own, uniquingKeysWith: +)
     }
 
     public func clientLeft(_ client: ClientID) {
-        outbox.clientLeft(client)
+        queue.clientLeft(client)
         calls.forgetUnread(of: client)
-        for exception in functions.clientLeft(client) { outbox.raise(exception, in: .app(client)) }
+        for exception in functions.clientLeft(client) { queue.raise(exception, in: .app(client)) }
         settle()
     }
 
@@ -255,11 +258,11 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
 
     public func handOver() -> [UInt8] {
         connection.close()
-        outbox.failWaiting(ProxyError(.notConnected, "the daemon is restarting"))
+        queue.failWaiting(ProxyError(.notConnected, "the daemon is restarting"))
         sessionLost()
         settle(losing: nil)
         let saved = Saved(
-            listeners: channels.listeners.values.sorted { $0.feed < $1.feed }, rpcServers: seats.all(.rpcServer),
+            listeners: channels.listeners.values.sorted { $0.feed < $1.feed }, rpcServers: memberships.all(.rpcServer),
             functions: functions.registrations, login: reconnector.gate.state.withoutCredentials)
         return Saving.bytes(of: saved)
     }
@@ -275,7 +278,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         reconnector.gate.state = saved.login
         connection.reportCrashNote()
         for entry in saved.functions { try functions.register(entry.function.text, for: entry.client) }
-        for place in saved.rpcServers { seats.keep(place) }
+        for destination in saved.rpcServers { memberships.keep(destination) }
         for listener in saved.listeners {
             channels.add(listener)
             context.report(.lost(.restart), of: listener.feed)

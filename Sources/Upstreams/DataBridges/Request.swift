@@ -17,9 +17,9 @@ enum Request {
 
     private enum PresenceVerb: String, CaseIterable { case get, enter, update, leave }
 
-    case send(Message, Place, Patience)
-    case call(Message, Place, Patience)
-    case listMembers(Place, Patience)
+    case send(Message, Destination, Patience)
+    case call(Message, Destination, Patience)
+    case listMembers(Destination, Patience)
     case ping
     case register(String)
     case unregister(String)
@@ -37,8 +37,8 @@ enum Request {
 
     var access: AccessNeed {
         switch self {
-        case .send(_, let place, _), .call(_, let place, _): .grant(.send, place.accessNames)
-        case .listMembers(let place, _): .grant(.subscribe, place.accessNames)
+        case .send(_, let destination, _), .call(_, let destination, _): .grant(.send, destination.accessNames)
+        case .listMembers(let destination, _): .grant(.subscribe, destination.accessNames)
         case .register(let name): .grant(.register, .these([name]))
         case .ping, .unregister, .respond: .anyGrant
         case .resetQueue: .administrator
@@ -71,7 +71,7 @@ enum Request {
     }
 
     private static func send(_ options: inout OptionReader) throws(ProxyError) -> Request {
-        let place = try channel(options.requiredString("channel"))
+        let destination = try channel(options.requiredString("channel"))
         let event = try options.string("name") ?? "message"
         guard !event.trimmed.isEmpty, !event.lowercased().hasPrefix("dbridges:") else {
             throw VendorError("DBLIB_CHANNEL_PUBLISH", "INVALID_SUBJECT").error(
@@ -83,39 +83,39 @@ enum Request {
             $0.string ?? $0.int.map(String.init)
         }
         let message = Message(
-            kind: .publish, subject: event, payload: Payload.read(from: &options), fence: place.name,
+            kind: .publish, subject: event, payload: Payload.read(from: &options), fence: destination.name,
             sequence: sequence?.isEmpty == true ? nil : sequence)
-        return .send(message, place, try Patience(reading: &options))
+        return .send(message, destination, try Patience(reading: &options))
     }
 
     private static func call(_ options: inout OptionReader) throws(ProxyError) -> Request {
-        let place: Place
+        let destination: Destination
         switch (try options.string("target"), try options.string("channel")) {
-        case (let name?, nil): place = try Place(.rpcServer, named: name, key: "target")
-        case (nil, let name?): place = try channel(name)
+        case (let name?, nil): destination = try Destination(.rpcServer, named: name, key: "target")
+        case (nil, let name?): destination = try channel(name)
         case (nil, nil): throw options.error("target", "or \"channel\" is required")
         case (_?, _?): throw options.error("target", "and \"channel\" are both set; keep one")
         }
         let function = try options.requiredString("function")
         guard !function.trimmed.isEmpty else { throw options.error("function", "must not be empty") }
         let message = Message(
-            kind: place.kind == .channel ? .channelCall : .rpcCall, subject: function,
+            kind: destination.kind == .channel ? .channelCall : .rpcCall, subject: function,
             payload: Payload.read(from: &options),
-            fence: place.name)
-        return .call(message, place, try Patience(reading: &options))
+            fence: destination.name)
+        return .call(message, destination, try Patience(reading: &options))
     }
 
     private static func presence(_ options: inout OptionReader) throws(ProxyError) -> Request {
-        let place = try Place(.channel, named: options.requiredString("channel"), key: "channel")
+        let destination = try Destination(.channel, named: options.requiredString("channel"), key: "channel")
         guard try options.choice("action", of: PresenceVerb.self) ?? .get == .get else {
             throw options.error(
                 "action", "must be \"get\": in dataBridges, joining a channel is what makes a member",
                 code: .unsupported)
         }
-        guard place.hasPresence else {
+        guard destination.hasPresence else {
             throw options.error("channel", "has no members; only prs: and sys: channels do")
         }
-        return .listMembers(place, try Patience(reading: &options))
+        return .listMembers(destination, try Patience(reading: &options))
     }
 
     private static func respond(_ options: inout OptionReader) throws(ProxyError) -> Request {
@@ -136,9 +136,9 @@ enum Request {
         return .respond(call: call, .exception(code: code ?? "EXCEPTION", message: message), isTracked: isTracked)
     }
 
-    private static func channel(_ name: String) throws(ProxyError) -> Place {
-        let place = try Place(.channel, named: name, key: "channel")
-        guard place.isWildcard else { return place }
+    private static func channel(_ name: String) throws(ProxyError) -> Destination {
+        let destination = try Destination(.channel, named: name, key: "channel")
+        guard destination.isWildcard else { return destination }
         throw VendorError("DBLIB_CHANNEL_CONNECT", "INVALID_CHANNELNAME").error(
             .badRequest, "\(name.quoted) can only be listened to; name one channel")
     }

@@ -6,7 +6,7 @@ import UpstreamAPI
 ///
 /// - `Connection` keeps the session alive on the best transport.
 /// - `RequestChannel` carries requests to it, and repeats those that a cut left unanswered.
-/// - `SubscriptionTable`, `MessageDesk`, `PushService`, `BandwidthControl` and `LiveOptions` make the requests.
+/// - `SubscriptionTable`, `MessageSender`, `PushService`, `BandwidthControl` and `LiveOptions` make the requests.
 ///
 /// The parts only submit requests; each event ends with `flush`, which sends them.
 public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, OperatingUpstream {
@@ -19,7 +19,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     let connection: Connection
     let requests: RequestChannel
     let subscriptions: SubscriptionTable
-    let messages: MessageDesk
+    let messages: MessageSender
     let push: PushService
     let bandwidth: BandwidthControl
     let liveOptions: LiveOptions
@@ -46,7 +46,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         connection = Connection(settings: settings, context: context)
         requests = RequestChannel(connection: connection)
         subscriptions = SubscriptionTable(settings: settings, requests: requests, context: context)
-        messages = MessageDesk(connection: connection, requests: requests)
+        messages = MessageSender(connection: connection, requests: requests)
         push = PushService(connection: connection, requests: requests, subscriptions: subscriptions)
         bandwidth = BandwidthControl(connection: connection, requests: requests)
         liveOptions = LiveOptions(configured: settings.options, connection: connection, bandwidth: bandwidth)

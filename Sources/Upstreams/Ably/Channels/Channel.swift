@@ -5,7 +5,7 @@ import UpstreamAPI
 struct ChannelServices {
     let authenticator: Authenticator
     let connection: Connection
-    let outbox: Outbox
+    let publishQueue: PublishQueue
     let attachQueue: AttachQueue
     let pings: Pings
 
@@ -92,7 +92,7 @@ final class Channel {
         if machine.state != .attached { position.serial = nil }
         if machine.state == .failed { handle(.reattach) }
         reattachIfOptionsChanged()
-        if machine.state == .attached { beginOrResumeFeed(hole: nil) }
+        if machine.state == .attached { beginOrResumeFeed(gap: nil) }
     }
 
     func perform(_ request: PresenceRequest) throws(ProxyError) {
@@ -147,7 +147,7 @@ final class Channel {
             position.serial = nil
             return
         }
-        if machine.state == .attached { stream?.resume(at: nil, hole: Hole(reason: .upstream)) }
+        if machine.state == .attached { stream?.resume(at: nil, gap: SuspectedGap(reason: .upstream)) }
     }
 
     func receive(_ frame: Frame) {
@@ -251,9 +251,9 @@ final class Channel {
         if !isResumed { position.attachSerial = frame.channelSerial }
         position.granted = frame.flags
         let wasDropping = wasAttached || error(in: frame).code == AblyError.rateLimitedDelivery
-        let hole = Hole(
+        let gap = SuspectedGap(
             reason: position.outage.take() ?? .upstream, endSerial: frame.channelSerial, isRagged: wasDropping)
-        beginOrResumeFeed(hole: isResumed ? nil : hole, attached: frame)
+        beginOrResumeFeed(gap: isResumed ? nil : gap, attached: frame)
         sentRewind = nil
         if !wasAttached || !isResumed {
             for change in presence.attached(frame) { stream?.accept(.presence(change)) }
@@ -261,7 +261,7 @@ final class Channel {
         reattachIfOptionsChanged()
     }
 
-    private func beginOrResumeFeed(hole: Hole?, attached frame: Frame? = nil) {
+    private func beginOrResumeFeed(gap: SuspectedGap?, attached frame: Frame? = nil) {
         guard let stream else { return }
         guard position.granted.grants(.subscribe) else {
             let cause = AblyError(AblyError.noCapability, status: 401, "the attachment lacks the subscribe mode")
@@ -270,7 +270,7 @@ final class Channel {
         }
         let isNew = !stream.hasBegun && !stream.isRewinding
         if isNew, let frame, let sentRewind { stream.expect(sentRewind, after: frame, isRepeat: isRepeatedAttach) }
-        stream.resume(at: position.serial, hole: hole)
+        stream.resume(at: position.serial, gap: gap)
         if isNew { for member in presence.state.members.current { stream.accept(.presence(member)) } }
     }
 

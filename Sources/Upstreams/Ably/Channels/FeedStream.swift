@@ -1,13 +1,13 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// Gives the core one channel's events in order and once. At a hole it holds back what is live, fills in what history
+/// Gives the core one channel's events in order and once. At a suspected gap it holds back what is live, fills in what history
 /// has, and reports a gap unless it found the last delivered message there.
 final class FeedStream {
     enum Item: Codable {
         case message(Message)
         case presence(PresenceChange)
-        case hole(Hole)
+        case suspectedGap(SuspectedGap)
     }
 
     struct State: Codable {
@@ -67,15 +67,15 @@ final class FeedStream {
         collector = RewindCollector(window, services: services) { [weak self] window in
             guard let self else { return }
             (collector, state.window) = (nil, window)
-            resume(at: attached.channelSerial, hole: nil)
+            resume(at: attached.channelSerial, gap: nil)
         }
     }
 
-    /// The channel is attached at `serial`; `hole` is nil if nothing was missed.
-    func resume(at serial: String?, hole: Hole?) {
+    /// The channel is attached at `serial`; `gap` is nil if nothing was missed.
+    func resume(at serial: String?, gap: SuspectedGap?) {
         if isRewinding {
             // Only an attachment that loses messages while rewinding has been here before.
-            guard isAttached, hole != nil else {
+            guard isAttached, gap != nil else {
                 isAttached = true
                 return
             }
@@ -84,8 +84,8 @@ final class FeedStream {
         isAttached = true
         if !hasBegun {
             begin(at: serial)
-        } else if let hole {
-            hold(.hole(hole))
+        } else if let gap {
+            hold(.suspectedGap(gap))
         }
         drain()
     }
@@ -133,7 +133,7 @@ final class FeedStream {
         else {
             return
         }
-        // History is too slow for this channel: each hole becomes a gap.
+        // History is too slow for this channel: each suspected gap becomes a gap.
         search.take()?.cancel()
         setLive(true)
         while let item = popHeld() { emit(item) }
@@ -148,9 +148,9 @@ final class FeedStream {
     private func drain() {
         guard isAttached, search == nil else { return }
         while let item = state.held.first {
-            if case .hole(let hole) = item {
+            if case .suspectedGap(let gap) = item {
                 setLive(false)
-                return state.record?.anchor == nil ? findAnchor(thenFill: hole) : fill(hole)
+                return state.record?.anchor == nil ? findAnchor(thenFill: gap) : fill(gap)
             }
             setLive(true)
             popHeld().map(emit)
@@ -159,8 +159,8 @@ final class FeedStream {
     }
 
     /// A feed that has had no message yet is anchored to the last one from before it began.
-    private func findAnchor(thenFill hole: Hole) {
-        guard let serial = state.firstSerial else { return fill(hole) }
+    private func findAnchor(thenFill gap: SuspectedGap) {
+        guard let serial = state.firstSerial else { return fill(gap) }
         search = HistoryWalk(channel, from: serial, limit: 1, authenticator: services.authenticator) {
             [weak self] outcome in
             guard let self else { return }
@@ -168,7 +168,7 @@ final class FeedStream {
                 if outcome.messages.isEmpty { state.record?.settledUntil = 0 }
                 anchor(at: outcome.messages.first)
             }
-            fill(hole)
+            fill(gap)
         }
     }
 
@@ -178,25 +178,25 @@ final class FeedStream {
         if let timestamp = message.timestamp { state.record?.settledUntil = timestamp }
     }
 
-    private func fill(_ hole: Hole) {
-        guard let isLast = state.record?.endOfSearch(for: hole) else { return }
-        search = HistoryWalk(channel, from: hole.endSerial, authenticator: services.authenticator, until: isLast) {
+    private func fill(_ gap: SuspectedGap) {
+        guard let isLast = state.record?.endOfSearch(for: gap) else { return }
+        search = HistoryWalk(channel, from: gap.endSerial, authenticator: services.authenticator, until: isLast) {
             [weak self] outcome in
-            guard let self, let repair = state.record?.repair(hole, from: outcome) else { return }
+            guard let self, let repair = state.record?.repair(gap, from: outcome) else { return }
             search = nil
             _ = popHeld()
-            apply(repair, to: hole)
+            apply(repair, to: gap)
             drain()
         }
     }
 
-    private func apply(_ repair: DeliveryRecord.Repair, to hole: Hole) {
+    private func apply(_ repair: DeliveryRecord.Repair, to gap: SuspectedGap) {
         setLive(true)
         if !repair.isProven || repair.lostEarlier > 0 {
-            reportGap(at: hole, lost: repair.isProven ? repair.lostEarlier : nil)
+            reportGap(at: gap, lost: repair.isProven ? repair.lostEarlier : nil)
             if let told = state.record?.anchor?.timestamp { state.record?.settledUntil = told }
         }
-        // History that was not cut at the hole's end runs on into what came live.
+        // History that was not cut at the suspected gap's end runs on into what came live.
         let firstLive = state.held.lazy.compactMap { if case .message(let message) = $0 { message.id } else { nil } }
             .first
         for message in repair.missed.prefix(while: { firstLive == nil || $0.id != firstLive }) {
@@ -214,13 +214,13 @@ final class FeedStream {
         switch item {
         case .message(let message): deliver(message, isPast: false)
         case .presence(let change): report(.presence(change))
-        case .hole(let hole): reportGap(at: hole, lost: nil)
+        case .suspectedGap(let gap): reportGap(at: gap, lost: nil)
         }
     }
 
-    private func reportGap(at hole: Hole, lost: Int?) {
+    private func reportGap(at gap: SuspectedGap, lost: Int?) {
         state.window = nil
-        report(.gap(hole.reason, lost: lost, item: nil))
+        report(.gap(gap.reason, lost: lost, item: nil))
     }
 
     private func deliver(_ message: Message, isPast: Bool) {
@@ -231,14 +231,14 @@ final class FeedStream {
     }
 
     private func event(for message: Message, isPast: Bool) -> ChannelMessage {
-        message.event(isPast: isPast, origin: message.id.flatMap(services.outbox.origin))
+        message.event(isPast: isPast, origin: message.id.flatMap(services.publishQueue.origin))
     }
 
     private static func size(of item: Item) -> Int {
         switch item {
         case .message(let message): message.size
         case .presence(let change): JSON.object(change.body).bytes.count
-        case .hole: 0
+        case .suspectedGap: 0
         }
     }
 }

@@ -60,7 +60,7 @@ final class ChannelPresence {
         guard environment.settings.queueMessages || services.connection.state == .connected else {
             throw services.connection.unavailable
         }
-        try services.outbox.checkRoom(for: Self.size(of: request.content, name))
+        try services.publishQueue.checkRoom(for: Self.size(of: request.content, name))
         state.local.claim(name, for: request.client, operation: request.operation)
         let data = request.content
         submit(request.action == .enter ? .enter : .update, name, data, request) { [self] error in
@@ -122,14 +122,14 @@ final class ChannelPresence {
     func failRequests(_ error: ProxyError) {
         for get in gets { environment.reply(get.request.operation, error: error) }
         gets = []
-        if framesUnderWay > 0 { services.outbox.failWaiting(in: lane, error) }
+        if framesUnderWay > 0 { services.publishQueue.failWaiting(in: lane, error) }
     }
 
     private func leave(_ name: ExactString, _ request: PresenceRequest, isAway: Bool) throws(ProxyError) {
         guard state.local.isOwned(name, by: request.client) || !state.local.contains(name) else {
             throw ProxyError(.forbidden, "another app entered \(name.text.quoted), and only that app can remove it")
         }
-        try services.outbox.checkSize(Self.size(of: request.content, name))
+        try services.publishQueue.checkSize(Self.size(of: request.content, name))
         guard state.local.release(name, from: request.client), !isAway else {
             return environment.reply(request.operation)
         }
@@ -228,12 +228,12 @@ final class ChannelPresence {
         _ request: PresenceRequest? = nil,
         then: @escaping (ProxyError?) -> Void = { _ in }
     ) {
-        guard services.outbox.isOpen else { return }
+        guard services.publishQueue.isOpen else { return }
         var item: JSONObject = ["action": JSON(action.rawValue)] + fields
         if services.connection.identity.map({ ExactString($0) }) != name { item["clientId"] = JSON(name.text) }
         let outgoing = Outgoing(channel: channel, isPresence: true, item: item, size: Self.size(of: fields, name))
         framesUnderWay += 1
-        services.outbox.submit(outgoing, in: lane, deadline: request?.deadline) { [self] _, error in
+        services.publishQueue.submit(outgoing, in: lane, deadline: request?.deadline) { [self] _, error in
             framesUnderWay -= 1
             if let request { environment.reply(request.operation, error: error) }
             then(error)

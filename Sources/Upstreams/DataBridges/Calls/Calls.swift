@@ -16,14 +16,14 @@ final class Calls {
     /// The router cannot be slowed down, so this much of replies is kept for an app that has stopped reading.
     static let mostUnread = 16 << 20
 
-    private let tracker: Outbox.Tracker
+    private let tracker: RequestQueue.Tracker
     private let connection: Connection
     private let sids: SidPool
     private let context: any UpstreamContext
     private var open: [String: Call] = [:]
     private var unread: [ClientID: Int] = [:]
 
-    init(tracker: Outbox.Tracker, connection: Connection, sids: SidPool, context: any UpstreamContext) {
+    init(tracker: RequestQueue.Tracker, connection: Connection, sids: SidPool, context: any UpstreamContext) {
         self.tracker = tracker
         self.connection = connection
         self.sids = sids
@@ -34,11 +34,11 @@ final class Calls {
     var laggingAppCount: Int { unread.count }
 
     /// Returns the call's id.
-    func start(_ operation: OperationID, client: ClientID, function: String, on place: Place) -> String {
+    func start(_ operation: OperationID, client: ClientID, function: String, on destination: Destination) -> String {
         let sid = sids.take()
         open[sid] = Call(
-            operation: operation, client: client, label: "\(function.quoted) on \(place.label)",
-            errorSource: place.kind == .channel ? "DBNET_CHANNEL_CALL" : "DBNET_RPC_CALL")
+            operation: operation, client: client, label: "\(function.quoted) on \(destination.label)",
+            errorSource: destination.kind == .channel ? "DBNET_CHANNEL_CALL" : "DBNET_RPC_CALL")
         return sid
     }
 

@@ -10,7 +10,7 @@ struct Roster: Codable {
         let details: JSONObject
 
         /// From a join or a leave, whose source is `sessionid#libtype#ipv4#ipv6#sysid`.
-        init?(_ message: Message, in place: Place) {
+        init?(_ message: Message, in destination: Destination) {
             let parts = (message.source ?? "").utf8.split(
                 separator: UInt8(ascii: "#"), maxSplits: 4, omittingEmptySubsequences: false
             )
@@ -18,8 +18,8 @@ struct Roster: Codable {
             guard let sessionID = parts.first, !sessionID.isEmpty else { return nil }
             var details = JSONObject(zip(["sessionId", "libtype", "ipv4", "ipv6"], parts).map { ($0, .string($1)) })
             details["data"] = message.sourceDetail.map { (try? JSONReader.parse($0, maxDepth: 32)) ?? .string($0) }
-            if place.isWildcard { details["sourceChannel"] = JSON(message.fence) }
-            key = ExactString(place.isWildcard ? "\(sessionID)#\(message.fence ?? "")" : sessionID)
+            if destination.isWildcard { details["sourceChannel"] = JSON(message.fence) }
+            key = ExactString(destination.isWildcard ? "\(sessionID)#\(message.fence ?? "")" : sessionID)
             sysid = parts.count == 5 ? parts[4] : ""
             self.details = details
         }

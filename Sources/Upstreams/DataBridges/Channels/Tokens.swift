@@ -6,13 +6,13 @@ import UpstreamSupport
 /// Gets the token for one join in one session: signs it, or asks `tokenCommand` or `tokenUrl`.
 final class Tokens {
     struct Answer {
-        let place: Place
+        let destination: Destination
         let result: Result<String, Refusal>
     }
 
     private struct Question {
-        let place: Place
-        let mode: Seat.Mode
+        let destination: Destination
+        let mode: Membership.Mode
         let provider: DataBridgesSettings.TokenProvider
     }
 
@@ -28,9 +28,9 @@ final class Tokens {
     private let connection: Connection
     private let context: any UpstreamContext
     private var runs: [Run] = []
-    private var waiting: [Place: Question] = [:]
-    /// May still name places whose question was cancelled.
-    private var line = Deque<Place>()
+    private var waiting: [Destination: Question] = [:]
+    /// May still name destinations whose question was cancelled.
+    private var line = Deque<Destination>()
 
     init(connection: Connection, context: any UpstreamContext) {
         self.connection = connection
@@ -40,22 +40,22 @@ final class Tokens {
     var deadline: Instant? { runs.first?.deadline }
 
     /// Nil if the answer comes later.
-    func fetch(for place: Place, _ mode: Seat.Mode) -> Answer? {
+    func fetch(for destination: Destination, _ mode: Membership.Mode) -> Answer? {
         if let secret = connection.login.appSecret {
-            return Answer(place: place, result: .success(sign(place, secret)))
+            return Answer(destination: destination, result: .success(sign(destination, secret)))
         }
         guard let provider = connection.settings.tokenProvider else {
-            return failure(place, mode, "set \"appSecret\", \"tokenCommand\" or \"tokenUrl\" for this server")
+            return failure(destination, mode, "set \"appSecret\", \"tokenCommand\" or \"tokenUrl\" for this server")
         }
-        waiting[place] = Question(place: place, mode: mode, provider: provider)
-        line.append(place)
+        waiting[destination] = Question(destination: destination, mode: mode, provider: provider)
+        line.append(destination)
         startWaiting()
         return nil
     }
 
-    func cancel(_ place: Place) {
-        waiting[place] = nil
-        guard let index = runs.firstIndex(where: { $0.question.place == place }) else { return }
+    func cancel(_ destination: Destination) {
+        waiting[destination] = nil
+        guard let index = runs.firstIndex(where: { $0.question.destination == destination }) else { return }
         context.close(runs.remove(at: index).answer.link)
         startWaiting()
     }
@@ -78,21 +78,23 @@ final class Tokens {
         switch outcome {
         case .failed(let cause):
             let isPassing = cause.exitStatus != LoginGate.refusalExitStatus
-            return failure(question.place, question.mode, "its provider failed: \(cause.message)", isPassing: isPassing)
+            return failure(
+                question.destination, question.mode, "its provider failed: \(cause.message)", isPassing: isPassing)
         case .rejected(let head):
             let cause = "tokenUrl answered with HTTP \(head.status)"
-            return failure(question.place, question.mode, cause, isPassing: head.isPassingFailure)
+            return failure(question.destination, question.mode, cause, isPassing: head.isPassingFailure)
         case .answered(nil):
-            return failure(question.place, question.mode, "its provider must answer with one JSON object")
+            return failure(question.destination, question.mode, "its provider must answer with one JSON object")
         case .answered(let answer?):
             guard (answer["statuscode"] ?? 0).int == 0 else {
                 let reason = answer["error_message"]?.string ?? ""
-                return failure(question.place, question.mode, "its provider refused: \(reason.quoted)", reason: reason)
+                return failure(
+                    question.destination, question.mode, "its provider refused: \(reason.quoted)", reason: reason)
             }
             guard let token = answer["accesskey"]?.string, !token.isEmpty else {
-                return failure(question.place, question.mode, "its provider's answer has no \"accesskey\"")
+                return failure(question.destination, question.mode, "its provider's answer has no \"accesskey\"")
             }
-            return Answer(place: question.place, result: .success(token))
+            return Answer(destination: question.destination, result: .success(token))
         }
     }
 
@@ -102,31 +104,31 @@ final class Tokens {
         context.close(runs.removeFirst().answer.link)
         startWaiting()
         let cause = "its provider did not answer within connectionTimeout"
-        return failure(run.question.place, run.question.mode, cause, isPassing: true)
+        return failure(run.question.destination, run.question.mode, cause, isPassing: true)
     }
 
-    private func sign(_ place: Place, _ secret: String) -> String {
+    private func sign(_ destination: Destination, _ secret: String) -> String {
         let settings = connection.settings
         let member: JSON = ["sysid": .string(settings.sysid ?? context.hostName), "sysinfo": settings.sysinfo]
         let claims: JSONObject = [
-            "sid": JSON(connection.sessionID), "cname": .string(place.name), "pub": true,
-            "conn_info": place.hasPresence ? member : [:],
+            "sid": JSON(connection.sessionID), "cname": .string(destination.name), "pub": true,
+            "conn_info": destination.hasPresence ? member : [:],
         ]
         return JWT.signHS256(header: [:], claims: claims, secret: secret)
     }
 
     private func startWaiting() {
         let timeout = connection.settings.connectionTimeout
-        while runs.count < Self.mostRuns, let place = line.popFirst() {
-            guard let question = waiting.removeValue(forKey: place) else { continue }
+        while runs.count < Self.mostRuns, let destination = line.popFirst() {
+            guard let question = waiting.removeValue(forKey: destination) else { continue }
             let action =
                 switch question.mode {
-                case .subscribe: question.place.isSystem ? "system_channel.subscribe" : "channel.subscribe"
+                case .subscribe: question.destination.isSystem ? "system_channel.subscribe" : "channel.subscribe"
                 case .connect: "channel.connect"
                 case .rpc: "rpc.connect"
                 }
             let body: JSON = [
-                "name": .string(question.place.name), "sessionid": JSON(connection.sessionID),
+                "name": .string(question.destination.name), "sessionid": JSON(connection.sessionID),
                 "action": .string(action),
             ]
             let request: LinkRequest =
@@ -141,11 +143,12 @@ final class Tokens {
     }
 
     private func failure(
-        _ place: Place, _ mode: Seat.Mode, _ cause: String, reason: String = "", isPassing: Bool = false
+        _ destination: Destination, _ mode: Membership.Mode, _ cause: String, reason: String = "",
+        isPassing: Bool = false
     ) -> Answer {
         let code = mode == .rpc ? "ACCESS_DENIED" : "ACCESS_TOKEN"
         let error = VendorError("DBLIB_" + mode.errorSource, code, reason)
-            .error(.refused, "no access token for \(place.label): \(cause)")
-        return Answer(place: place, result: .failure(Refusal(error: error, isPassing: isPassing)))
+            .error(.refused, "no access token for \(destination.label): \(cause)")
+        return Answer(destination: destination, result: .failure(Refusal(error: error, isPassing: isPassing)))
     }
 }

@@ -42,7 +42,7 @@ final class Connection: SessionOpener {
     /// Tells the next process, should this one crash, whether the key has opened a session.
     func reportCrashNote() { context.report(.crashNote(reconnector.gate.hasWorked ? settings.keyDigest : nil)) }
 
-    /// Sends at once, if there is a session. Only the outbox sends `paced`, when the throttle allows.
+    /// Sends at once, if there is a session. Only the request queue sends `paced`, when the throttle allows.
     func send(_ message: Message, paced: Bool = false) {
         guard sessionID != nil else { return }
         throttle.noteSend(at: context.now, paced: paced)

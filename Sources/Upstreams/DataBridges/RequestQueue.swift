@@ -3,7 +3,7 @@ import UpstreamAPI
 import UpstreamSupport
 
 /// Requests that wait for the session, for their channel or RPC server, or for the send rate.
-final class Outbox {
+final class RequestQueue {
     struct Item {
         enum Job {
             /// Something that the router does not answer.
@@ -19,7 +19,7 @@ final class Outbox {
         /// Nil for an exception that the daemon itself raises, and for a ping once `Probes` has it.
         var operation: OperationID?
         /// What the item holds a membership of, until it is written.
-        var place: Place?
+        var destination: Destination?
         /// Whether it waits for a later session rather than fail with this one.
         var outlastsSession = false
 
@@ -45,7 +45,7 @@ final class Outbox {
     private static let mostCallBytes = 16 << 20
 
     private let connection: Connection
-    private let seats: SeatTable
+    private let memberships: MembershipTable
     private let channels: Channels
     private let calls: Calls
     private let probes: Probes
@@ -55,12 +55,13 @@ final class Outbox {
     private var resumeAt: Instant?
 
     init(
-        tracker: Tracker, connection: Connection, seats: SeatTable, channels: Channels, calls: Calls, probes: Probes,
+        tracker: Tracker, connection: Connection, memberships: MembershipTable, channels: Channels, calls: Calls,
+        probes: Probes,
         context: any UpstreamContext
     ) {
         self.tracker = tracker
         self.connection = connection
-        self.seats = seats
+        self.memberships = memberships
         self.channels = channels
         self.calls = calls
         self.probes = probes
@@ -75,16 +76,17 @@ final class Outbox {
     var deadline: Instant? { .earliest(tracker.deadline, resumeAt) }
 
     func add(_ item: Item, in lane: Lane, timeout: Duration?) throws(ProxyError) {
-        guard connection.isEstablished || item.outlastsSession || (item.place == nil && connection.sessionID != nil)
+        guard
+            connection.isEstablished || item.outlastsSession || (item.destination == nil && connection.sessionID != nil)
         else {
-            let advice = item.place == nil ? "" : "; add \"queue\":true to wait for it"
+            let advice = item.destination == nil ? "" : "; add \"queue\":true to wait for it"
             throw notSent(item, "there is no connection to \(connection.settings.common.name)\(advice)")
         }
         try checkSize(item)
         guard tracker.waitingSize + item.callSize <= Self.mostCallBytes else {
             throw ProxyError(.limit, "16 MiB of calls and replies are waiting for maxSendRate; this one was not sent")
         }
-        if let place = item.place { try seats.hold(place) }
+        if let destination = item.destination { try memberships.hold(destination) }
         tracker.add(item, size: item.callSize, in: lane, deadline: timeout.map { context.now + $0 })
     }
 
@@ -120,7 +122,9 @@ final class Outbox {
         tracker.giveUpAll(because: cause) { !$0.isWritten }
     }
 
-    func refuse(_ place: Place, _ error: ProxyError) { tracker.giveUpAll(because: error) { $0.payload.place == place } }
+    func refuse(_ destination: Destination, _ error: ProxyError) {
+        tracker.giveUpAll(because: error) { $0.payload.destination == destination }
+    }
 
     /// The app's sends and replies still go out, but its calls end, since nobody awaits their answers.
     func clientLeft(_ client: ClientID) {
@@ -133,31 +137,31 @@ final class Outbox {
     }
 
     private func isReady(_ item: Item) -> Bool {
-        guard let place = item.place else { return true }
-        if case .listMembers = item.job { return channels.isListed(place) }
-        return seats.isOnline(place)
+        guard let destination = item.destination else { return true }
+        if case .listMembers = item.job { return channels.isListed(destination) }
+        return memberships.isOnline(destination)
     }
 
     private func write(_ send: inout Tracker.Send) throws(ProxyError) -> Tracker.Writing {
         let item = send.payload
         try checkSize(item)
-        switch (item.job, item.place, send.lane) {
-        case (.post(let message), let place, let lane):
+        switch (item.job, item.destination, send.lane) {
+        case (.post(let message), let destination, let lane):
             connection.send(message, paced: true)
-            if let place, case .app(let client) = lane { channels.sent(message, to: place, by: client) }
+            if let destination, case .app(let client) = lane { channels.sent(message, to: destination, by: client) }
             return .done(["acknowledged": false])
-        case (.call(var message), let place?, .app(let client)):
+        case (.call(var message), let destination?, .app(let client)):
             guard let operation = item.operation else { break }
-            let sid = calls.start(operation, client: client, function: message.subject ?? "", on: place)
+            let sid = calls.start(operation, client: client, function: message.subject ?? "", on: destination)
             message.sid = sid
             connection.send(message, paced: true)
-            seats.release(place, needed: send.deadline)
+            memberships.release(destination, needed: send.deadline)
             send.payload = Item(job: .awaitReply(sid: sid), operation: operation)
             return .awaitsAnswer(operation)
         case (.ping, _, _):
             let probe = probes.start(for: send.payload.operation.take(), timeout: connection.settings.connectionTimeout)
             connection.send(probe, paced: true)
-        case (.listMembers, let place?, _): return .done(["members": try channels.members(of: place)])
+        case (.listMembers, let destination?, _): return .done(["members": try channels.members(of: destination)])
         case (.call, _, _), (.listMembers, nil, _), (.awaitReply, _, _): break
         }
         return .done([:])
@@ -171,7 +175,7 @@ final class Outbox {
         case .neverSent(let cause): reply.error = cause.code == .notConnected ? notSent(item, cause.message) : cause
         case .unknown(let cause): if case .awaitReply(let sid) = item.job { reply.error = calls.abandon(sid, cause) }
         }
-        if let place = item.place { seats.release(place) }
+        if let destination = item.destination { memberships.release(destination) }
         if let operation = item.operation {
             context.report(.reply(operation, members: reply.members, error: reply.error))
         } else if case .post = item.job {
@@ -193,7 +197,7 @@ final class Outbox {
         var cause = "there was no connection"
         if connection.isEstablished {
             cause = "the requests before it used up maxSendRate"
-            if let place = item.place, !isReady(item) { cause = "\(place.label) was not online" }
+            if let destination = item.destination, !isReady(item) { cause = "\(destination.label) was not online" }
         }
         return ProxyError(.timeout, "not sent within the timeout: \(cause)")
     }
@@ -201,7 +205,7 @@ final class Outbox {
     private func notSent(_ item: Item, _ cause: String) -> ProxyError {
         let source =
             switch item.job {
-            case .post: item.place == nil ? "DBLIB_CF_CALL" : "DBLIB_CHANNEL_PUBLISH"
+            case .post: item.destination == nil ? "DBLIB_CF_CALL" : "DBLIB_CHANNEL_PUBLISH"
             case .call, .awaitReply: "DBNET_RPC_CALL"
             case .ping: "DBLIB_RTTPING"
             case .listMembers: "DBLIB_CHANNEL_CONNECT"

@@ -1,9 +1,9 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// The session's membership of one place. A session holds a name in one mode at a time, so changing the mode
+/// The session's membership of one destination. A session holds a name in one mode at a time, so changing the mode
 /// means leaving and joining again. Change what is wanted or say what happened, then ask for the `next` action.
-struct Seat {
+struct Membership {
     enum Mode: Equatable { case subscribe, connect, rpc }
 
     enum State: Equatable {
@@ -21,42 +21,42 @@ struct Seat {
         case join(Mode, token: String)
         case repeatJoin(Mode, token: String)
         case leave
-        /// The seat is out, and its id is spent.
+        /// The membership is out, and its id is spent.
         case left
-        /// Nobody wants the place any more.
+        /// Nobody wants the destination any more.
         case forget
     }
 
-    let place: Place
+    let destination: Destination
     var sid: String
     private(set) var state = State.out
     /// Whether apps listen to the channel.
     var isListened = false
-    /// How many waiting requests need the place.
+    /// How many waiting requests need the destination.
     var holds = 0
-    /// With no listener and no hold, the place is still wanted until then.
+    /// With no listener and no hold, the destination is still wanted until then.
     var keepUntil: Instant?
     /// Whether it has been online in the mode that is wanted, in this session or an earlier one.
     var isProven = false
-    /// Why a place that is being tried again is offline, how often in a row it has been refused, and since when.
+    /// Why a destination that is being tried again is offline, how often in a row it has been refused, and since when.
     private(set) var trouble: (error: ProxyError, count: Int, since: Instant)?
     /// Whether the join under way has been sent more than once.
     private(set) var isJoinRepeated = false
 
-    init(place: Place, sid: String) {
-        self.place = place
+    init(destination: Destination, sid: String) {
+        self.destination = destination
         self.sid = sid
     }
 
     var wanted: Mode? {
         guard isListened || holds > 0 || keepUntil != nil else { return nil }
-        if place.kind == .rpcServer { return .rpc }
+        if destination.kind == .rpcServer { return .rpc }
         // The router has no send-only mode for system channels.
-        return isListened || place.isSystem ? .subscribe : .connect
+        return isListened || destination.isSystem ? .subscribe : .connect
     }
 
-    /// Whether the place is wanted even while no request waits for it.
-    private var isPursued: Bool { isListened || place.kind == .rpcServer && keepUntil != nil }
+    /// Whether the destination is wanted even while no request waits for it.
+    private var isPursued: Bool { isListened || destination.kind == .rpcServer && keepUntil != nil }
 
     var onlineMode: Mode? { if case .online(let mode) = state { mode } else { nil } }
 
@@ -74,7 +74,7 @@ struct Seat {
         case .out:
             guard let wanted else { return .forget }
             guard mayJoin else { return nil }
-            guard place.needsToken else { return join(wanted, token: "", repeatAt: now + patience) }
+            guard destination.needsToken else { return join(wanted, token: "", repeatAt: now + patience) }
             state = .awaitingToken(wanted)
             return .fetchToken(wanted)
         case .joining(let mode, let token, let repeatAt) where repeatAt <= now && mode == wanted:
@@ -112,11 +112,11 @@ struct Seat {
         trouble = nil
     }
 
-    /// `error` is given if the place is to be tried again.
+    /// `error` is given if the destination is to be tried again.
     mutating func refused(at now: Instant, restingFor rest: Duration, remembering error: ProxyError?) {
         state = .resting(until: now + rest)
         trouble = error.map { ($0, (trouble?.count ?? 0) + 1, trouble?.since ?? now) }
-        if error == nil || place.kind == .channel { keepUntil = nil }
+        if error == nil || destination.kind == .channel { keepUntil = nil }
     }
 
     mutating func endRest(now: Instant) {
@@ -133,7 +133,7 @@ struct Seat {
     }
 }
 
-extension Seat.Mode {
+extension Membership.Mode {
     var messageKind: Message.Kind {
         switch self {
         case .subscribe: .subscribe

@@ -6,7 +6,7 @@ import UpstreamSupport
 ///
 /// A message waits without a number until it can leave, so that one which times out there leaves no hole. Once it
 /// has left it is sent again only within the same session, where the server drops duplicates by number.
-final class MessageDesk {
+final class MessageSender {
     var sequences = Sequences()
     private let connection: Connection
     private let requests: RequestChannel

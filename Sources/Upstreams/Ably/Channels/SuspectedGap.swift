@@ -1,7 +1,7 @@
 import ProxyProtocol
 
 /// A place in a channel's messages where some may be missing.
-struct Hole: Codable {
+struct SuspectedGap: Codable {
     var reason: GapReason
     /// The serial at which live delivery went on.
     var endSerial: String?
@@ -52,12 +52,12 @@ struct DeliveryRecord: Codable {
     }
 
     /// Tells when a backward walk through history has seen enough.
-    func endOfSearch(for hole: Hole) -> (Message) -> Bool {
-        let floor = (anchor?.timestamp ?? settledUntil) &- hole.span
+    func endOfSearch(for gap: SuspectedGap) -> (Message) -> Bool {
+        let floor = (anchor?.timestamp ?? settledUntil) &- gap.span
         return { $0.timestamp ?? .max < floor }
     }
 
-    func repair(_ hole: Hole, from history: HistoryWalk.Outcome) -> Repair {
+    func repair(_ gap: SuspectedGap, from history: HistoryWalk.Outcome) -> Repair {
         let messages = history.messages
         guard let anchor, let position = messages.firstIndex(where: { $0.id == anchor.id }) else {
             let floor = anchor?.timestamp ?? settledUntil
@@ -65,7 +65,7 @@ struct DeliveryRecord: Codable {
         }
         // An edit takes its original's place in history, however old.
         let isEditable = messages[position].isEditable
-        let floor = max(settledUntil, (anchor.timestamp ?? 0) &- hole.span)
+        let floor = max(settledUntil, (anchor.timestamp ?? 0) &- gap.span)
         return Repair(
             missed: messages[..<position].reversed(), isProven: history.isComplete && !isEditable,
             lostEarlier: messages[position...].count { $0.timestamp ?? .min > floor && !hasDelivered($0) })

@@ -2,7 +2,7 @@ import ProxyProtocol
 import UpstreamAPI
 
 /// Something that a session must join before using it: a channel or an RPC server.
-struct Place: Hashable, Comparable, Codable {
+struct Destination: Hashable, Comparable, Codable {
     /// In the order in which a new session joins them.
     enum Kind: Int, Codable { case rpcServer, channel }
 
@@ -37,7 +37,7 @@ struct Place: Hashable, Comparable, Codable {
     var accessNames: AccessNames { isWildcard ? .unbounded : .these([name]) }
     var label: String { (kind == .channel ? "channel " : "RPC server ") + name.quoted }
 
-    static func < (left: Place, right: Place) -> Bool {
+    static func < (left: Destination, right: Destination) -> Bool {
         (left.kind.rawValue, left.name) < (right.kind.rawValue, right.name)
     }
 

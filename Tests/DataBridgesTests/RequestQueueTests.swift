@@ -4,7 +4,7 @@ import XCTest
 
 @testable import DataBridges
 
-final class OutboxTests: XCTestCase {
+final class RequestQueueTests: XCTestCase {
     private let large = JSON(String(repeating: "x", count: 990_000))
 
     func testAppsTakeTurnsAndNoSecondHoldsMoreThanTheRate() throws {
@@ -67,7 +67,7 @@ final class OutboxTests: XCTestCase {
 
     func testChannelsThatNobodyListensToAreBounded() throws {
         let rig = try Rig.connected(["maxSendRate": 1_000_000])
-        for number in 0..<SeatTable.mostUnlistened { rig.ask("send", ["channel": "c\(number)"]) }
+        for number in 0..<MembershipTable.mostUnlistened { rig.ask("send", ["channel": "c\(number)"]) }
         XCTAssertEqual(rig.error(of: rig.ask("send", ["channel": "more"]))?.code, .limit)
         rig.settle(rig.heard()[0])
         try rig.hear(.publish)

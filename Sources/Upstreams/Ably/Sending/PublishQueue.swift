@@ -6,7 +6,7 @@ import UpstreamSupport
 ///
 /// What has never been written fails as not sent, and is gone. What has been written can only be accepted, refused
 /// or end as `outcome_unknown`.
-final class Outbox {
+final class PublishQueue {
     /// Gets the message's `serial`, if Ably gave one, or the error. It runs once, and never inside `submit`.
     typealias Completion = (JSONObject, ProxyError?) -> Void
 
