@@ -97,14 +97,14 @@ BUGS = [
     ),
     Bug(
         "a bind follows force_rebind on the same WebSocket",
-        "Upstreams/Lightstreamer/Session/Connection+Lines.swift",
-        "if bind.isRebindRequested || !bind.transport.isPolling || granted > pollingInterval { closeSocket() }",
+        "Upstreams/Lightstreamer/Session/Binder.swift",
+        "if bind.isRebindRequested || !bind.transport.isPolling || granted > pollingInterval { unbind() }",
         "",
     ),
     Bug(
         "a Lightstreamer hand-over relies on recovery",
         "Upstreams/Lightstreamer/LightstreamerUpstream.swift",
-        "var isReadyForHandOver: Bool { connection.bind == nil }",
+        "var isReadyForHandOver: Bool { !connection.binder.isBinding }",
         "var isReadyForHandOver: Bool { true }",
     ),
     Bug(

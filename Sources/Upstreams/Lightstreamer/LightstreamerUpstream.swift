@@ -6,6 +6,7 @@ import UpstreamAPI
 ///
 /// - `Connection` keeps the session alive on the best transport.
 /// - `RequestChannel` carries requests to it, and repeats those that a cut left unanswered.
+/// - `StreamReader` passes on what the server says.
 /// - `SubscriptionTable`, `MessageSender`, `PushService`, `BandwidthControl` and `LiveOptions` make the requests.
 ///
 /// The parts only submit requests; each event ends with `flush`, which sends them.
@@ -15,19 +16,16 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         OperationKind($0)
     }
 
-    let context: any UpstreamContext
+    private let context: any UpstreamContext
     let connection: Connection
-    let requests: RequestChannel
+    private let requests: RequestChannel
     let subscriptions: SubscriptionTable
-    let messages: MessageSender
-    let push: PushService
-    let bandwidth: BandwidthControl
-    let liveOptions: LiveOptions
+    private let messages: MessageSender
+    private let push: PushService
+    private let bandwidth: BandwidthControl
+    private let liveOptions: LiveOptions
+    private let reader: StreamReader
     private var settings: LightstreamerSettings
-    /// Whether a line may have led to a request. An ordinary update does not.
-    var needsFlush = false
-    /// `context.logsTraffic`, asked once for each frame.
-    var logsLines = false
 
     public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
         -> LightstreamerSettings
@@ -36,8 +34,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     }
 
     public static func plannedSlot(for settings: LightstreamerSettings) -> SlotClaim? {
-        let transport = StreamSense().best(forced: settings.options.forcedTransport)
-        return settings.options.address.flatMap { Connection.slot(for: transport, at: $0) }
+        settings.options.address.flatMap(Transport.best(forced: settings.options.forcedTransport).slot)
     }
 
     public init(settings: LightstreamerSettings, context: any UpstreamContext) {
@@ -50,13 +47,14 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         push = PushService(connection: connection, requests: requests, subscriptions: subscriptions)
         bandwidth = BandwidthControl(connection: connection, requests: requests)
         liveOptions = LiveOptions(configured: settings.options, connection: connection, bandwidth: bandwidth)
+        reader = StreamReader(
+            connection: connection, requests: requests, subscriptions: subscriptions, messages: messages, push: push)
         connection.observer = self
         requests.delegate = self
-        subscriptions.push = push
+        subscriptions.pushDevices = push.devices
     }
 
-    func flush() {
-        needsFlush = false
+    private func flush() {
         // A message whose time is up must not leave just because its timer has yet to fire.
         messages.wake()
         push.wake()
@@ -68,7 +66,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
 
     public func connect() { connection.connect() }
     public func networkChanged() { connection.networkChanged() }
-    public func expectLingeringSession() { connection.patience.sessionEnded(at: context.now) }
+    public func expectLingeringSession() { connection.logins.patience.sessionEnded(at: context.now) }
 
     public func disconnect() {
         abortOperations("the server was disconnected")
@@ -82,8 +80,8 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     }
 
     public var loginsPausedUntil: Instant? {
-        get { connection.lockedOutUntil }
-        set { connection.lockedOutUntil = newValue }
+        get { connection.logins.gate.pausedUntil }
+        set { connection.logins.gate.pausedUntil = newValue }
     }
 
     public var probeURL: String? { (connection.session?.origin ?? connection.options.address)?.httpOrigin }
@@ -91,8 +89,17 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     public var statusDetails: JSONObject {
         var details: JSONObject = ["upstreamSubscriptions": JSON(subscriptions.byID.count)]
         details["protocolVersion"] = connection.session.map { .string($0.version.name) }
-        details["serverSocketName"] = connection.facts.socketName.map(JSON.string)
+        details["serverSocketName"] = connection.record.facts.socketName.map(JSON.string)
         return details
+    }
+
+    public func link(_ link: LinkID, reported event: LinkEvent) {
+        if requests.owns(link) { requests.link(link, reported: event) } else { connection.link(link, reported: event) }
+        flush()
+    }
+
+    public func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
+        if reader.read(bytes, from: link) { flush() }
     }
 
     public var deadline: Instant? {
@@ -112,14 +119,16 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     // MARK: Feeds
 
     public func scope(for table: TableRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
-        var scope = try table.scope(reading: &options)
+        var scope = try SubscribeKeys.scope(of: table, reading: &options)
         scope.snapshotLength = settings.distinctSnapshotLength
         return scope
     }
 
     public func isValidItem(_ name: String) -> Bool { NameRules.isValidItem(name) }
     public var feedLimit: Int? { subscriptions.limit.map { max($0 - subscriptions.pushCount, 0) } }
-    public func itemsThatFit(in table: TableRequest) -> Int { table.itemsThatFit(in: requests.largestForm) }
+    public func itemsThatFit(in table: TableRequest) -> Int {
+        AddRequest(table: table).itemsThatFit(in: requests.largestForm)
+    }
 
     public func subscribe(_ feed: FeedID, to table: TableRequest) {
         subscriptions.subscribe(.feed(feed), to: table)
@@ -166,19 +175,20 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
     }
 
     public func lastingAccess(of client: ClientID) -> [AccessNeed] {
-        push.watchers[client]?.map { .grant($0, .unbounded) } ?? []
+        push.devices.state.watchers[client]?.map { .grant($0, .unbounded) } ?? []
     }
 
     public var heldResources: [String: Int] {
         let others = [
-            "push watchers": push.watchers.count, "push requests": push.requestCount, "pings": bandwidth.pingCount,
+            "push watchers": push.devices.state.watchers.count, "push requests": push.requestCount,
+            "pings": bandwidth.pingCount,
         ]
         return messages.heldResources.merging(others, uniquingKeysWith: +)
     }
 
     public func clientLeft(_ client: ClientID) {
         messages.clientLeft(client)
-        push.watchers[client] = nil
+        push.devices.stopWatching(client)
     }
 
     // MARK: Reload and restart
@@ -187,9 +197,10 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         guard changed.account == settings.account, subscriptions.byID.count <= changed.maxSubscriptions ?? .max,
             (try? liveOptions.reconfigure(changed.options)) != nil
         else { return false }
-        connection.credentials.command = changed.common.credentialsCommand
+        connection.logins.gate.command = changed.common.credentialsCommand
         connection.dialer.cookies.replacePresets(settings.cookies, with: changed.cookies, wallTime: context.wallTime)
         subscriptions.common = changed.common
+        reader.maxFrameSize = changed.common.maxFrameSize
         subscriptions.limit = changed.maxSubscriptions
         settings = changed
         subscriptions.startWaiting()
@@ -203,22 +214,22 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         var format = currentFormat
         var account: JSON
         var overrides: JSONObject
-        var connection: Connection.Saved
+        var connection: Connection.State
         var lastRequestID: UInt32
         var subscriptions: SubscriptionTable.Saved
         var sequences: Sequences.Saved
-        var push: PushService.Saved
+        var push: PushDevices.State
         var owedBandwidth: Bool
         var requestedBandwidth: Double?
         var presetCookies: [String]
     }
 
     public func prepareHandOver() {
-        connection.comeToRest()
+        connection.prepareHandOver()
         flush()
     }
 
-    public var isReadyForHandOver: Bool { connection.bind == nil }
+    public var isReadyForHandOver: Bool { !connection.binder.isBinding }
 
     public func handOver() -> [UInt8] {
         abortOperations("the daemon restarted")
@@ -226,7 +237,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
             account: settings.account, overrides: liveOptions.overrides, connection: connection.handOver(),
             lastRequestID: UInt32(clamping: requests.ledger.lastRequestID), subscriptions: subscriptions.saved,
             sequences: messages.sequences.saved,
-            push: PushService.Saved(devices: push.devices, watchers: push.watchers),
+            push: push.devices.state,
             owedBandwidth: bandwidth.isUnsettled, requestedBandwidth: connection.options.requestedMaxBandwidth,
             presetCookies: settings.cookies)
         requests.cut()
@@ -235,7 +246,8 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
 
     public func takeOver(_ bytes: [UInt8]) throws {
         let saved = try Saving.load(Saved.self, from: bytes)
-        guard saved.format == Saved.currentFormat, saved.account == settings.account, saved.connection.isPlausible
+        guard saved.format == Saved.currentFormat, saved.account == settings.account,
+            saved.connection.record.isPlausible
         else { throw ProxyError(.unsupported, "the saved session belongs to another format or account") }
         try liveOptions.restore(saved.overrides)
         connection.takeOver(saved.connection)
@@ -243,8 +255,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
             saved.presetCookies, with: settings.cookies, wallTime: context.wallTime)
         requests.ledger.lastRequestID = Int(saved.lastRequestID)
         messages.sequences.takeOver(saved.sequences)
-        push.devices = saved.push.devices
-        push.watchers = saved.push.watchers
+        push.devices.takeOver(saved.push)
         try subscriptions.takeOver(saved.subscriptions, hasSession: connection.session != nil)
         if saved.owedBandwidth || saved.requestedBandwidth != connection.options.requestedMaxBandwidth {
             bandwidth.limitChanged()
@@ -253,6 +264,57 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
 
     public func endAbandonedSession(note: String, hasSameSettings: Bool) {
         connection.endAbandonedSession(note: note, isSameLogin: hasSameSettings)
+    }
+}
+
+extension LightstreamerUpstream: ConnectionObserver {
+    func sessionStarted() {
+        subscriptions.sessionStarted()
+        bandwidth.sendNext()
+    }
+
+    func sessionEnded(_ reason: GapReason) {
+        messages.sessionEnded()
+        subscriptions.sessionEnded(reason)
+        push.sessionEnded()
+        bandwidth.abortPings()
+        requests.sessionEnded()
+    }
+
+    func requestsWereCut() { requests.cut() }
+    func factsChanged() { liveOptions.announceChanges() }
+
+    func needsRebind(_ request: Form?) {
+        if let request {
+            requests.ledger.submit(.forceRebind, request)
+        } else {
+            requests.ledger.withdraw(.forceRebind)
+        }
+    }
+}
+
+extension LightstreamerUpstream: RequestChannelDelegate {
+    func submitMessage(upTo size: Int, overWebSocket: Bool) -> Bool {
+        messages.submitNext(upTo: size, overWebSocket: overWebSocket)
+    }
+
+    func requestWasWritten(_ purpose: Purpose) {
+        if case .message(let operation) = purpose { messages.delivered(operation) }
+        if purpose == .forceRebind { connection.binder.rebindWasWritten() }
+    }
+
+    func requestWasCut(_ purpose: Purpose) {
+        if case .message(let operation) = purpose { messages.wasCut(operation) }
+    }
+
+    func request(_ purpose: Purpose, wasAnswered fault: ServerFault?) {
+        switch purpose {
+        case .add, .delete, .reconfigure: subscriptions.request(purpose, wasAnswered: fault)
+        case .message(let operation): messages.request(operation, wasAnswered: fault)
+        case .constrain: bandwidth.answered(fault)
+        case .push: push.requestWasAnswered(fault)
+        case .forceRebind: if fault != nil { connection.binder.rebindWasRefused() }
+        }
     }
 }
 

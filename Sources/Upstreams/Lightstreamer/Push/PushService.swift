@@ -6,18 +6,11 @@ import UpstreamSupport
 ///
 /// One request is open at a time, because MPNREG does not say which request it answers.
 final class PushService {
-    struct Saved: Codable {
-        var devices: [PushDevice]
-        var watchers: [ClientID: [Grant]]
-    }
-
     private static let mostDevices = 1000
 
-    let context: any UpstreamContext
-    let subscriptions: SubscriptionTable
-    var devices: [PushDevice] = []
-    /// The apps that get `mpn` events, with the grants by which they came to.
-    var watchers: [ClientID: [Grant]] = [:]
+    let devices: PushDevices
+    private let context: any UpstreamContext
+    private let subscriptions: SubscriptionTable
     private let connection: Connection
     private let requests: RequestChannel
     private var waiting = SendQueue<PushRequest>()
@@ -30,16 +23,15 @@ final class PushService {
         self.requests = requests
         self.subscriptions = subscriptions
         context = connection.context
+        devices = PushDevices(subscriptions: subscriptions, context: context)
     }
 
     var requestCount: Int { waiting.count + (current?.operation == nil ? 0 : 1) }
 
-    func device(_ id: String?) -> PushDevice? { devices.first { $0.id == id } }
-
     func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
         guard operation.name != "mpn.watch" else {
             try operation.arguments.finish()
-            return PreparedOperation(.grant(.subscribe, .unbounded)) { [self] _ in watch(operation) }
+            return PreparedOperation(.grant(.subscribe, .unbounded)) { [self] _ in devices.watch(operation) }
         }
         let request = try PushRequest(operation, now: context.now)
         return PreparedOperation(request.access, wakesServer: request.access != .administrator) {
@@ -47,26 +39,22 @@ final class PushService {
         }
     }
 
-    func addWatcher(_ client: ClientID, by grant: Grant) {
-        watchers[client] = (watchers[client, default: []] + [grant]).withoutRepeats
-    }
-
     private func add(_ request: PushRequest, from client: ClientID) throws(ProxyError) {
         if let error = connection.unavailability { throw error }
         if case .register(let registration, let previous) = request.action {
-            let isKnown = devices.contains { [registration.token, previous].contains($0.registration.token) }
-            guard isKnown || devices.count < Self.mostDevices else {
+            let isKnown = devices.all.contains { [registration.token, previous].contains($0.registration.token) }
+            guard isKnown || devices.all.count < Self.mostDevices else {
                 throw ProxyError(.limit, "\(Self.mostDevices) devices are registered, which is the most for one server")
             }
-            addWatcher(client, by: .send)
+            devices.addWatcher(client, by: .send)
         }
         waiting.append(request, in: .app(client), deadline: request.deadline)
     }
 
     private func chooseDevice(_ id: String?) throws(ProxyError) -> PushDevice {
-        if let device = id == nil && devices.count == 1 ? devices.first : device(id) { return device }
+        if let device = id == nil && devices.all.count == 1 ? devices.all.first : devices.device(id) { return device }
         let problem =
-            id == nil && !devices.isEmpty
+            id == nil && !devices.all.isEmpty
             ? "several devices are registered; name one with \"deviceId\""
             : "the device is not registered; use mpn.register first"
         throw ProxyError(.badRequest, problem)
@@ -90,7 +78,7 @@ final class PushService {
     }
 
     private var renewal: PushRequest? {
-        devices.first { $0.adapter == nil && $0.listError == nil }.map {
+        devices.all.first { $0.adapter == nil && $0.listError == nil }.map {
             PushRequest(
                 action: .register($0.registration, previousToken: nil), deviceID: $0.id,
                 deadline: context.now + PushRequest.patience)
@@ -155,24 +143,24 @@ final class PushService {
     func requestWasAnswered(_ fault: ServerFault?) {
         if let fault {
             finish(error: fault.requestError(server: connection.serverName, what: "the push request"))
-        } else if case .unsubscribeAll(let filter) = current?.action, let device = device(current?.deviceID) {
+        } else if case .unsubscribeAll(let filter) = current?.action, let device = devices.device(current?.deviceID) {
             // No line tells that the last MPNDEL has come.
-            for (id, _) in device.subscriptions(matching: filter) { remove(id, from: device) }
+            for (id, _) in device.subscriptions(matching: filter) { devices.remove(id, from: device) }
             finish()
         }
     }
 
     func handle(_ notice: ServerLine.PushNotice) {
         if case .deactivated(let id) = notice {
-            for device in devices { remove(id, from: device) }
+            for device in devices.all { devices.remove(id, from: device) }
         }
-        let device = device(current?.deviceID)
+        let device = devices.device(current?.deviceID)
         switch (notice, current?.action) {
         case (.registered(let id, let adapter), .register(let registration, let previous)?):
-            registered(id, adapter: adapter, as: registration, replacing: previous)
+            devices.registered(id, adapter: adapter, as: registration, replacing: previous)
             finish(["deviceId": .string(id)])
         case (.activated(currentSubscription, let id), .subscribe(let details, _)?):
-            if let device { change(id, of: device) { if $0.details.isEmpty { $0.details = details } } }
+            if let device { devices.change(id, of: device) { if $0.details.isEmpty { $0.details = details } } }
             finish(["subscriptionId": .string(id)])
         case (.modified(let id), .modify(let wanted, let format, let trigger)?) where id == wanted:
             if let format { device?.subscriptions[id]?.details["notificationFormat"] = .string(format) }
@@ -189,11 +177,11 @@ final class PushService {
         requests.ledger.withdraw(.push)
         if let operation = request.operation {
             context.report(.reply(operation, members: members, error: error))
-        } else if let error, let device = device(request.deviceID) {
+        } else if let error, let device = devices.device(request.deviceID) {
             context.log(.warning, .subscriptions, "a push device could not be registered again: \(error.message)")
             device.listError = error
             device.status = "UNKNOWN"
-            announce(device)
+            devices.announce(device)
         }
     }
 
@@ -210,9 +198,9 @@ final class PushService {
 
     func sessionEnded() {
         abortAll("the session ended")
-        for device in devices {
+        for device in devices.all {
             (device.adapter, device.listError) = (nil, nil)
-            forgetList(of: device)
+            devices.forgetList(of: device)
         }
     }
 

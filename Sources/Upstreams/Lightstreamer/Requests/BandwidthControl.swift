@@ -30,7 +30,7 @@ final class BandwidthControl {
 
     func limitChanged() {
         // A session that is being created has asked for the old limit.
-        isLimitChanged = connection.session != nil || connection.bind != nil
+        isLimitChanged = connection.session != nil || connection.binder.isBinding
         sendNext()
     }
 

@@ -32,6 +32,7 @@ final class RequestChannel {
     var ledger = RequestLedger()
     weak var delegate: (any RequestChannelDelegate)?
     private let connection: Connection
+    private let binder: Binder
     private let context: any UpstreamContext
     private var batches: [Batch] = []
     private var pausedUntil: Instant?
@@ -44,8 +45,7 @@ final class RequestChannel {
     private var lastRequestLimit = Session.usualRequestLimit
 
     init(connection: Connection) {
-        self.connection = connection
-        context = connection.context
+        (self.connection, binder, context) = (connection, connection.binder, connection.context)
     }
 
     /// The server's limit; a larger request would end the session.
@@ -65,7 +65,7 @@ final class RequestChannel {
 
     /// Sends whatever can be sent.
     func flush() {
-        guard let session = connection.session, let route = connection.route else { return }
+        guard let session = connection.session, let route = binder.route else { return }
         lastRequestLimit = session.requestLimit
         switch route {
         case .webSocket(let link, let knowsSession):
@@ -84,7 +84,7 @@ final class RequestChannel {
             for name in [RequestName.control, .message] {
                 while let request = ledger.takeNext(name) {
                     connection.dialer.send(name, request.line + suffix, on: link)
-                    connection.lastRequestAt = context.now
+                    binder.requestWasSent()
                     delegate?.requestWasWritten(request.purpose)
                     if request.purpose == .forceRebind { return }
                 }
@@ -92,7 +92,7 @@ final class RequestChannel {
         } while delegate?.submitMessage(upTo: largestForm, overWebSocket: true) == true
         if isHeartbeatDue {
             connection.dialer.send(.heartbeat, "", on: link)
-            connection.lastRequestAt = context.now
+            binder.requestWasSent()
         }
     }
 
@@ -123,12 +123,13 @@ final class RequestChannel {
     }
 
     private func post(_ name: RequestName, _ requests: [(id: Int, line: String)], to session: Session) {
-        let timeout = connection.schedule.stepTimeout(connection.options) * (1 << min(batchTimeouts, 4))
+        let timeout = binder.stepTimeout * (1 << min(batchTimeouts, 4))
+        let body = requests.map(\.line).joined(separator: "\r\n")
         let batch = Batch(
-            exchange: connection.post(name, requests.map(\.line).joined(separator: "\r\n"), to: session),
+            exchange: connection.dialer.post(name, body, to: session, options: binder.options),
             ids: requests.map(\.id), deadline: context.now + timeout)
         batches.append(batch)
-        connection.lastRequestAt = context.now
+        binder.requestWasSent()
     }
 
     // MARK: Answers
@@ -217,11 +218,11 @@ final class RequestChannel {
 
     // MARK: Time
 
-    private var isHeartbeatDue: Bool { connection.nextHeartbeat.map { $0 <= context.now } ?? false }
+    private var isHeartbeatDue: Bool { binder.nextHeartbeat.map { $0 <= context.now } ?? false }
 
     var deadline: Instant? {
         let isBusy = !batches.isEmpty || pausedUntil != nil
-        let heartbeat = connection.nextHeartbeat.flatMap { isBusy || connection.route == nil ? nil : $0 }
+        let heartbeat = binder.nextHeartbeat.flatMap { isBusy || binder.route == nil ? nil : $0 }
         return earlier(batches.reduce(repeatAt) { earlier($0, $1.deadline) }, earlier(pausedUntil, heartbeat))
     }
 

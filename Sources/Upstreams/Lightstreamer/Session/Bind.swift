@@ -1,59 +1,88 @@
-import Codecs
+import ProxyProtocol
 import UpstreamAPI
 
 /// One `create_session` or `bind_session` request, from dialling to the LOOP that ends it.
-struct Bind {
+final class Bind {
     enum Purpose: Equatable {
         case create(Login)
         case recover, resume
+
+        var login: Login? { if case .create(let login) = self { login } else { nil } }
     }
 
-    enum Stage: Equatable {
-        /// The WebSocket has not opened, or not yet answered `wsok`; the request has not left.
-        case dialling
-        case sent
-        /// CONOK has come.
-        case confirmed
-    }
+    /// `checking` waits for the answer to `wsok`, and `sent` for CONOK.
+    enum Stage { case opening, checking, sent, confirmed }
+
+    /// How long after a `force_rebind` the server is asked to keep the session, whose LOOP may arrive very late.
+    static let rebindAllowance = Duration.seconds(30)
+    private static let pauseAfterRepeats = Duration.milliseconds(250)
 
     let purpose: Purpose
     let transport: Transport
-    /// An HTTP poll that waits for nothing: the surest way through any network.
+    /// A preflight is an HTTP poll that waits for nothing: the surest way through any network.
     let isPreflight: Bool
-    var stage = Stage.dialling
+    /// Whether the previous poll's WebSocket carries this bind too.
+    let reusesSocket: Bool
+    /// Why this attempt's WebSocket failed, if HTTP was then tried in its place.
+    let socketError: ProxyError?
+    var stage = Stage.opening
     /// When an unconfirmed bind is given up.
     var deadline: Instant?
-    var isRebindRequested = false
-    /// Set once a `force_rebind` has left on this bind's WebSocket: when LOOP is waited for no longer.
+    /// When to stop waiting for LOOP, once a `force_rebind` has left on this bind's WebSocket.
     var loopDeadline: Instant?
-    /// The reverse heartbeat that the request promised.
-    var promisedHeartbeat = Duration.zero
     var lag = LagMeter()
-    /// Set if the server began with notifications that had come before: the number of the last of those.
+    /// If the server began by repeating notifications, the number of the last of those.
     var repeatsUpTo: Int?
+    private(set) var isRebindRequested = false
+    /// The reverse heartbeat that the request promised.
+    private(set) var promisedHeartbeat = Duration.zero
 
-    var login: Login? { if case .create(let login) = purpose { login } else { nil } }
-}
+    init(
+        purpose: Purpose, transport: Transport, isPreflight: Bool = false, reusesSocket: Bool = false,
+        socketError: ProxyError? = nil
+    ) {
+        (self.purpose, self.transport, self.isPreflight) = (purpose, transport, isPreflight)
+        (self.reusesSocket, self.socketError) = (reusesSocket, socketError)
+    }
 
-/// The configured account, with whatever `credentialsCommand` replaced.
-struct Login: Equatable {
-    /// The id that the vendor gives to clients that are not its own.
-    static let clientID = "mgQkwtwdysogQz2BJ4Ji kOj2Bg"
+    var login: Login? { purpose.login }
+    var isSent: Bool { stage == .sent || stage == .confirmed }
 
-    var address: WebAddress
-    var adapterSet: String?
-    var user: String?
-    var password: String?
-    var headers: [HTTPHeader]?
-}
+    /// Returns how long the parameters allow the server to wait before it answers.
+    func addTransportParameters(to form: inout Form, options: Options, transports: TransportChoice) -> Duration {
+        if transport.isPolling {
+            let idle = isPreflight || transports.state.isHeldToPolling ? .zero : options.idleTimeout
+            form.add("LS_polling", "true")
+            form.add("LS_polling_millis", milliseconds: isPreflight ? .zero : transports.pollingInterval(options))
+            form.add("LS_idle_millis", milliseconds: idle)
+            return idle
+        }
+        let unlessZero = { (duration: Duration) in duration > .zero ? duration : nil }
+        promisedHeartbeat = options.reverseHeartbeatInterval
+        form.add("LS_keepalive_millis", milliseconds: unlessZero(options.keepaliveInterval))
+        form.add("LS_inactivity_millis", milliseconds: unlessZero(promisedHeartbeat))
+        form.add("LS_send_sync", options.slowingEnabled ? nil : "false")
+        form.add("LS_content_length", transport.usesWebSocket ? nil : String(options.contentLength))
+        return .zero
+    }
 
-/// What the server has told about the session.
-struct ServerFacts: Equatable, Codable {
-    var keepaliveInterval: Duration?
-    var idleTimeout: Duration?
-    var pollingInterval: Duration?
-    var bandwidth: String?
-    var socketName: String?
-    var clientAddress: String?
-    var instanceAddress: String?
+    /// The `force_rebind` that ends this bind; nil if it has been asked for already.
+    func takeRebindRequest() -> Form? {
+        guard !exchange(&isRebindRequested, with: true) else { return nil }
+        var form: Form = ["LS_op": "force_rebind", "LS_close_socket": transport.usesWebSocket ? "true" : nil]
+        form.add("LS_polling_millis", milliseconds: Self.rebindAllowance)
+        return form
+    }
+
+    /// A server that repeats old notifications answers each poll at once, so a poll that brought nothing else pauses.
+    func shortestPause(received: Int) -> Duration { repeatsUpTo == received ? Self.pauseAfterRepeats : .zero }
+
+    /// Describes a link that has ended before LOOP.
+    func earlyEnd(closeCode: Int?) -> LinkFailure {
+        if transport.usesWebSocket {
+            return LinkFailure(.broken, "the server closed the WebSocket\(closeCode.map { " with code \($0)" } ?? "")")
+        }
+        let foreign = "the answer is not Lightstreamer's; check the address, and for a captive portal or proxy"
+        return LinkFailure(.broken, stage == .confirmed ? "the server ended the HTTP stream" : foreign)
+    }
 }

@@ -6,242 +6,68 @@ import UpstreamSupport
 /// What the parts that use a session need to hear of it.
 protocol ConnectionObserver: AnyObject {
     func sessionStarted()
-    /// Comes before the status that follows from it.
+    /// Called before the status that follows from it is reported.
     func sessionEnded(_ reason: GapReason)
     /// Requests that were sent and have no answer yet will get none.
     func requestsWereCut()
-    /// The `force_rebind` request that is wanted; nil if none is any more.
+    /// `request` is the `force_rebind` to send; nil withdraws an earlier one.
     func needsRebind(_ request: Form?)
     func factsChanged()
 }
 
-/// Keeps one session alive: creates it, binds it to the best transport, recovers it, and replaces it.
+/// Decides when to create a session, recover it, replace it or stop, and reports the server's status.
 ///
-///     idle → loggingIn → binding(create) ⇄ pausing ⇄ binding(resume)
-///                ↑              ↓ any failure
-///                └────────── waiting ⇄ binding(recover)
+///     idle → loggingIn → binding ⇄ waiting
+///                ↑                    │ no session is left
+///                └────────────────────┘
 ///
-/// `+Dialling` opens binds, `+Lines` reads their answers, and `+Failures` decides what follows when they end badly.
+/// `LoginControl` supplies the login, `Binder` does the binding, and `SessionRecord` remembers the session.
 final class Connection {
-    enum Phase {
+    private enum Phase {
         case idle
         case loggingIn
-        /// For the next attempt: a recovery if there is a session, else a new one.
+        /// `Binder` is reaching the session, or keeping it bound.
+        case binding
+        /// The next attempt is a recovery if there is a session, and else creates one.
         case waiting(until: Instant)
-        case binding(Bind)
-        /// Between two polls.
-        case pausing(until: Instant)
     }
 
-    /// How requests reach the session.
-    enum Route: Equatable {
-        /// A socket knows its session only once the server has confirmed a bind on it.
-        case webSocket(LinkID, knowsSession: Bool)
-        case http
-    }
-
-    enum SocketState { case opening, checking, carrying, confirmed }
-
-    /// The session is cut off, and may be recovered until `deadline`.
-    struct Recovery: Codable {
-        var deadline: Instant
-        /// What subscribers are told if it fails.
-        var reason: GapReason
+    struct State: Codable {
+        var record: SessionRecord.State
+        var binder: Binder.State
+        var gate: LoginGate.State
+        var patience: LoginPatience
+        var cookies: CookieJar
+        var error: ProxyError?
     }
 
     let context: any UpstreamContext
-    let dialer: Dialer
     let serverName: String
-    weak var observer: (any ConnectionObserver)?
-    var options: Options
-    var credentials: CredentialSource
-
-    var phase = Phase.idle
-    var status = UpstreamStatus(.initialized)
-    var session: Session?
-    /// Until then, a bind that a recovery gave up on may still reach the server between two of ours, and move its
-    /// position in the stream.
-    var strayBindsUntil: Instant?
-    /// The last bind was read up to its LOOP and none has been sent since, so a plain bind loses nothing.
-    var hasReadToLoop = false
-    /// A hand-over is near: the current bind is ended, and no other is opened.
-    var isComingToRest = false
-    var progress = Progress()
-    var recovery: Recovery?
-    /// A session that may still count against the account; the next `create_session` ends it.
-    var abandoned: Session?
-    var facts = ServerFacts() {
-        didSet { if facts != oldValue { observer?.factsChanged() } }
+    let dialer: Dialer
+    let logins: LoginControl
+    let record: SessionRecord
+    let binder: Binder
+    weak var observer: (any ConnectionObserver)? {
+        didSet { (record.observer, binder.observer) = (observer, observer) }
     }
-
-    var version = TLCPVersion.newest
-    var sense = StreamSense()
-    /// When a stream last ran so late that the session turned to polling.
-    var slowedAt: Instant?
-    /// The transport of the last bind; nil from a preflight until a bind has got through.
-    var provenTransport: Transport?
-    /// The session limit's USE-POLLING applies to this session.
-    var isHeldToPolling = false
-    var schedule = RetrySchedule()
-    var patience = LoginPatience()
-    var silence = SilenceWatch()
-    /// After refused logins, no attempt but an operator's is made before this.
-    var lockedOutUntil: Instant?
-    var serverIsOverloaded = false
-    var serverRejectsSocketCheck = false
-    /// Why this attempt's WebSocket failed, while HTTP is being tried in its place.
-    var socketError: ProxyError?
-    var lastRequestAt = Instant(microseconds: 0)
-
-    var socket: Exchange? {
-        didSet { socketLink = socket?.link }
-    }
-    /// `socket?.link`, which the hot path reads without touching a reference count.
-    private(set) var socketLink: LinkID?
-    var socketState = SocketState.opening
-    /// The HTTP request of the current bind.
-    var response: Exchange?
-    /// A response that has said LOOP is left to end by itself, so that its TCP connection can be used again.
-    var finishedResponse: LinkID?
-    var destroyRequest: DestroyRequest?
+    private var phase = Phase.idle
+    private var status = UpstreamStatus(.initialized)
+    private var schedule = RetrySchedule()
+    private var destroyRequest: DestroyRequest?
 
     init(settings: LightstreamerSettings, context: any UpstreamContext) {
         self.context = context
         serverName = settings.common.name
-        options = settings.options
-        credentials = CredentialSource(command: settings.common.credentialsCommand)
         dialer = Dialer(context: context)
         dialer.cookies.preset(settings.cookies, wallTime: context.wallTime)
+        logins = LoginControl(command: settings.common.credentialsCommand, dialer: dialer, context: context)
+        record = SessionRecord(logins: logins, dialer: dialer, context: context)
+        binder = Binder(options: settings.options, record: record, dialer: dialer, context: context)
+        binder.notify = { [unowned self] in handle($0) }
     }
 
-    var bind: Bind? {
-        get { if case .binding(let bind) = phase { bind } else { nil } }
-        set { if let newValue { phase = .binding(newValue) } }
-    }
-
-    var bestTransport: Transport { isHeldToPolling ? .httpPolling : sense.best(forced: options.forcedTransport) }
-
-    var route: Route? {
-        guard session != nil, recovery == nil, bind?.loopDeadline == nil else { return nil }
-        if response != nil, bind?.isPreflight == false { return .http }
-        guard let socket else { return (provenTransport ?? bestTransport).usesWebSocket ? nil : .http }
-        switch socketState {
-        case .opening, .checking: return nil
-        case .carrying, .confirmed: return .webSocket(socket.link, knowsSession: socketState == .confirmed)
-        }
-    }
-
-    /// When a reverse heartbeat is due: a little early, since the promise counts on arrival. Polls promise none, but
-    /// over HTTP it keeps the connection for requests open.
-    var nextHeartbeat: Instant? {
-        let wanted = options.reverseHeartbeatInterval
-        if provenTransport == .httpPolling { return wanted > .zero ? lastRequestAt + wanted : nil }
-        guard let bind, bind.stage == .confirmed, bind.promisedHeartbeat > .zero else { return nil }
-        return lastRequestAt + (wanted > .zero ? min(wanted, bind.promisedHeartbeat) : bind.promisedHeartbeat) * 0.9
-    }
-
-    /// The extra headers of every request but the one that creates the session.
-    func laterHeaders(of session: Session) -> [HTTPHeader] {
-        options.extraHeadersOnCreationOnly ? [] : session.loginHeaders ?? options.extraHeaders
-    }
-
-    func post(_ name: RequestName, _ body: String, to session: Session) -> Exchange {
-        dialer.post(
-            name, body, to: session.address, version: session.version, session: name == .bind ? nil : session.id,
-            headers: laterHeaders(of: session))
-    }
-
-    // MARK: Commands
-
-    func connect() {
-        switch phase {
-        case .idle:
-            // A hand-over or a lack of demand leaves a lockout on an idle connection; neither is an operator's request.
-            if let until = lockedOutUntil, until > context.now {
-                return wait(until: until, error: status.error ?? CredentialSource.Lockout.error)
-            }
-            schedule = RetrySchedule()
-            if recovery == nil { status.error = nil }
-            attempt()
-        case .waiting: attempt()
-        case .loggingIn, .binding, .pausing: break
-        }
-    }
-
-    func networkChanged() {
-        if case .waiting = phase, lockedOutUntil == nil, status.error?.code != .refused { attempt() }
-    }
-
-    func disconnect() {
-        shutDown()
-        report(UpstreamStatus(destroyRequest == nil ? .closed : .closing, detail: "DISCONNECTED"))
-    }
-
-    func change(to changed: Options) {
-        let previous = options
-        options = changed
-        if changed.keepaliveInterval != previous.keepaliveInterval { facts.keepaliveInterval = nil }
-        if changed.idleTimeout != previous.idleTimeout { facts.idleTimeout = nil }
-        if changed.pollingInterval != previous.pollingInterval { facts.pollingInterval = nil }
-        guard let bind, !bind.isPreflight, session != nil, recovery == nil else { return }
-        let streamChanged =
-            changed.keepaliveInterval != previous.keepaliveInterval || changed.slowingEnabled != previous.slowingEnabled
-            || changed.reverseHeartbeatInterval != previous.reverseHeartbeatInterval
-        if bind.stage == .confirmed, !bind.transport.isPolling, !silence.isStalled {
-            watchStream(since: silence.lastHeard)
-        }
-        if bind.stage != .dialling, bind.transport != bestTransport || (streamChanged && !bind.transport.isPolling) {
-            requestRebind()
-        }
-    }
-
-    // MARK: Time
-
-    var deadline: Instant? { earlier(phaseDeadline, earlier(silence.deadline, destroyRequest?.deadline)) }
-
-    private var phaseDeadline: Instant? {
-        switch phase {
-        case .idle, .loggingIn: nil
-        case .waiting(let until), .pausing(let until): until
-        case .binding(let bind): earlier(bind.deadline, bind.loopDeadline)
-        }
-    }
-
-    func wake() {
-        let now = context.now
-        if let destroyRequest, destroyRequest.deadline <= now { destroyRequestEnded() }
-        if let due = silence.deadline, due <= now { checkSilence() }
-        guard let due = phaseDeadline, due <= now else { return }
-        switch phase {
-        case .idle, .loggingIn: break
-        case .waiting: attempt()
-        case .pausing: resume()
-        case .binding(let bind): timedOut(bind)
-        }
-    }
-
-    /// Something came on the link of the current bind.
-    @inline(__always)
-    func heard() {
-        if silence.heard(at: context.now) { reportConnected() }
-    }
-
-    // MARK: Status
-
-    func report(_ new: UpstreamStatus) {
-        guard new != status else { return }
-        status = new
-        context.report(.status(new))
-    }
-
-    func reportConnected() {
-        report(UpstreamStatus(.connected, detail: "CONNECTED:\(provenTransport?.rawValue ?? "STREAM-SENSING")"))
-    }
-
-    func reportAway(error: ProxyError?, retryAt: Instant?) {
-        let detail = session == nil ? "DISCONNECTED:WILL-RETRY" : "DISCONNECTED:TRYING-RECOVERY"
-        report(UpstreamStatus(.disconnected, detail: detail, error: error, retryAt: retryAt))
-    }
+    var session: Session? { record.session }
+    var options: Options { binder.options }
 
     /// Why a request cannot be sent at the moment; nil if it can.
     var unavailability: ProxyError? {
@@ -249,5 +75,274 @@ final class Connection {
         if let error = status.error, error.code == .sessionLimit { return error }
         let cause = status.error.map { " (\($0.message))" } ?? ""
         return ProxyError(.notConnected, "\(serverName) is not connected\(cause), so nothing was sent")
+    }
+
+    // MARK: Commands and time
+
+    func connect() {
+        switch phase {
+        case .idle:
+            // An idle connection is started by a hand-over or by new demand, and neither may cut a login pause short.
+            if let until = logins.gate.pause(at: context.now) {
+                return wait(until: until, error: status.error ?? LoginGate.pauseError)
+            }
+            schedule = RetrySchedule()
+            binder.resetStepTimeout()
+            if record.recovery == nil { status.error = nil }
+            attempt()
+        case .waiting: attempt()
+        case .loggingIn, .binding: break
+        }
+    }
+
+    func networkChanged() {
+        if case .waiting = phase, logins.gate.pausedUntil == nil, status.error?.code != .refused { attempt() }
+    }
+
+    func disconnect() {
+        shutDown()
+        report(UpstreamStatus(destroyRequest == nil ? .closed : .closing, detail: "DISCONNECTED"))
+    }
+
+    var deadline: Instant? { earlier(retryAt, earlier(binder.deadline, destroyRequest?.deadline)) }
+    private var retryAt: Instant? { if case .waiting(let until) = phase { until } else { nil } }
+
+    func wake() {
+        if let destroyRequest, destroyRequest.deadline <= context.now { destroyRequestEnded() }
+        binder.wake()
+        if let retryAt, retryAt <= context.now { attempt() }
+    }
+
+    // MARK: Events
+
+    func link(_ link: LinkID, reported event: LinkEvent) {
+        if logins.gate.owns(link) {
+            proceed(with: logins.step(after: logins.gate.reported(event, now: context.now), options: options))
+        } else if link == destroyRequest?.link {
+            if case .opened = event { return }
+            destroyRequestEnded(isLinkOpen: false)
+        } else {
+            binder.link(link, reported: event)
+        }
+    }
+
+    /// Takes the bytes of a link that carries no bind.
+    func link(_ link: LinkID, received bytes: Span<UInt8>) {
+        if logins.gate.owns(link) {
+            logins.gate.received(bytes)
+        } else if let destroyRequest, link == destroyRequest.link, destroyRequest.isAnswered(by: bytes) {
+            record.abandonedSessionEnded()
+            destroyRequestEnded()
+        }
+    }
+
+    /// Takes the lines that concern the session itself.
+    func handle(_ line: ServerLine) {
+        switch line {
+        case .bindRefused(let fault), .sessionEnded(let fault): serverEnded(with: redacted(fault))
+        case .unparsableRequest(let fault):
+            binder.requestWasUnreadable(redacted(fault).requestError(server: serverName, what: "a request"))
+        default: binder.handle(line)
+        }
+    }
+
+    private func handle(_ event: Binder.Event) {
+        switch event {
+        case .established: schedule.connected()
+        case .flowing(let transport):
+            report(UpstreamStatus(.connected, detail: "CONNECTED:\(transport?.rawValue ?? "STREAM-SENSING")"))
+        case .stalled: report(UpstreamStatus(.connected, detail: "STALLED", isStalled: true))
+        case .attemptFailed(let error): attemptFailed(error)
+        case .lost(let error): connectionLost(error)
+        case .unusable(let error): replaceSession(error)
+        case .blocked(let error): fail(error)
+        case .rested: phase = .idle
+        }
+    }
+
+    // MARK: Attempts
+
+    private func attempt() {
+        guard !binder.isComingToRest else {
+            phase = .idle
+            return
+        }
+        dropSessionIfPastRecovery()
+        schedule.attemptStarted(at: context.now)
+        logins.gate.endPause()
+        if session != nil {
+            reportAway(error: status.error, retryAt: nil)
+            phase = .binding
+            binder.start(.recover)
+        } else {
+            phase = .loggingIn
+            // The last error stays in the status, or it would show only between attempts.
+            report(UpstreamStatus(.connecting, detail: "CONNECTING", error: status.error))
+            proceed(with: logins.step(after: logins.gate.fetch(context), options: options))
+        }
+    }
+
+    private func proceed(with step: LoginControl.Step) {
+        switch step {
+        case .pending: break
+        case .ready(let login):
+            phase = .binding
+            binder.start(.create(login))
+        case .retry(let error): attemptFailed(error)
+        case .wait(let until, let error): wait(until: until, error: error)
+        case .stop(let error): fail(error)
+        }
+    }
+
+    /// Handles CONERR and END.
+    private func serverEnded(with fault: ServerFault) {
+        let isCreating = session == nil
+        record.requestMadeNoSession()
+        if isCreating { record.reportCrashNote() }
+        if isCreating, fault.refusesVersion, binder.retriedWithOlderVersion() { return }
+        let error = fault.sessionError(server: serverName, isCreating: isCreating)
+        let wasConnected = status.state == .connected
+        dropSession(isEnded: !fault.leavesSessionAlive)
+
+        let (step, secondTry) = logins.judge(fault, error, isCreating: isCreating, retryDelay: options.retryDelay)
+        switch step {
+        case .retry where !isCreating && wasConnected: connectionLost(error)
+        // A refused recovery shows that the server is there, so a new session is asked for at once.
+        case .retry where !isCreating: wait(until: context.now + .milliseconds(1), error: error)
+        default: proceed(with: step)
+        }
+        guard let secondTry else { return }
+        var status = status
+        status.secondTryAt = secondTry
+        status.error?.message += "; it is tried once more in a minute, in case an earlier session is the cause"
+        report(status)
+    }
+
+    /// Gives the session up, though the server may still have it.
+    func replaceSession(_ error: ProxyError) {
+        guard session != nil else { return attemptFailed(error) }
+        dropSession(isEnded: false)
+        connectionLost(error)
+    }
+
+    private func attemptFailed(_ error: ProxyError) {
+        let chance = context.randomFraction()
+        wait(until: schedule.afterFailedAttempt(now: context.now, options: options, chance: chance), error: error)
+    }
+
+    private func connectionLost(_ error: ProxyError) {
+        record.wasCutOff(recoverableFor: options.sessionRecoveryTimeout)
+        let chance = context.randomFraction()
+        wait(until: schedule.afterLostConnection(now: context.now, options: options, chance: chance), error: error)
+    }
+
+    private func wait(until due: Instant, error: ProxyError?) {
+        binder.unbind()
+        observer?.requestsWereCut()
+        dropSessionIfPastRecovery()
+        let due = min(due, record.recovery?.deadline ?? due)
+        phase = .waiting(until: due)
+        reportAway(error: error, retryAt: due)
+    }
+
+    private func dropSessionIfPastRecovery() {
+        if let recovery = record.recovery, recovery.deadline <= context.now { dropSession(isEnded: false) }
+    }
+
+    private func dropSession(isEnded: Bool) {
+        guard session != nil else { return }
+        binder.transports.sessionEnded()
+        record.drop(isEnded: isEnded)
+    }
+
+    // MARK: Stopping
+
+    private func fail(_ error: ProxyError) {
+        shutDown()
+        report(UpstreamStatus(.failed, detail: "DISCONNECTED", error: error))
+    }
+
+    /// Ends the session in good order and stops trying.
+    private func shutDown() {
+        if let session { destroy(session) }
+        binder.transports.forgetLag()
+        dropSession(isEnded: false)
+        becomeIdle()
+        logins.gate.endPause()
+    }
+
+    private func becomeIdle() {
+        binder.closeAllLinks()
+        logins.gate.cancel(context)
+        phase = .idle
+    }
+
+    private func destroy(_ session: Session) {
+        destroyRequest.map { context.close($0.link) }
+        destroyRequest = DestroyRequest(ending: session, binder: binder, dialer: dialer, now: context.now)
+    }
+
+    private func destroyRequestEnded(isLinkOpen: Bool = true) {
+        guard let link = destroyRequest.take()?.link else { return }
+        if isLinkOpen { context.close(link) }
+        if status.state == .closing { report(UpstreamStatus(.closed, detail: "DISCONNECTED")) }
+    }
+
+    // MARK: Restarts
+
+    func endAbandonedSession(note: String, isSameLogin: Bool) {
+        guard let (session, cookies) = record.read(crashNote: note, isSameLogin: isSameLogin, address: options.address)
+        else { return }
+        let preset = exchange(&dialer.cookies, with: cookies)
+        destroy(session)
+        dialer.cookies = preset
+    }
+
+    func prepareHandOver() { if !binder.comeToRest() { becomeIdle() } }
+
+    /// Lets go of every link and leaves the session alive on the server.
+    func handOver() -> State {
+        becomeIdle()
+        destroyRequest.take().map { context.close($0.link) }
+        return State(
+            record: record.handOver(recoverableFor: options.sessionRecoveryTimeout), binder: binder.state,
+            gate: logins.gate.state, patience: logins.patience, cookies: dialer.cookies, error: status.error)
+    }
+
+    func takeOver(_ saved: State) {
+        dialer.cookies = saved.cookies
+        (logins.gate.state, logins.patience) = (saved.gate, saved.patience)
+        status.error = saved.error
+        record.takeOver(saved.record)
+        binder.takeOver(saved.binder)
+    }
+
+    // MARK: Reporting
+
+    private func report(_ new: UpstreamStatus) {
+        guard new != status else { return }
+        status = new
+        context.report(.status(new))
+    }
+
+    private func reportAway(error: ProxyError?, retryAt: Instant?) {
+        let detail = session == nil ? "DISCONNECTED:WILL-RETRY" : "DISCONNECTED:TRYING-RECOVERY"
+        report(UpstreamStatus(.disconnected, detail: detail, error: error, retryAt: retryAt))
+    }
+
+    /// Hides secrets in a fault's text, where a server may quote the request.
+    func redacted(_ fault: ServerFault) -> ServerFault {
+        ServerFault(code: fault.code, text: fault.text.concealing(secrets))
+    }
+
+    @inline(never)
+    func log(_ line: Span<UInt8>) { context.log(.debug, .protocol, TrafficText.line(line).concealing(secrets)) }
+
+    private var secrets: [String] {
+        let words: [String?] = [session?.id, record.abandoned?.id, binder.login?.password, options.password]
+        let headers: [[HTTPHeader]?] = [options.extraHeaders, binder.login?.headers, session?.loginHeaders]
+        // A scheme such as "Bearer" may stand before the secret.
+        let values = headers.flatMap { $0 ?? [] }.flatMap { [$0.value, String($0.value.drop { $0 != " " }).trimmed] }
+        return words.compactMap(\.self) + values + dialer.cookies.all(at: context.wallTime).map(\.value)
     }
 }

@@ -1,29 +1,18 @@
 import UpstreamAPI
 import UpstreamSupport
 
-/// When to try again, and how long to give each step of an attempt.
+/// When to try again after a failed attempt or a lost connection.
 struct RetrySchedule {
-    /// So many connections in a row may break young before the retries slow down.
+    /// This many connections in a row may break within `retryDelay` before the retries slow down.
     private static let toleratedFlaps = 5
     private static let longestDelay = Duration.seconds(60)
 
     private var attemptStart = Instant(microseconds: 0)
     private var failures = 0
     private var flaps = 0
-    private var timeouts = 0
 
     mutating func attemptStarted(at now: Instant) { attemptStart = now }
-    mutating func stepTimedOut() { timeouts += 1 }
-
-    mutating func connected() {
-        failures = 0
-        timeouts = 0
-    }
-
-    /// With "auto", a slow server gets up to four times as long once two whole attempts have timed out.
-    func stepTimeout(_ options: Options) -> Duration {
-        options.connectTimeout ?? options.currentConnectTimeout * (1 << min(timeouts / 4, 2))
-    }
+    mutating func connected() { failures = 0 }
 
     mutating func afterFailedAttempt(now: Instant, options: Options, chance: Double) -> Instant {
         failures += 1

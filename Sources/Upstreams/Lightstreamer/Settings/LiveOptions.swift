@@ -20,15 +20,17 @@ final class LiveOptions {
 
     /// The options, with the server's word in place of ours where it has given one.
     var shown: JSONObject {
-        let facts = connection.facts
+        let facts = connection.record.facts
         var shown = connection.options.shown
         let granted = [
             ("keepaliveInterval", facts.keepaliveInterval), ("idleTimeout", facts.idleTimeout),
             ("pollingInterval", facts.pollingInterval),
-            ("currentConnectTimeout", connection.schedule.stepTimeout(connection.options)),
+            ("currentConnectTimeout", connection.binder.stepTimeout),
         ]
         for case (let name, let duration?) in granted { shown[name] = JSON(seconds: duration) }
-        if connection.isHeldToPolling { shown["forcedTransport"] = .string(Transport.httpPolling.rawValue) }
+        if connection.binder.transports.state.isHeldToPolling {
+            shown["forcedTransport"] = .string(Transport.httpPolling.rawValue)
+        }
         shown["realMaxBandwidth"] = facts.bandwidth.flatMap { Double($0) }.map { JSON($0) } ?? JSON(facts.bandwidth)
         shown["serverSocketName"] = JSON(facts.socketName)
         shown["clientIp"] = JSON(facts.clientAddress)
@@ -46,7 +48,7 @@ final class LiveOptions {
 
     /// With "auto", the timeout grows when attempts time out.
     func announceTimeout() {
-        let timeout = JSON(seconds: connection.schedule.stepTimeout(connection.options))
+        let timeout = JSON(seconds: connection.binder.stepTimeout)
         if lastShown["currentConnectTimeout"] != timeout { announceChanges() }
     }
 
@@ -77,7 +79,7 @@ final class LiveOptions {
             throw reader.error(fixed.key, "cannot be changed with set; it comes from the server or the configuration")
         }
         try reader.finish()
-        guard changed.address != nil || connection.credentials.hasCommand else { throw reader.missing("address") }
+        guard changed.address != nil || connection.logins.gate.hasCommand else { throw reader.missing("address") }
 
         for change in changes.members {
             overrides[OptionReader.otherSpellings.first { $0.value == change.key }?.key ?? change.key] = change.value
@@ -124,7 +126,7 @@ final class LiveOptions {
 
     private func apply(_ options: Options) {
         let isLimitChanged = options.requestedMaxBandwidth != connection.options.requestedMaxBandwidth
-        connection.change(to: options)
+        connection.binder.change(to: options)
         if isLimitChanged { bandwidth.limitChanged() }
         announceChanges()
     }

@@ -105,34 +105,26 @@ private struct Option {
     }
 
     private static func text(_ name: String, _ path: WritableKeyPath<Options, String?>) -> Option {
-        Option(name, path) {
-            JSON($0)
-        } read: { reader, key throws(ProxyError) in
+        Option(name, path, show: JSON.init(_:)) { reader, key throws(ProxyError) in
             try reader.read(key, as: "a string") { $0.string?.trimmed ?? $0.int.map(String.init) }
         }
     }
 
     private static func flag(_ name: String, _ path: WritableKeyPath<Options, Bool>) -> Option {
-        Option(name, path) {
-            JSON($0)
-        } read: { reader, key throws(ProxyError) in
+        Option(name, path, show: JSON.init(_:)) { reader, key throws(ProxyError) in
             try reader.bool(key)
         }
     }
 
     private static func duration(_ name: String, _ path: WritableKeyPath<Options, Duration>) -> Option {
-        Option(name, path) {
-            JSON(seconds: $0)
-        } read: { reader, key throws(ProxyError) in
+        Option(name, path, show: JSON.init(seconds:)) { reader, key throws(ProxyError) in
             // The wire counts whole milliseconds.
             try reader.duration(key).map { $0 > .zero ? max($0, .milliseconds(1)) : $0 }
         }
     }
 
     private static func positiveDuration(_ name: String, _ path: WritableKeyPath<Options, Duration>) -> Option {
-        Option(name, path) {
-            JSON(seconds: $0)
-        } read: { reader, key throws(ProxyError) in
+        Option(name, path, show: JSON.init(seconds:)) { reader, key throws(ProxyError) in
             try reader.positiveDuration(key)
         }
     }
@@ -157,9 +149,7 @@ private struct Option {
     }
 
     private static var contentLength: Option {
-        Option("contentLength", \.contentLength) {
-            JSON($0)
-        } read: { reader, key throws(ProxyError) in
+        Option("contentLength", \.contentLength, show: JSON.init(_:)) { reader, key throws(ProxyError) in
             try reader.size(key)
         }
     }

@@ -76,6 +76,13 @@ final class Subscription {
         Saved(state: state, rows: items.map { $0.row?.values }, patchedFields: items.map { $0.patchedFields.sorted() })
     }
 
+    @inline(never)
+    func makeRow(item: Int) -> FieldRow {
+        let row = FieldRow(fieldCount: state.fieldCount)
+        items[item].row = row
+        return row
+    }
+
     var summary: String {
         "subscription \(state.id) (\(state.request.mode.rawValue) \(state.request.items.wireText.quoted))"
     }

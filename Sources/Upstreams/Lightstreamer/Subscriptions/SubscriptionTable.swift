@@ -9,14 +9,11 @@ import UpstreamAPI
 final class SubscriptionTable {
     static let mostFields = 10_000
 
-    let context: any UpstreamContext
-    let requests: RequestChannel
-    var common: CommonSettings {
-        didSet { decoder.valueLimit = common.maxFrameSize }
-    }
+    private let context: any UpstreamContext
+    private let requests: RequestChannel
+    var common: CommonSettings
     var limit: Int?
-    weak var push: PushService?
-    var decoder: UpdateDecoder
+    weak var pushDevices: PushDevices?
 
     /// Those that the server has or may have.
     private(set) var byID: [Int: Subscription] = [:]
@@ -36,7 +33,6 @@ final class SubscriptionTable {
         self.requests = requests
         common = settings.common
         limit = settings.maxSubscriptions
-        decoder = UpdateDecoder(valueLimit: common.maxFrameSize)
     }
 
     /// Push subscriptions are numbered from the same counter.
@@ -93,10 +89,10 @@ final class SubscriptionTable {
         if case .push = owner { pushCount -= 1 }
     }
 
-    func report(_ event: FeedEvent, to owner: Subscription.Owner?) {
+    private func report(_ event: FeedEvent, to owner: Subscription.Owner?) {
         switch owner {
         case .feed(let feed): context.report(event, of: feed)
-        case .push(let feed): push?.feed(feed, reported: event)
+        case .push(let feed): pushDevices?.feed(feed, reported: event)
         case nil: break
         }
     }
@@ -121,11 +117,12 @@ final class SubscriptionTable {
     }
 
     private func addForm(of subscription: Subscription) -> Form {
-        subscription.state.request.addForm(id: subscription.state.id, frequency: subscription.state.frequency)
+        AddRequest(table: subscription.state.request).form(
+            id: subscription.state.id, frequency: subscription.state.frequency)
     }
 
     /// Makes the next request that a subscription needs, once the server is known to have it.
-    func advance(_ subscription: Subscription) {
+    private func advance(_ subscription: Subscription) {
         let state = subscription.state
         guard state.stage == .active || state.stage == .accepted else { return }
         if state.owner == nil {
@@ -145,7 +142,7 @@ final class SubscriptionTable {
             .reconfigure(id), ["LS_op": "reconf", "LS_subId": String(id), "LS_requested_max_frequency": rate])
     }
 
-    func delete(_ subscription: Subscription) {
+    private func delete(_ subscription: Subscription) {
         let id = subscription.state.id
         context.log(.debug, .subscriptions, "deleting \(subscription.summary)")
         subscription.state.stage = .deleting
@@ -156,7 +153,7 @@ final class SubscriptionTable {
     }
 
     /// An `add` from an abandoned connection may reach the server after the `delete`, and make the subscription again.
-    func deleteRevenant(_ id: Int) {
+    private func deleteRecreated(_ id: Int) {
         guard id > 0, id <= lastID else { return }
         lastOrder += 1
         let unknown = TableRequest(mode: .raw, items: .list([]), fields: .list([]))
@@ -197,14 +194,14 @@ final class SubscriptionTable {
         ended(subscription)
     }
 
-    func refuse(_ subscription: Subscription, _ error: ProxyError, isFailure: Bool = false) {
+    private func refuse(_ subscription: Subscription, _ error: ProxyError, isFailure: Bool = false) {
         let owner = subscription.state.owner
         disown(subscription)
         report(isFailure ? .faulted(error) : .refused(error), to: owner)
     }
 
     /// The server does not have the subscription, or no longer. If it is still wanted, it is made again.
-    func ended(_ subscription: Subscription) {
+    private func ended(_ subscription: Subscription) {
         let id = subscription.state.id
         if subscription.state.stage != .waiting {
             byID[id] = nil
@@ -221,6 +218,69 @@ final class SubscriptionTable {
             waiting.append(subscription)
         }
         startWaiting()
+    }
+
+    // MARK: The server's notices
+
+    func handle(_ notice: ServerLine.SubscriptionNotice, of id: Int) {
+        guard let subscription = byID[id] else {
+            if case .started = notice { deleteRecreated(id) }
+            return
+        }
+        let stage = subscription.state.stage
+        switch notice {
+        case .ended:
+            // An UNSUB that nobody asked for stops the data, so the subscription is made again.
+            if stage != .deleting { renew(subscription, after: .unusable("the server ended a subscription by itself")) }
+            ended(subscription)
+        case .started(let items, let fields, let key, let command):
+            guard stage == .adding || stage == .accepted else { return }
+            let shape = TableShape(
+                itemCount: items, fieldCount: fields, keyField: key.map { $0 - 1 },
+                commandField: command.map { $0 - 1 })
+            start(subscription, shape: shape)
+        case .granted(let frequency, let filtered):
+            guard stage != .deleting else { return }
+            report(.granted(frequency: frequency, filtered: filtered), to: subscription.state.owner)
+        case .snapshotEnded(let item): report(.snapshotEnded(item: item - 1), item: item, of: subscription)
+        case .snapshotCleared(let item): report(.snapshotCleared(item: item - 1), item: item, of: subscription)
+        case .overflowed(let item, let lost):
+            report(.gap(.upstream, lost: lost, item: item - 1), item: item, of: subscription)
+        }
+    }
+
+    private func report(_ event: FeedEvent, item: Int, of subscription: Subscription) {
+        guard subscription.items.indices.contains(item - 1) else { return }
+        report(event, to: subscription.state.owner)
+    }
+
+    private func start(_ subscription: Subscription, shape: TableShape) {
+        requests.ledger.withdraw(.add(subscription.state.id))
+        subscription.state.stage = .active
+        if let error = AddRequest(table: subscription.state.request).problem(with: shape, limits: common) {
+            refuse(subscription, error)
+        } else {
+            subscription.state.fieldCount = shape.fieldCount
+            subscription.items = Array(repeating: Subscription.Item(), count: shape.itemCount)
+            report(.confirmed(shape: shape), to: subscription.state.owner)
+        }
+        advance(subscription)
+    }
+
+    /// Later updates build on the one that could not be read, so the subscription starts afresh. The vendor's client
+    /// ends the whole session here, which would cost every other app a gap.
+    @inline(never)
+    func renew(_ subscription: Subscription, after fault: ServerFault) {
+        let now = context.now
+        let earlier = subscription.breakages.flatMap { now - $0.last < .seconds(300) ? $0.count : nil } ?? 0
+        subscription.breakages = (earlier + 1, now)
+        if earlier > 0 {
+            let backoff = Backoff(first: .milliseconds(100), cap: .seconds(60), steadyAttempts: 5)
+            subscription.pausedUntil = now + backoff.delay(attempt: earlier, chance: context.randomFraction())
+        }
+        context.log(.warning, .protocol, "\(fault.unusableLineError) (error 61); renewing \(subscription.summary)")
+        delete(subscription)
+        report(.lost(.upstream), to: subscription.state.owner)
     }
 
     // MARK: Sessions

@@ -31,6 +31,10 @@ extension ServerFault {
     var mayLieInOneItem: Bool { isAdapters || [21, 22, 24, 26, 27, 66].contains(code) }
     /// A REQERR that says the session is out of reach, and nothing about the request.
     var meansSessionIsGone: Bool { code == 20 || code == 11 }
+    /// After these refusals of a bind the session itself lives on.
+    var leavesSessionAlive: Bool { [3, 4, 21, 40, 65, 67, 68, 69].contains(code) }
+    var meansOverloaded: Bool { code == 5 }
+    var refusesVersion: Bool { code == 65 }
     var barsUnfiltered: Bool { (26...28).contains(code) }
     /// A message that was sent again after a cut had arrived the first time.
     var meansDuplicateMessage: Bool { code == 32 || code == 33 }

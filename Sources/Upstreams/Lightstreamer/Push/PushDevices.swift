@@ -1,24 +1,44 @@
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
-/// Following what the server reports on each device, and telling apps that watch.
-extension PushService {
+/// The registered devices: follows what the server reports on each, and tells the apps that watch.
+final class PushDevices {
+    struct State: Codable {
+        var devices: [PushDevice] = []
+        /// The apps that get `mpn` events, each with the grants that entitle it to them.
+        var watchers: [ClientID: [Grant]] = [:]
+    }
+
     private static let mostSubscriptions = 10_000
     private static let keyPrefix = "SUB-"
 
+    private(set) var state = State()
+    private let subscriptions: SubscriptionTable
+    private let context: any UpstreamContext
+
+    init(subscriptions: SubscriptionTable, context: any UpstreamContext) {
+        (self.subscriptions, self.context) = (subscriptions, context)
+    }
+
+    var all: [PushDevice] { state.devices }
+
+    func device(_ id: String?) -> PushDevice? { all.first { $0.id == id } }
+    func takeOver(_ saved: State) { state = saved }
+
     func registered(_ id: String, adapter: String, as registration: PushRegistration, replacing previous: String?) {
-        for old in devices where old.id != id && old.registration.appID == registration.appID {
+        for old in all where old.id != id && old.registration.appID == registration.appID {
             guard old.registration == registration || old.registration.token == previous else { continue }
             forgetList(of: old)
             subscriptions.unsubscribe(.push(.status(device: old.id)))
             subscriptions.unsubscribe(.push(.list(device: old.id)))
-            devices.removeAll { $0 === old }
+            state.devices.removeAll { $0 === old }
         }
         let known = device(id)
         let device = known ?? PushDevice(id: id, registration: registration)
         (device.registration, device.adapter, device.listError) = (registration, adapter, nil)
         if known == nil {
-            devices.append(device)
+            state.devices.append(device)
             announce(device)
         }
         follow(.status(device: id), of: device)
@@ -93,10 +113,16 @@ extension PushService {
 
     // MARK: Watchers
 
+    func addWatcher(_ client: ClientID, by grant: Grant) {
+        state.watchers[client] = (state.watchers[client, default: []] + [grant]).withoutRepeats
+    }
+
+    func stopWatching(_ client: ClientID) { state.watchers[client] = nil }
+
     func watch(_ operation: Operation) {
         addWatcher(operation.client, by: .subscribe)
         context.report(.reply(operation.id))
-        for device in devices {
+        for device in all {
             announce(device, to: [operation.client])
             for (id, _) in device.subscriptions(matching: .all) {
                 announce(device, subscription: id, to: [operation.client])
@@ -108,7 +134,7 @@ extension PushService {
         var members: JSONObject = ["deviceId": .string(device.id)]
         members["subscriptionId"] = id.map(JSON.string)
         members["status"] = .string(id.map { device.subscriptions[$0]?.status ?? "UNKNOWN" } ?? device.status)
-        for client in clients ?? watchers.keys.sorted() {
+        for client in clients ?? state.watchers.keys.sorted() {
             context.report(.clientEvent(client, name: "mpn", members: members))
         }
     }

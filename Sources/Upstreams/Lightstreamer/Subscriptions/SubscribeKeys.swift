@@ -1,0 +1,66 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// The rules for names, which travel in lists joined by spaces.
+enum NameRules {
+    static let defaultAdapter = "DEFAULT"
+
+    /// The server's usual adapters split lists at any white space, so one name could otherwise smuggle in another.
+    static func isValidField(_ name: String) -> Bool {
+        !name.isEmpty && !name.utf8.contains { $0 == 0x20 || (0x09...0x0D).contains($0) }
+    }
+
+    static func isValidItem(_ name: String) -> Bool { isValidField(name) && name.utf8.contains { $0.digit == nil } }
+
+    static func check(items: [String]) throws(ProxyError) {
+        guard let bad = items.first(where: { !isValidItem($0) }) else { return }
+        throw ProxyError(
+            .badRequest, "\(bad.quoted) cannot be a Lightstreamer item: a name has no white space and is not all digits"
+        )
+    }
+
+    static func check(fields: [String]) throws(ProxyError) {
+        guard let bad = fields.first(where: { !isValidField($0) }) else { return }
+        throw ProxyError(
+            .badRequest, "\(bad.quoted) cannot be a Lightstreamer field: a name is not empty and has no white space")
+    }
+}
+
+/// Checks the names in an app's `subscribe` request, and reads the keys that only Lightstreamer has.
+enum SubscribeKeys {
+    static func scope(of table: TableRequest, reading reader: inout OptionReader) throws(ProxyError) -> FeedScope {
+        try NameRules.check(items: table.items.list ?? [])
+        try NameRules.check(fields: table.fields.list ?? [])
+        guard !table.items.wireText.trimmed.isEmpty, !table.fields.wireText.trimmed.isEmpty else {
+            throw ProxyError(.badRequest, "a subscription needs items or a group, and fields or a schema")
+        }
+        let adapter = try reader.name("dataAdapter") ?? NameRules.defaultAdapter
+        var options: JSONObject = ["dataAdapter": .string(adapter)]
+        options["selector"] = try reader.name("selector").map(JSON.string)
+        options["bufferSize"] = try reader.bufferSize(reader.spelling(of: "bufferSize")).map(JSON.string)
+        guard options["bufferSize"] == nil || table.mode == .merge || table.mode == .distinct else {
+            throw reader.error("bufferSize", "applies only to the modes MERGE and DISTINCT")
+        }
+        var scope = FeedScope(
+            options: options, namespace: adapter, secondLevel: try secondLevel(of: table, reading: &reader),
+            accessNames: table.items.count == nil ? .unbounded : nil)
+        scope.bufferSize = options["bufferSize"]?.string.map { Int($0) ?? .max }
+        return scope
+    }
+
+    private static func secondLevel(of table: TableRequest, reading reader: inout OptionReader) throws(ProxyError)
+        -> FeedScope.SecondLevel?
+    {
+        let adapter = try reader.name(reader.spelling(of: "secondLevelDataAdapter"))
+        guard let names = try reader.strings(reader.spelling(of: "secondLevelFields")) else {
+            guard adapter == nil else { throw reader.error("secondLevelDataAdapter", "needs \"secondLevelFields\"") }
+            return nil
+        }
+        guard table.mode == .command else { throw reader.error("secondLevelFields", "needs the mode COMMAND") }
+        guard !names.isEmpty else { throw reader.error("secondLevelFields", "must name at least one field") }
+        try NameRules.check(fields: names)
+        let namespace = adapter ?? NameRules.defaultAdapter
+        return FeedScope.SecondLevel(
+            fields: names.map { ExactString($0) }, options: ["dataAdapter": .string(namespace)], namespace: namespace)
+    }
+}
