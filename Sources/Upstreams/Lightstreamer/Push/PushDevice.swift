@@ -50,11 +50,11 @@ struct PushSubscription: Codable {
         ("requested_buffer_size", "bufferSize"), ("requested_max_frequency", "maxFrequency"),
     ]
 
-    /// Under the names of replies; empty until the server or our own request has given them.
+    /// The fields under their names in replies; empty until the server or an app's request has given them.
     var details = JSONObject()
-    /// Whether this session's list has it.
+    /// Whether the server has listed the subscription in this session.
     var isListed = false
-    /// Known only from an earlier list, so gone unless the next one has it.
+    /// The subscription is known only from an earlier list, and is removed unless the next list has it.
     var isStale = false
     var awaitsDetails = false
 
@@ -79,7 +79,7 @@ struct PushRegistration: Codable, Equatable {
 
     var platform: Platform
     var appID: String
-    /// Whoever has it can notify the phone, so it is never shown.
+    /// The token is never shown, because whoever has it can notify the phone.
     var token: String
 
     func form(replacing previous: String? = nil) -> Form {

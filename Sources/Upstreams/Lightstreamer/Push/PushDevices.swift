@@ -88,7 +88,7 @@ final class PushDevices {
         }
     }
 
-    /// The subscriptions stay known, so that the next list shows which of them have gone meanwhile.
+    /// Marks the device's subscriptions as stale, so that the next list shows which of them have gone meanwhile.
     func forgetList(of device: PushDevice) {
         device.hasWholeList = false
         for id in device.subscriptions.keys.sorted() {

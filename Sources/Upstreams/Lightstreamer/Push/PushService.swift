@@ -62,7 +62,7 @@ final class PushService {
 
     // MARK: Requests
 
-    /// Starts whatever can be started. Devices are registered again first, as every session needs.
+    /// Starts the next request. A new session knows no devices, so those are registered again first.
     func proceed() {
         while current == nil, connection.session != nil, let request = renewal ?? waiting.next(where: isReady)?.payload
         {
@@ -89,7 +89,7 @@ final class PushService {
         !request.action.needsList || (try? chooseDevice(request.deviceID))?.isListSettled ?? true
     }
 
-    /// Nil if the request has been answered from what is known.
+    /// Returns nil if the request needs no server and has been answered here.
     private func form(for request: PushRequest) throws(ProxyError) -> Form? {
         if case .register(let registration, let previous) = request.action {
             return registration.form(replacing: previous)
@@ -144,7 +144,7 @@ final class PushService {
         if let fault {
             finish(error: fault.requestError(server: connection.serverName, what: "the push request"))
         } else if case .unsubscribeAll(let filter) = current?.action, let device = devices.device(current?.deviceID) {
-            // No line tells that the last MPNDEL has come.
+            // The server does not mark the last MPNDEL, so the REQOK completes the request.
             for (id, _) in device.subscriptions(matching: filter) { devices.remove(id, from: device) }
             finish()
         }

@@ -24,7 +24,7 @@ final class RequestChannel {
         }
     }
 
-    /// The request's name, its id and the line ends.
+    /// The bytes that a request's name, its id and the line ends add to its form.
     private static let framingSize = 32
     private static let longestAnswer = 1 << 20
     private static let repeatBackoff = Backoff(first: .milliseconds(250), cap: .seconds(15), steadyAttempts: 3)
@@ -36,10 +36,11 @@ final class RequestChannel {
     private let context: any UpstreamContext
     private var batches: [Batch] = []
     private var pausedUntil: Instant?
-    /// The server has failed a request without naming it: how often lately, and when the unanswered ones go again.
+    /// How many ERROR lines have led to repeats lately, and the last time.
     private var repeats: (count: Int, last: Instant)?
+    /// When the unanswered requests are sent again.
     private var repeatAt: Instant?
-    /// A slow adapter's refusal comes only as the answer to its request, so each timeout doubles the next.
+    /// Each timeout doubles the next, because a slow adapter's refusal comes only as the answer to its request.
     private var batchTimeouts = 0
     private var lastBatchName = RequestName.message
     private var lastRequestLimit = Session.usualRequestLimit
@@ -96,7 +97,7 @@ final class RequestChannel {
         }
     }
 
-    /// The two kinds take turns, so that neither can starve the other.
+    /// Control requests and messages take turns, so that neither can starve the other.
     private func post(to session: Session) {
         for name in lastBatchName == .control ? [RequestName.message, .control] : [.control, .message] {
             let requests = fillBatch(name)
@@ -147,8 +148,8 @@ final class RequestChannel {
         delegate?.request(purpose, wasAnswered: fault)
     }
 
-    /// After an ERROR, which names no request. It is also the answer to a repeated `add` that the adapter is still
-    /// handling, and if the adapter then refuses, nobody hears of it but a later copy.
+    /// Plans to repeat the unanswered requests after an ERROR, which names none. A repeated `add` gets ERROR while the
+    /// adapter is still handling the first, and only a later copy then learns whether the adapter refused it.
     func repeatLater() {
         guard repeatAt == nil else { return }
         let now = context.now
@@ -165,7 +166,8 @@ final class RequestChannel {
             case .accepted(let id?): answered(id, fault: nil)
             case .refused(let id, let fault): answered(id, fault: fault)
             case .unparsableRequest(let fault) where fault.isFailure:
-                // Any of the batch may have been carried out. What is left in it is sent again when it ends.
+                // Any request of the batch may have been carried out. The repeatable ones are sent again after a pause,
+                // and the rest when the batch ends.
                 batch.ids.removeAll(where: ledger.isRepeatable)
                 repeatLater()
             case .unparsableRequest(let fault): for id in batch.ids { answered(id, fault: fault) }
@@ -203,7 +205,7 @@ final class RequestChannel {
         for purpose in cut { delegate?.requestWasCut(purpose) }
     }
 
-    /// No answer will come to anything that was sent.
+    /// Queues every sent request again, because the connection that would bring its answer is gone.
     func cut() {
         for batch in exchange(&batches, with: []) { context.close(batch.exchange.link) }
         pausedUntil = nil

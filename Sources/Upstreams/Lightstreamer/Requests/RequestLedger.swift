@@ -35,7 +35,7 @@ struct RequestLedger {
     var lastRequestID = 0
     private var entries: [Purpose: Entry] = [:]
     private var purposes: [Int: Purpose] = [:]
-    /// May still name entries that have been withdrawn; those are skipped.
+    /// The sending order. An entry that has been withdrawn meanwhile is skipped.
     private var unsent: [RequestName: Deque<(purpose: Purpose, order: Int)>] = [:]
     private var lastOrder = 0
 
@@ -50,7 +50,7 @@ struct RequestLedger {
         unsent[purpose.requestName, default: Deque()].append((purpose, lastOrder))
     }
 
-    /// The request has had its effect, or is no longer wanted.
+    /// Forgets a request that has had its effect or is no longer wanted.
     mutating func withdraw(_ purpose: Purpose) {
         guard let entry = entries.removeValue(forKey: purpose) else { return }
         if let id = entry.requestID { purposes[id] = nil }
@@ -85,7 +85,7 @@ struct RequestLedger {
         nextSize(name) == nil ? nil : (unsent[name]?.popFirst()?.purpose).flatMap { take($0) }
     }
 
-    /// Likewise for one request, out of its turn.
+    /// Like `takeNext`, for one request out of its turn.
     mutating func take(_ purpose: Purpose) -> (id: Int, purpose: Purpose, line: String)? {
         guard let form = entries[purpose]?.form, entries[purpose]?.requestID == nil else { return nil }
         // The server reads ids as text; they start again only long after the early ones were answered.

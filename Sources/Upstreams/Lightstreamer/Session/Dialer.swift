@@ -30,7 +30,7 @@ final class Dialer {
         return Exchange(link: context.open(.webSocket(request)), host: address.host, path: path)
     }
 
-    /// `session` goes into the query, where all requests but creating and binding have it.
+    /// `session` goes into the query string, where every request but `create_session` and `bind_session` has it.
     func post(
         _ name: RequestName, _ body: String, to address: WebAddress, version: TLCPVersion, session: String? = nil,
         headers: [HTTPHeader]

@@ -18,7 +18,7 @@ struct LagMeter {
             return false
         }
         let lag = start - origin
-        // One huge lag is more likely a machine that slept than a slow line.
+        // A single huge lag is skipped: it more likely means that this machine slept than that the network is slow.
         skippedLast = lag > Self.huge && lag > meanLag * 2 && !skippedLast
         if !skippedLast { meanLag = max(.zero, (meanLag + lag) / 2) }
         return meanLag > Self.tolerated

@@ -7,7 +7,7 @@ import UpstreamAPI
 struct LoginPatience: Codable, Equatable {
     enum Verdict: Equatable {
         case retry(after: Duration, isFirst: Bool)
-        /// Go on trying, but seldom.
+        /// Keep trying, with the long pause that protects the account.
         case pause
         /// Nothing suggests that the refusal will pass.
         case stands
@@ -16,7 +16,7 @@ struct LoginPatience: Codable, Equatable {
     /// A server keeps a session for about 13 s after it has noticed that the client is gone, which can take longer.
     private static let orphanLifetime = Duration.seconds(60)
     private static let endedSessionLifetime = Duration.milliseconds(1500)
-    /// With the default `retryDelay`, these take about a minute.
+    /// With the default `retryDelay`, this many retries take about a minute.
     private static let quickRetries: UInt8 = 8
 
     private var isRequestOpen = false
@@ -52,7 +52,7 @@ struct LoginPatience: Codable, Equatable {
         return .retry(after: backoff.delay(attempt: Int(retries), chance: chance), isFirst: retries == 1)
     }
 
-    /// A process that was stopped, or killed outside systemd, leaves no word of its session. So a refusal that stands
+    /// A process that was stopped, or killed outside systemd, leaves no crash note of its session. So a refusal that stands
     /// is still tried once more, when such a session must be over.
     mutating func takeSecondTry(now: Instant) -> Instant? {
         exchange(&hasHadSecondTry, with: true) ? nil : now + Self.orphanLifetime

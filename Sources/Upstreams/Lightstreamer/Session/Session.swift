@@ -5,7 +5,7 @@ import UpstreamAPI
 struct Session: Codable, Equatable {
     static let usualRequestLimit = 50_000
 
-    /// A secret: it alone controls the session.
+    /// The id is a secret, because it alone controls the session.
     var id: String
     var version: TLCPVersion
     /// Where the session was created.

@@ -4,7 +4,7 @@ import UpstreamAPI
 struct SilenceWatch {
     enum Verdict: Equatable { case alive, stalled, dead }
 
-    /// Stays put while data flows, so that a frame costs no timer work.
+    /// The deadline is not moved while data flows, so that a frame costs no timer work.
     private(set) var deadline: Instant?
     private(set) var isStalled = false
     private(set) var lastHeard = Instant(microseconds: 0)
@@ -33,7 +33,7 @@ struct SilenceWatch {
             deadline = lastHeard + patience
             return .alive
         }
-        // The grace runs from now: after a pause of our own, unread data deserves its chance.
+        // The grace runs from now, because the daemon itself may have been paused with data still unread.
         guard let grace, !isStalled else { return .dead }
         isStalled = true
         deadline = now + grace

@@ -20,7 +20,7 @@ public struct LightstreamerSettings: Equatable {
         guard options.address != nil || common.credentialsCommand != nil else { throw reader.missing("address") }
     }
 
-    /// What decides whose session it is. Settings that agree in this can carry on each other's session.
+    /// The settings that identify the account. A session survives a reload or a restart only if these stay the same.
     var account: JSON {
         [
             JSON(options.address?.text), JSON(options.adapterSet), JSON(options.user), JSON(options.password),

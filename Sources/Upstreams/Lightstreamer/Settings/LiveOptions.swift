@@ -18,7 +18,7 @@ final class LiveOptions {
         lastShown = shown
     }
 
-    /// The options, with the server's word in place of ours where it has given one.
+    /// The options, with the values that the server has granted in place of the requested ones.
     var shown: JSONObject {
         let facts = connection.record.facts
         var shown = connection.options.shown
@@ -46,7 +46,7 @@ final class LiveOptions {
         lastShown = current
     }
 
-    /// With "auto", the timeout grows when attempts time out.
+    /// Announces `currentConnectTimeout`, which with "auto" grows when attempts time out.
     func announceTimeout() {
         let timeout = JSON(seconds: connection.binder.stepTimeout)
         if lastShown["currentConnectTimeout"] != timeout { announceChanges() }
@@ -111,7 +111,7 @@ final class LiveOptions {
         return ["cookies": .array(dialer.cookies.matching(url, path: path, wallTime: wallTime).map(\.json))]
     }
 
-    /// A value that the file changes wins over an earlier `set`.
+    /// A value that a reload changes wins over an earlier `set`.
     func reconfigure(_ options: Options) throws(ProxyError) {
         for name in options.differences(from: configured) { overrides[name] = nil }
         configured = options

@@ -9,7 +9,7 @@ final class Subscription {
     }
 
     enum Stage: Equatable, Codable {
-        /// For a session, for a place under `maxSubscriptions`, or for the end of a pause.
+        /// Waits for a session, for a place under `maxSubscriptions`, or for the end of a pause.
         case waiting
         case adding
         /// REQOK has come and SUBOK has not.
@@ -19,9 +19,9 @@ final class Subscription {
     }
 
     struct State: Codable {
-        /// Nil once nobody wants it; it then only waits to be deleted.
+        /// Nil once the subscription is no longer wanted and only waits to be deleted.
         var owner: Owner?
-        /// Who has to be told when its place is free.
+        /// The owner that has left, and is told once the server has let the subscription go.
         var formerOwner: Owner?
         var request: TableRequest
         /// Subscriptions are made again in this order.
@@ -52,10 +52,10 @@ final class Subscription {
     var state: State {
         didSet { liveFeed = state.liveFeed }
     }
-    /// Where updates go, if they go to the core; kept ready for the hot path.
+    /// A copy of `state.liveFeed` for the hot path: the core's feed that gets the updates.
     private(set) var liveFeed: FeedID?
     var items: [Item] = []
-    /// How often in a row its data was unusable, and when last.
+    /// How many times in a row its data was unusable, and the last time.
     var breakages: (count: Int, last: Instant)?
     var pausedUntil: Instant?
 

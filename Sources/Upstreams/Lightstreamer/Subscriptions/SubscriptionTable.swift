@@ -15,12 +15,12 @@ final class SubscriptionTable {
     var limit: Int?
     weak var pushDevices: PushDevices?
 
-    /// Those that the server has or may have.
+    /// The subscriptions that the server has or may have.
     private(set) var byID: [Int: Subscription] = [:]
-    /// Spares the hot path a hash: ids are consecutive, so they seldom collide here.
+    /// A cache of `byID` that spares the hot path a hash. Ids are consecutive, so they seldom collide here.
     private var recent = [Subscription?](repeating: nil, count: 1024)
     private var byOwner: [Subscription.Owner: Subscription] = [:]
-    /// May still hold some that nobody wants any more; those are skipped.
+    /// Subscriptions that have yet to be added. One that has lost its owner meanwhile is skipped.
     private var waiting = Deque<Subscription>()
     private var paused: [Subscription] = []
     private var hasSession = false
@@ -170,7 +170,7 @@ final class SubscriptionTable {
             subscription.state.stage = .accepted
             advance(subscription)
         case .delete(let id):
-            // Usually error 19: a first copy of the request got through before a cut.
+            // A refusal is usually error 19, because an earlier copy of the request got through before a cut.
             if fault != nil, let subscription = byID[id] { ended(subscription) }
         case .reconfigure(let id):
             if let error = fault?.requestError(server: common.name, what: "a change of frequency") {
@@ -184,7 +184,7 @@ final class SubscriptionTable {
     private func addWasRefused(_ subscription: Subscription, _ fault: ServerFault) {
         if fault.barsUnfiltered, subscription.state.frequency == .unfilteredIfAllowed {
             subscription.state.isUnfilteredBarred = true
-            // Said early, so that apps which need only some of the items can leave before it starts.
+            // The filtering is reported now, so that apps which need unfiltered data can leave before it starts.
             report(.granted(frequency: nil, filtered: true), to: subscription.state.owner)
         } else {
             var error = fault.requestError(server: common.name, what: "the subscription")
@@ -333,7 +333,7 @@ final class SubscriptionTable {
         )
     }
 
-    /// Requests that were open are made again.
+    /// Restores the subscriptions, and repeats the requests that had no answer.
     func takeOver(_ saved: Saved, hasSession: Bool) throws(ServerFault) {
         let counters = 0..<Int.max / 2
         guard counters.contains(saved.lastID), saved.subscriptions.allSatisfy({ counters.contains($0.state.order) })

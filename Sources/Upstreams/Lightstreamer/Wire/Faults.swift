@@ -22,8 +22,9 @@ extension ServerFault {
         }
     }
 
+    /// Codes of 0 and below are the metadata adapter's own.
     var isAdapters: Bool { code <= 0 }
-    /// A wrong password, or being ousted.
+    /// Whether waiting cannot help: the password is wrong, or another login has ousted this one.
     var isFinal: Bool { code == 1 || code == 35 }
     /// The server or its adapter failed, rather than said no.
     var isFailure: Bool { code == 66 || code == 68 }

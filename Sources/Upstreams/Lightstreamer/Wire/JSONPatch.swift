@@ -121,7 +121,7 @@ struct JSONPatch {
         return object.members.lastIndex { ExactString($0.key) == key }
     }
 
-    /// As JSON values: the order of members and the spelling of numbers do not count.
+    /// Compares as JSON values: the order of members and the spelling of numbers do not count.
     private mutating func isEqual(_ left: JSON, _ right: JSON) throws(ServerFault) -> Bool {
         switch (left, right) {
         case (.number, .number): return left.double == right.double

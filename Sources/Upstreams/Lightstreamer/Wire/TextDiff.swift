@@ -26,7 +26,7 @@ enum TextDiff {
         return result
     }
 
-    /// Capitals are leading digits and one small letter is the last.
+    /// Reads a base-26 count, whose last digit is a small letter and whose others are capitals.
     private static func count(in diff: [UInt8], at index: inout Int) throws(ServerFault) -> Int {
         var number = 0
         while index < diff.count, number <= Int32.max {

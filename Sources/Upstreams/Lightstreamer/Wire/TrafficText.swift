@@ -1,6 +1,6 @@
 /// Requests and lines as the debug log shows them, without the values that are secret by their place.
 enum TrafficText {
-    /// More than the log keeps of an entry, so that no secret is cut in two within what it keeps.
+    /// Longer than a log entry may be, so that a secret which this limit cuts in two never reaches the log.
     private static let longest = 16 << 10
     private static let secretParameters = [
         "LS_password=", "LS_session=", "LS_old_session=", "PN_deviceToken=", "PN_newDeviceToken=",
