@@ -176,3 +176,12 @@ def test_overtaken_messages_get_their_true_outcomes(lightstreamer, prices):
     outcomes = [app.reply(request)["outcome"] for request in requests]
     assert set(outcomes) <= {"processed", "discarded"}
     assert lightstreamer.messages() == [str(n) for n, outcome in enumerate(outcomes) if outcome == "processed"]
+
+
+@pytest.mark.parametrize("key", ["queue", "enqueueWhileDisconnected"])
+def test_a_send_that_wakes_the_server_may_say_whether_it_waits(lightstreamer, start_prices, key):
+    lightstreamer.configure(one_session_per_user=False)
+    patient, hasty = (start_prices(connect="on-demand", wait=False).app() for _ in range(2))
+    assert patient.ok("send", server="prices", data="waits", **{key: True})["outcome"] == "processed"
+    assert hasty.error("send", server="prices", data="does not wait", **{key: False})["code"] == "not_connected"
+    assert len(lightstreamer.messages()) == 1

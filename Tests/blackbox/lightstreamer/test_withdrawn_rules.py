@@ -1,0 +1,67 @@
+"""An app gets `mpn` events only while a rule allows it."""
+
+import os
+
+import pytest
+from harness import App
+from harness.vendors import table_for
+
+NOBODY = 65534
+DEVICE = {"platform": "Google", "appId": "com.example", "deviceToken": "token"}
+# Each way to get `mpn` events, and the grant that it needs.
+WAYS = [("mpn.watch", {}, "subscribe"), ("mpn.register", DEVICE, "send")]
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+
+
+def rules(*grants):
+    return [{"user": NOBODY, "grant": list(grants)}] if grants else []
+
+
+def connect_as_nobody(manager, folder):
+    """The kernel tells the daemon the effective user at the time of connecting."""
+    folder.chmod(0o755)
+    manager.socket_path.chmod(0o666)
+    os.seteuid(NOBODY)
+    try:
+        return App(manager.socket_path)
+    finally:
+        os.seteuid(0)
+
+
+@pytest.mark.parametrize("restart", ["never", "before the reload", "in place of the reload"])
+@pytest.mark.parametrize(("op", "keys", "grant"), WAYS, ids=[way[0] for way in WAYS])
+def test_an_app_that_loses_its_grant_is_disconnected(lightstreamer, start_managed, folder, op, keys, grant, restart):
+    manager = start_managed(allow=rules("subscribe", "send"))
+    admin = manager.app()
+    admin.ok("watch", server="prices")
+    admin.event("state", state="connected")
+    device = admin.ok("mpn.register", server="prices", **DEVICE)["deviceId"]
+
+    def allow(*grants):
+        manager.config_path.write_text(
+            table_for("lightstreamer", lightstreamer.address, "prices", allow=rules(*grants))
+        )
+
+    with connect_as_nobody(manager, folder) as app, connect_as_nobody(manager, folder) as bystander:
+        app.ok(op, server="prices", **keys)
+        bystander.barrier()
+        allow(grant)
+        admin.ok("reload")
+        if restart == "before the reload":
+            manager.restart()
+        lightstreamer.set_mpn_status(device, "SUSPENDED")
+        app.event("mpn", status="SUSPENDED")
+        app.drain("mpn")
+        admin.event("mpn", status="SUSPENDED")
+        admin.drain("mpn")
+
+        allow()
+        if restart == "in place of the reload":
+            manager.restart()
+        else:
+            admin.ok("reload")
+        lightstreamer.set_mpn_status(device, "ACTIVE")
+        admin.event("mpn", status="REGISTERED")
+        assert [line for line in app.read_to_end() if line.get("event") == "mpn"] == []
+        bystander.barrier()
