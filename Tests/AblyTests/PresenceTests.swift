@@ -99,6 +99,51 @@ final class PresenceTests: XCTestCase {
         XCTAssertEqual([rig.outcome(enter)] + accepted(rig), ["refused"])
     }
 
+    private func hurried(_ action: String, data: JSON = .null, in rig: Rig) -> OperationID {
+        rig.perform(
+            "presence", ["channel": "room", "action": JSON(action), "member": "bot", "data": data, "timeout": 1])
+    }
+
+    func testAnEnterCountsAlthoughALaterOneTimedOutFirst() throws {
+        let rig = try Rig.connected()
+        let enters = [rig.presence("enter", "bot"), hurried("enter", in: rig)]
+        rig.advance(2)
+        rig.attached(serial: "s0")
+        XCTAssertEqual(accepted(rig) + accepted(rig), ["2 bot"])
+        XCTAssertEqual(enters.map(rig.outcome), ["ok", "timeout"])
+        XCTAssertEqual(rig.upstream.heldResources["presence members"], 1)
+    }
+
+    func testAMemberGoesAlthoughItsLeaveTimedOut() throws {
+        let rig = try Rig.connected()
+        rig.subscribe()
+        rig.presence("enter", "bot")
+        let leave = hurried("leave", in: rig)
+        rig.advance(2)
+        rig.attached(serial: "s0")
+        XCTAssertEqual([rig.outcome(leave)] + accepted(rig), ["timeout", "2 bot", "3 bot"])
+    }
+
+    func testAMemberWhoseUpdateGotNoAnswerIsEnteredAgainUnderANewID() throws {
+        let rig = try Rig.attached()
+        rig.presence("enter", "bot", data: "old")
+        XCTAssertEqual(accepted(rig), ["2 bot old"])
+        let update = hurried("update", data: "new", in: rig)
+        rig.advance(2)
+        rig.receive(.presence, ["channel": "room", "presence": [member(4, "bot", "c1:1:0", of: "c1")]])
+        _ = accepted(rig)
+        rig.attached(serial: "s1")
+        XCTAssertEqual([rig.outcome(update)] + accepted(rig), ["outcome_unknown", "2 bot old"])
+    }
+
+    func testAnEnterFailsIfItsChannelFailedBeforeTheAcknowledgement() throws {
+        let rig = try Rig.attached()
+        let enter = rig.presence("enter", "bot")
+        rig.refuse(40160, ["channel": "room"])
+        rig.acknowledge(0)
+        XCTAssertEqual(rig.outcome(enter), "refused")
+    }
+
     func testAMemberThatNoAppWantsIsRemovedAfterASync() throws {
         let rig = try Rig.attached()
         rig.receive(.sync, ["channel": "room", "presence": [member(1, "ghost", "c1:0:0", of: "c1")]])

@@ -20,6 +20,8 @@ final class ChannelPresence {
     private var framesUnderWay = 0
     /// Members whose re-entry was refused for a cause that time cures.
     private var retries: (names: Set<ExactString>, at: Instant)?
+    /// How often the channel has failed and taken all members with it, and why it last did.
+    private var failures: (count: Int, last: ProxyError?) = (0, nil)
     private var granted: Frame.Flags = []
     private var lane: Lane { .presence(channel: ExactString(channel.text)) }
     private var environment: Environment { services.environment }
@@ -115,7 +117,7 @@ final class ChannelPresence {
 
     func channelFailed(_ error: ProxyError) {
         for name in state.local.entered { tellOwners(of: name, .failed, error) }
-        (state, retries) = (State(), nil)
+        (state, retries, failures) = (State(), nil, (failures.count + 1, error))
         failRequests(error)
     }
 
@@ -133,7 +135,11 @@ final class ChannelPresence {
         guard state.local.release(name, from: request.client), !isAway else {
             return environment.reply(request.operation)
         }
-        submit(.leave, name, request.content, request)
+        submit(.leave, name, request.content, request) { [self] error in
+            // The app has given the member up, so it must go although the app's own frame was never sent.
+            guard error?.code == .timeout else { return }
+            if state.local.contains(name) { state.local.doubt(name) } else { submit(.leave, name) }
+        }
     }
 
     private func endSync() -> [PresenceChange] {
@@ -170,10 +176,12 @@ final class ChannelPresence {
         for (name, data) in state.local.reentries(among: names) { reenter(name, data) }
     }
 
-    /// With its old id, which only the same connection may use, others see no second event.
+    /// With its old id, which only the same connection may use, others see no second event. They would miss a change
+    /// of data too, so a member in doubt gets a new id.
     private func reenter(_ name: ExactString, _ data: JSONObject) {
         var fields = data
-        if let known = state.members[services.connection.session?.id ?? "", name.text], known.order != nil {
+        let known = state.members[services.connection.session?.id ?? "", name.text]
+        if let known, known.order != nil, !state.local.isInDoubt(name) {
             fields["id"] = known.id.map(JSON.string)
         }
         submit(.enter, name, fields) { [self] error in
@@ -233,8 +241,11 @@ final class ChannelPresence {
         if services.connection.identity.map({ ExactString($0) }) != name { item["clientId"] = JSON(name.text) }
         let outgoing = Outgoing(channel: channel, isPresence: true, item: item, size: Self.size(of: fields, name))
         framesUnderWay += 1
-        services.publishQueue.submit(outgoing, in: lane, deadline: request?.deadline) { [self] _, error in
+        services.publishQueue.submit(outgoing, in: lane, deadline: request?.deadline) {
+            [self, earlierFailures = failures.count] _, outcome in
             framesUnderWay -= 1
+            // After a resume, the ACK of an enter can follow the ERROR that has removed the member.
+            let error = outcome ?? (action != .leave && failures.count > earlierFailures ? failures.last : nil)
             if let request { environment.reply(request.operation, error: error) }
             then(error)
         }

@@ -5,7 +5,8 @@ import UpstreamAPI
 struct LocalMembers: Codable {
     private struct Claim: Codable {
         var isConfirmed = false
-        var latest: OperationID
+        /// The app's enters and updates that are under way.
+        var pending: Set<OperationID> = []
     }
 
     private struct Member: Codable {
@@ -15,6 +16,8 @@ struct LocalMembers: Codable {
         var pending: Set<OperationID> = []
         /// Entering again has to wait, or it would undo an update that is under way.
         var owesReentry = false
+        /// Ably may have it with other data than `entered`, or although that is nil.
+        var isInDoubt = false
         /// Its apps have been told that it is gone for now.
         var isAway = false
     }
@@ -30,6 +33,8 @@ struct LocalMembers: Codable {
 
     func contains(_ name: ExactString) -> Bool { members[name] != nil }
     func isOwned(_ name: ExactString, by client: ClientID) -> Bool { members[name]?.claims[client] != nil }
+    func isInDoubt(_ name: ExactString) -> Bool { members[name]?.isInDoubt == true }
+    mutating func doubt(_ name: ExactString) { members[name]?.isInDoubt = true }
     func names(ownedBy client: ClientID) -> [ExactString] { members.keys.filter { isOwned($0, by: client) }.sorted() }
 
     /// The members that Ably has accepted.
@@ -50,15 +55,13 @@ struct LocalMembers: Codable {
     /// Forgets that the member was entered. An enter or update that is under way may still bring it back.
     mutating func forget(_ name: ExactString) {
         guard var member = members[name] else { return }
-        member.claims = member.claims.filter { member.pending.contains($0.value.latest) }.mapValues {
-            Claim(latest: $0.latest)
-        }
+        member.claims = member.claims.filter { !$0.value.pending.isEmpty }.mapValues { Claim(pending: $0.pending) }
         (member.entered, member.isAway) = (nil, false)
         members[name] = member.claims.isEmpty ? nil : member
     }
 
     mutating func claim(_ name: ExactString, for client: ClientID, operation: OperationID) {
-        members[name, default: Member()].claims[client, default: Claim(latest: operation)].latest = operation
+        members[name, default: Member()].claims[client, default: Claim()].pending.insert(operation)
         members[name]?.pending.insert(operation)
     }
 
@@ -75,16 +78,18 @@ struct LocalMembers: Codable {
         _ name: ExactString, for client: ClientID, operation: OperationID, data: JSONObject, error: ProxyError?
     ) -> FollowUp? {
         guard var member = members[name], member.pending.remove(operation) != nil else { return nil }
+        member.claims[client]?.pending.remove(operation)
+        member.isInDoubt = member.isInDoubt || error?.code == .outcomeUnknown
         if error == nil {
             member.entered = data
             member.claims[client]?.isConfirmed = true
-        } else if let claim = member.claims[client], !claim.isConfirmed, claim.latest == operation {
+        } else if let claim = member.claims[client], !claim.isConfirmed, claim.pending.isEmpty {
             member.claims[client] = nil
         }
         let reenters = member.owesReentry && member.pending.isEmpty
         if reenters { member.owesReentry = false }
         members[name] = member.claims.isEmpty ? nil : member
-        if member.claims.isEmpty { return member.entered != nil || error?.code == .outcomeUnknown ? .leave : nil }
+        if member.claims.isEmpty { return member.entered != nil || member.isInDoubt ? .leave : nil }
         return reenters ? member.entered.map(FollowUp.enter) : nil
     }
 
