@@ -48,6 +48,7 @@ final class Rig {
     // MARK: What the upstream did
 
     var state: ConnectionState { context.status.state }
+    var held: [String: Int] { upstream.heldResources.filter { $0.value != 0 } }
     var errorCode: Int? { context.status.error?.upstream?["code"]?.int }
 
     var states: [ConnectionState] {

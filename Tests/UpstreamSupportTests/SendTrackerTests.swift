@@ -6,6 +6,7 @@ import XCTest
 final class SendTrackerTests: XCTestCase {
     private let tracker = SendTracker<String, String>()
     private let cut = ProxyError(.notConnected, "the connection was cut")
+    private let isReady = { (_: String) in true }
     private var outcomes: [String: [SendOutcome]] = [:]
 
     override func setUp() {
@@ -21,7 +22,7 @@ final class SendTrackerTests: XCTestCase {
         for name in names { tracker.add(name, size: 10, in: .upstream, deadline: Instant(microseconds: 100)) }
     }
 
-    private func write() { XCTAssertTrue(tracker.writeNext(where: { _ in true }) { .awaitsAnswer($0.payload) }) }
+    private func write() { XCTAssertTrue(tracker.writeNext(where: isReady) { .awaitsAnswer($0.payload) }) }
 
     func testOnlyAWrittenSendHasAnUnknownOutcome() {
         add("written", "waiting")
@@ -47,8 +48,8 @@ final class SendTrackerTests: XCTestCase {
         write()
         tracker.answer("answered", with: ["serial": 1])
         tracker.giveUp("answered", because: cut)
-        XCTAssertTrue(tracker.writeNext(where: { _ in true }) { _ in .done([:]) })
-        XCTAssertTrue(tracker.writeNext(where: { _ in true }) { _ throws(ProxyError) in throw cut })
+        XCTAssertTrue(tracker.writeNext(where: isReady) { _ in .done([:]) })
+        XCTAssertTrue(tracker.writeNext(where: isReady) { _ throws(ProxyError) in throw cut })
         XCTAssertEqual(
             outcomes,
             [

@@ -9,7 +9,6 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     public static let operations: [OperationKind] = ["send", "ping", "presence", "history"]
 
     private let environment: Environment
-    private let fetcher: Fetcher
     private let authenticator: Authenticator
     private let connection: Connection
     private let publishQueue: PublishQueue
@@ -17,6 +16,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     private let attachQueue: AttachQueue
     private let pings: Pings
     private let histories: HistoryStreams
+    private var fetcher: Fetcher { environment.fetcher }
 
     public static func settings(
         from options: inout OptionReader, common: CommonSettings
@@ -33,13 +33,11 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
 
     public init(settings: AblySettings, context: any UpstreamContext) {
         environment = Environment(settings: settings, context: context)
-        fetcher = Fetcher(context: context)
-        authenticator = Authenticator(
-            environment: environment, rest: RestQueue(environment: environment, fetcher: fetcher))
+        authenticator = Authenticator(environment: environment)
         connection = Connection(authenticator: authenticator)
-        publishQueue = PublishQueue(environment: environment, connection: connection)
-        attachQueue = AttachQueue(environment: environment, connection: connection)
-        pings = Pings(environment: environment, connection: connection)
+        publishQueue = PublishQueue(connection: connection)
+        attachQueue = AttachQueue(connection: connection)
+        pings = Pings(connection: connection)
         channels = ChannelSet(
             services: ChannelServices(
                 authenticator: authenticator, connection: connection, publishQueue: publishQueue,
@@ -87,7 +85,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         acting {
             if link == connection.dialer.link {
                 connection.socketReported(event)
-            } else if authenticator.owns(link) {
+            } else if authenticator.gate.owns(link) {
                 authenticator.commandReported(event)
             } else {
                 fetcher.link(link, reported: event)
@@ -99,8 +97,8 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     public func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
         if link == connection.dialer.link {
             connection.socketReceived(bytes)
-        } else if authenticator.owns(link) {
-            authenticator.commandPrinted(bytes)
+        } else if authenticator.gate.owns(link) {
+            authenticator.gate.received(bytes)
         } else {
             fetcher.link(link, received: bytes)
             channels.refreshDeadlines()

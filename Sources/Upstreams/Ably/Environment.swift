@@ -6,6 +6,7 @@ import UpstreamSupport
 /// What every part of one Ably upstream shares.
 final class Environment {
     let context: any UpstreamContext
+    let fetcher: Fetcher
     var settings: AblySettings
     /// From `credentialsCommand`, in place of the configured hosts.
     var addressOverride: WebAddress?
@@ -17,6 +18,7 @@ final class Environment {
     init(settings: AblySettings, context: any UpstreamContext) {
         self.settings = settings
         self.context = context
+        fetcher = Fetcher(context: context)
     }
 
     var now: Instant { context.now }

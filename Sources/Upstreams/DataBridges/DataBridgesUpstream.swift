@@ -3,8 +3,7 @@ import ProxyProtocol
 import UpstreamAPI
 import UpstreamSupport
 
-/// One dataBridges session. This joins the parts: it hands each event to the one concerned, and then lets the others
-/// catch up with what changed.
+/// One dataBridges session. This type only joins the parts and routes events to them.
 public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, OperatingUpstream {
     /// A session cannot be resumed, so only what apps have asked for is carried over a restart.
     private struct Saved: Codable {
@@ -15,11 +14,10 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     }
 
     public static let protocolName = "databridges"
-    public static var operations: [OperationKind] { Request.kinds }
+    public static var operations: [OperationKind] { OperationHandler.kinds }
 
     private let context: any UpstreamContext
     private let connection: Connection
-    private let sids = SidPool()
     private let memberships: MembershipTable
     private let probes: Probes
     private let channels: Channels
@@ -41,18 +39,14 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     public init(settings: DataBridgesSettings, context: any UpstreamContext) {
         self.context = context
         connection = Connection(settings: settings, context: context)
-        memberships = MembershipTable(connection: connection, sids: sids, context: context)
-        probes = Probes(context: context)
-        channels = Channels(connection: connection, memberships: memberships, probes: probes, context: context)
-        let tracker = RequestQueue.Tracker()
-        calls = Calls(tracker: tracker, connection: connection, sids: sids, context: context)
+        memberships = MembershipTable(connection: connection)
+        probes = Probes(connection: connection)
+        channels = Channels(connection: connection, memberships: memberships, probes: probes)
+        calls = Calls(connection: connection)
         functions = ClientFunctions(context: context)
         queue = RequestQueue(
-            tracker: tracker, connection: connection, memberships: memberships, channels: channels, calls: calls,
-            probes: probes,
-            context: context)
-        handler = OperationHandler(
-            connection: connection, channels: channels, functions: functions, queue: queue, context: context)
+            connection: connection, memberships: memberships, channels: channels, calls: calls, probes: probes)
+        handler = OperationHandler(connection: connection, channels: channels, functions: functions, queue: queue)
     }
 
     // MARK: The connection
@@ -100,8 +94,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     }
 
     public var deadline: Instant? {
-        .earliest(
-            connection.deadline, memberships.deadline, probes.deadline, channels.deadline, queue.deadline)
+        .earliest(connection.deadline, memberships.deadline, probes.deadline, channels.deadline, queue.deadline)
     }
 
     public func wake() {
@@ -118,7 +111,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         case .opened:
             announceSession()
             // Sent now, so that `rtt` is known by the time the session counts as connected.
-            connection.send(probes.start(for: nil, timeout: connection.settings.connectionTimeout))
+            probes.send()
             memberships.reviewAll()
         case .changed(.established): memberships.reviewAll()
         case .message(let message): route(message)
@@ -181,14 +174,12 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     // MARK: Feeds
 
     public func scope(for channel: ChannelRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
-        FeedScope(accessNames: try Destination(.channel, named: channel.name, key: "channel").accessNames)
+        FeedScope(accessNames: try Destination(channel: channel.name).accessNames)
     }
 
     public func subscribe(_ feed: FeedID, to channel: ChannelRequest) {
         do {
-            channels.add(
-                Channels.Listener(
-                    feed: feed, destination: try Destination(.channel, named: channel.name, key: "channel")))
+            channels.add(Channels.Listener(feed: feed, destination: try Destination(channel: channel.name)))
         } catch {
             context.report(.refused(error), of: feed)
         }
@@ -213,16 +204,13 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
     }
 
     public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
-        let request = try Request(operation)
-        return PreparedOperation(request.access, isSend: request.isSend, wakesServer: request.wakesServer) {
-            [self] isWaking throws(ProxyError) in
-            defer { settle() }
-            try handler.perform(request, for: operation, isServerWaking: isWaking)
-        }
+        try handler.prepare(operation).followed { [self] in settle() }
     }
 
     public func lastingAccess(of client: ClientID) -> [AccessNeed] {
-        functions.registrations.filter { $0.client == client }.map { Request.register($0.function.text).access }
+        functions.registrations.filter { $0.client == client }.map {
+            OperationHandler.access(toRegister: $0.function.text)
+        }
     }
 
     public var heldResources: [String: Int] {
@@ -231,7 +219,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
             "functions": functions.registrations.count, "open function calls": functions.openCallCount,
             "membership holds": memberships.holdCount,
             // Memberships linger after their last use, and each has one id.
-            "sids": sids.count - memberships.count,
+            "sids": connection.sids.count - memberships.count,
         ]
         return queue.heldResources.merging(own, uniquingKeysWith: +)
     }

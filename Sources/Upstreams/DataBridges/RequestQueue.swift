@@ -8,24 +8,24 @@ final class RequestQueue {
         enum Job {
             /// Something that the router does not answer.
             case post(Message)
-            case call(Message)
+            case call(Message, Calls.Call)
             /// A call that has been written.
             case awaitReply(sid: String)
             case ping
-            case listMembers
+            case listMembers(Destination)
         }
 
         var job: Job
         /// Nil for an exception that the daemon itself raises, and for a ping once `Probes` has it.
         var operation: OperationID?
-        /// What the item holds a membership of, until it is written.
+        /// The session stays a member of this while the item waits.
         var destination: Destination?
         /// Whether it waits for a later session rather than fail with this one.
         var outlastsSession = false
 
         var message: Message? {
             switch job {
-            case .post(let message), .call(let message): message
+            case .post(let message), .call(let message, _): message
             case .awaitReply, .ping, .listMembers: nil
             }
         }
@@ -49,23 +49,17 @@ final class RequestQueue {
     private let channels: Channels
     private let calls: Calls
     private let probes: Probes
-    private let context: any UpstreamContext
-    private let tracker: Tracker
+    private var context: any UpstreamContext { connection.context }
+    private var tracker: Tracker { calls.tracker }
     private var exceptionCount = 0
     private var resumeAt: Instant?
 
-    init(
-        tracker: Tracker, connection: Connection, memberships: MembershipTable, channels: Channels, calls: Calls,
-        probes: Probes,
-        context: any UpstreamContext
-    ) {
-        self.tracker = tracker
+    init(connection: Connection, memberships: MembershipTable, channels: Channels, calls: Calls, probes: Probes) {
         self.connection = connection
         self.memberships = memberships
         self.channels = channels
         self.calls = calls
         self.probes = probes
-        self.context = context
         tracker.onSettled = { [unowned self] in settled($0.payload, $1) }
     }
 
@@ -107,7 +101,7 @@ final class RequestQueue {
                 resumeAt = time
                 break
             }
-            guard tracker.writeNext(where: isReady, write: write) else { break }
+            guard tracker.writeNext(where: isReady, write) else { break }
         }
         return tracker.waitingCount < before
     }
@@ -137,32 +131,26 @@ final class RequestQueue {
     }
 
     private func isReady(_ item: Item) -> Bool {
-        guard let destination = item.destination else { return true }
-        if case .listMembers = item.job { return channels.isListed(destination) }
-        return memberships.isOnline(destination)
+        if case .listMembers(let channel) = item.job { return channels.isListed(channel) }
+        return item.destination.map(memberships.isOnline) ?? true
     }
 
     private func write(_ send: inout Tracker.Send) throws(ProxyError) -> Tracker.Writing {
-        let item = send.payload
-        try checkSize(item)
-        switch (item.job, item.destination, send.lane) {
-        case (.post(let message), let destination, let lane):
+        try checkSize(send.payload)
+        switch send.payload.job {
+        case .post(let message):
             connection.send(message, paced: true)
-            if let destination, case .app(let client) = lane { channels.sent(message, to: destination, by: client) }
+            if let channel = send.payload.destination, case .app(let client) = send.lane {
+                channels.sent(message, to: channel, by: client)
+            }
             return .done(["acknowledged": false])
-        case (.call(var message), let destination?, .app(let client)):
-            guard let operation = item.operation else { break }
-            let sid = calls.start(operation, client: client, function: message.subject ?? "", on: destination)
-            message.sid = sid
-            connection.send(message, paced: true)
-            memberships.release(destination, needed: send.deadline)
-            send.payload = Item(job: .awaitReply(sid: sid), operation: operation)
-            return .awaitsAnswer(operation)
-        case (.ping, _, _):
-            let probe = probes.start(for: send.payload.operation.take(), timeout: connection.settings.connectionTimeout)
-            connection.send(probe, paced: true)
-        case (.listMembers, let destination?, _): return .done(["members": try channels.members(of: destination)])
-        case (.call, _, _), (.listMembers, nil, _), (.awaitReply, _, _): break
+        case .call(let message, let call):
+            send.payload = Item(job: .awaitReply(sid: calls.start(call, with: message)), operation: call.operation)
+            memberships.release(call.destination, needed: send.deadline)
+            return .awaitsAnswer(call.operation)
+        case .listMembers(let channel): return .done(["members": try channels.members(of: channel)])
+        case .ping: probes.send(for: send.payload.operation.take())
+        case .awaitReply: break
         }
         return .done([:])
     }

@@ -17,8 +17,13 @@ public struct SendQueue<Payload> {
         public let lane: Lane
         public let deadline: Instant?
         public var payload: Payload
+        /// Set by `SendTracker`.
+        public internal(set) var isWritten = false
+        fileprivate let size: Int
     }
 
+    /// The sum of the entries' sizes. Every entry leaves through `remove`, which gives its size back.
+    public private(set) var size = 0
     private var entries: [Int: Entry] = [:]
     /// A line may still name entries that have left; those are skipped when they come up.
     private var lines: [Lane: Deque<Int>] = [:]
@@ -29,20 +34,20 @@ public struct SendQueue<Payload> {
     public init() {}
 
     public var count: Int { entries.count }
-    public var isEmpty: Bool { entries.isEmpty }
     /// When `removeExpired` next has something to do.
     public var deadline: Instant? { deadlines.earliest }
 
-    public mutating func append(_ payload: Payload, in lane: Lane, deadline: Instant?) {
+    public mutating func append(_ payload: Payload, size: Int = 0, in lane: Lane, deadline: Instant?) {
         lastNumber += 1
-        entries[lastNumber] = Entry(lane: lane, deadline: deadline, payload: payload)
+        entries[lastNumber] = Entry(lane: lane, deadline: deadline, payload: payload, size: size)
+        self.size += size
         if lines[lane] == nil { turns.append(lane) }
         lines[lane, default: Deque()].append(lastNumber)
         deadlines.set(deadline, for: lastNumber)
     }
 
     /// Takes the first send of the next lane whose first send `isReady`. Call `removeExpired` before.
-    public mutating func next(where isReady: (Payload) -> Bool = { _ in true }) -> Entry? {
+    public mutating func next(where isReady: (Payload) -> Bool) -> Entry? {
         for _ in 0..<turns.count {
             guard let lane = turns.popFirst(), let number = lines[lane]?.first, let entry = entries[number] else {
                 continue
@@ -65,6 +70,7 @@ public struct SendQueue<Payload> {
     private mutating func remove(_ numbers: [Int]) -> [Entry] {
         guard !numbers.isEmpty else { return [] }
         let removed = numbers.compactMap { entries.removeValue(forKey: $0) }
+        size -= removed.reduce(0) { $0 + $1.size }
         var emptied: Set<Lane> = []
         for lane in removed.map(\.lane) {
             while let number = lines[lane]?.first, entries[number] == nil { lines[lane]?.popFirst() }

@@ -17,12 +17,7 @@ public enum SendOutcome: Equatable {
 ///
 /// Numbering and resending are the vendor's, which names each written send by a `Key`.
 public final class SendTracker<Payload, Key: Hashable & Comparable> {
-    public struct Send {
-        public let lane: Lane
-        public let deadline: Instant?
-        public var payload: Payload
-        public fileprivate(set) var isWritten = false
-    }
+    public typealias Send = SendQueue<Payload>.Entry
 
     public enum Writing {
         case awaitsAnswer(Key)
@@ -30,13 +25,9 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
         case done(JSONObject)
     }
 
-    private typealias Queue = SendQueue<(payload: Payload, size: Int)>
-
     /// Called once for each send, after the tracker has let go of it. It may call the tracker.
     public var onSettled: (Send, SendOutcome) -> Void = { _, _ in }
-    /// The sum of the sizes of the sends that wait.
-    public private(set) var waitingSize = 0
-    private var waiting = Queue()
+    private var waiting = SendQueue<Payload>()
     private var written: [Key: Send] = [:]
     private var answerDeadlines = Deadlines<Key>()
     private var laneCounts: [Lane: Int] = [:]
@@ -44,6 +35,7 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
     public init() {}
 
     public var waitingCount: Int { waiting.count }
+    public var waitingSize: Int { waiting.size }
 
     /// When `expire` next has something to do.
     public var deadline: Instant? {
@@ -53,8 +45,8 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
 
     public var heldResources: [String: Int] {
         [
-            "waiting sends": waiting.count, "waiting send bytes": waitingSize, "written sends": written.count,
-            "send lanes": laneCounts.count,
+            "waiting sends": waiting.count, "send bytes": waiting.size, "written sends": written.count,
+            "lanes": laneCounts.count,
         ]
     }
 
@@ -64,15 +56,15 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
     public func hasSends(in lane: Lane) -> Bool { laneCounts[lane] != nil }
 
     public func add(_ payload: Payload, size: Int = 0, in lane: Lane, deadline: Instant?) {
-        waiting.append((payload, size), in: lane, deadline: deadline)
-        waitingSize += size
+        waiting.append(payload, size: size, in: lane, deadline: deadline)
         laneCounts[lane, default: 0] += 1
     }
 
     /// Passes the next send that `isReady` to `write`, which must not have written it if it throws.
     /// Returns false if no send is ready. Call `expire` before.
-    public func writeNext(where isReady: (Payload) -> Bool, write: (inout Send) throws(ProxyError) -> Writing) -> Bool {
-        guard var send = waiting.next(where: { isReady($0.payload) }).map(stopWaiting) else { return false }
+    public func writeNext(where isReady: (Payload) -> Bool, _ write: (inout Send) throws(ProxyError) -> Writing) -> Bool
+    {
+        guard var send = waiting.next(where: isReady) else { return false }
         do {
             let writing = try write(&send)
             send.isWritten = true
@@ -101,23 +93,13 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
     /// Gives up the written sends that match, and then the waiting ones.
     public func giveUpAll(because cause: ProxyError, where matches: (Send) -> Bool = { _ in true }) {
         for key in written.filter({ matches($0.value) }).keys.sorted() { giveUp(key, because: cause) }
-        for send in waiting.removeAll(where: { matches(Self.send(of: $0)) }).map(stopWaiting) { giveUp(send, cause) }
+        for send in waiting.removeAll(where: matches) { giveUp(send, cause) }
     }
 
     public func expire(at now: Instant) {
         guard let deadline, deadline <= now else { return }
-        for send in waiting.removeExpired(at: now).map(stopWaiting) { giveUp(send, SendOutcome.timeout) }
+        for send in waiting.removeExpired(at: now) { giveUp(send, SendOutcome.timeout) }
         for key in answerDeadlines.removeExpired(at: now) { giveUp(key, because: SendOutcome.timeout) }
-    }
-
-    private static func send(of entry: Queue.Entry) -> Send {
-        Send(lane: entry.lane, deadline: entry.deadline, payload: entry.payload.payload)
-    }
-
-    /// Every send leaves the queue through here, so its bytes are given back whatever becomes of it.
-    private func stopWaiting(_ entry: Queue.Entry) -> Send {
-        waitingSize -= entry.payload.size
-        return Self.send(of: entry)
     }
 
     private func removeWritten(_ key: Key) -> Send? {

@@ -20,9 +20,9 @@ final class Authenticator {
     private var waiting: [(call: Call, completion: Completion)] = []
     private var renewal: Call?
 
-    init(environment: Environment, rest: RestQueue) {
+    init(environment: Environment) {
         self.environment = environment
-        self.rest = rest
+        rest = RestQueue(environment: environment)
         issuer = TokenIssuer(environment: environment, rest: rest)
         gate = LoginGate(command: environment.settings.common.credentialsCommand)
         clientID = environment.settings.auth.clientID
@@ -127,8 +127,6 @@ final class Authenticator {
         }
     }
 
-    func owns(_ link: LinkID) -> Bool { gate.owns(link) }
-    func commandPrinted(_ bytes: Span<UInt8>) { gate.received(bytes) }
     func commandReported(_ event: LinkEvent) { proceed(gate.reported(event, now: environment.now)) }
 
     private func proceed(_ answer: LoginGate.Answer) {

@@ -62,7 +62,7 @@ final class TokenIssuer {
         // The path, the parameters, the headers and the answer may each be a secret.
         let label = "\(auth.method.rawValue) authUrl at \(url.hostAndPort)"
         environment.traffic?.note(label)
-        rest.client.fetcher.fetch(request, for: call, timeout: timeout, limit: Self.maxAnswerSize) { [self] result in
+        environment.fetcher.fetch(request, for: call, timeout: timeout, limit: Self.maxAnswerSize) { [self] result in
             environment.traffic?.note(answerTo: label, result, showsBody: false)
             switch result {
             case .success(let response): read(response, for: call, then: then)

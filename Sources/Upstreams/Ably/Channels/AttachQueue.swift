@@ -2,15 +2,12 @@ import UpstreamAPI
 
 /// Paces ATTACH and DETACH, in order. Ably closes a connection that sends about 2,000 frames in a second.
 final class AttachQueue {
-    private let environment: Environment
     private let connection: Connection
+    private var environment: Environment { connection.environment }
     private var frames = Deque<Frame>()
     private var pacer = BurstPacer(rate: 500, burst: 200)
 
-    init(environment: Environment, connection: Connection) {
-        self.environment = environment
-        self.connection = connection
-    }
+    init(connection: Connection) { self.connection = connection }
 
     var deadline: Instant? { frames.isEmpty ? nil : environment.now + pacer.wait(at: environment.now) }
     /// How long a frame that is added now will wait.

@@ -17,7 +17,7 @@ final class Connection {
     private(set) var session: Session?
     let dialer: Dialer
     private let renewal: TokenRenewal
-    private let environment: Environment
+    let environment: Environment
     private let authenticator: Authenticator
     private var machine: ConnectionMachine
     private var login: Call?
@@ -32,7 +32,7 @@ final class Connection {
     init(authenticator: Authenticator) {
         self.authenticator = authenticator
         environment = authenticator.environment
-        dialer = Dialer(environment: environment, fetcher: authenticator.rest.client.fetcher)
+        dialer = Dialer(environment: environment)
         renewal = TokenRenewal(authenticator: authenticator)
         machine = ConnectionMachine(timeouts: environment.timeouts)
         lastHeard = environment.now

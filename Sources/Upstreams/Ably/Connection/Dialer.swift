@@ -5,7 +5,6 @@ import UpstreamAPI
 /// Holds the one WebSocket, and walks through the hosts of an attempt.
 final class Dialer {
     private let environment: Environment
-    private let fetcher: Fetcher
     private(set) var link: LinkID?
     private(set) var host: WebAddress?
     /// When the host being tried has had its time.
@@ -15,10 +14,7 @@ final class Dialer {
     private var untried: [WebAddress]?
     private var check: Call?
 
-    init(environment: Environment, fetcher: Fetcher) {
-        self.environment = environment
-        self.fetcher = fetcher
-    }
+    init(environment: Environment) { self.environment = environment }
 
     func dial(query: Parameters) {
         (self.query, untried) = (query, nil)
@@ -44,7 +40,8 @@ final class Dialer {
         guard isFirstFailure, let url = hosts.connectivityCheck else { return open(next) }
         let call = Call()
         check = call
-        fetcher.fetch(HTTPRequest(url: url.text), for: call, timeout: environment.timeouts.request, limit: 4096) {
+        let timeout = environment.timeouts.request
+        environment.fetcher.fetch(HTTPRequest(url: url.text), for: call, timeout: timeout, limit: 4096) {
             [self] result in
             environment.traffic?.note(answerTo: "the connectivity check", result, showsBody: false)
             guard let answer = try? result.get(), answer.isSuccess, answer.body.firstRange(of: "yes".utf8) != nil else {

@@ -13,15 +13,12 @@ final class Pings {
 
     private static let maxWaiting = 10_000
 
-    private let environment: Environment
     private let connection: Connection
+    private var environment: Environment { connection.environment }
     private var waiting: [Completion] = []
     private var round: Round?
 
-    init(environment: Environment, connection: Connection) {
-        self.environment = environment
-        self.connection = connection
-    }
+    init(connection: Connection) { self.connection = connection }
 
     var count: Int { waiting.count + (round?.completions.count ?? 0) }
     var deadline: Instant? { round.map { $0.sentAt + environment.timeouts.request } }

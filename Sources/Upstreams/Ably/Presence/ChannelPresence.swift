@@ -101,8 +101,7 @@ final class ChannelPresence {
 
     func wake() {
         let error = ProxyError(.timeout, "the members of \(channel.text.quoted) did not come in time")
-        for get in gets where get.deadline <= environment.now { environment.reply(get.request.operation, error: error) }
-        gets.removeAll { $0.deadline <= environment.now }
+        failGets(error) { $0 <= environment.now }
         guard let (names, due) = retries, due <= environment.now else { return }
         retries = nil
         reenter(names.sorted())
@@ -122,9 +121,13 @@ final class ChannelPresence {
     }
 
     func failRequests(_ error: ProxyError) {
-        for get in gets { environment.reply(get.request.operation, error: error) }
-        gets = []
+        failGets(error)
         if framesUnderWay > 0 { services.publishQueue.failWaiting(in: lane, error) }
+    }
+
+    private func failGets(_ error: ProxyError, whereDeadline matches: (Instant) -> Bool = { _ in true }) {
+        for get in gets where matches(get.deadline) { environment.reply(get.request.operation, error: error) }
+        gets.removeAll { matches($0.deadline) }
     }
 
     private func leave(_ name: ExactString, _ request: PresenceRequest, isAway: Bool) throws(ProxyError) {
@@ -157,11 +160,7 @@ final class ChannelPresence {
         guard !state.members.isSyncing, !gets.isEmpty else { return }
         guard granted.grants(.presenceSubscribe) else {
             let cause = AblyError(40160, status: 401, "the attachment does not have the presence_subscribe mode")
-            for get in gets {
-                environment.reply(get.request.operation, error: cause.reported(as: .refused, "cannot list the members"))
-            }
-            gets = []
-            return
+            return failGets(cause.reported(as: .refused, "cannot list the members"))
         }
         let present = state.members.present
         for request in gets.map(\.request) {

@@ -45,16 +45,12 @@ final class RestClient {
     private static let maxRetryDuration = Duration.seconds(15)
     private static let fallbackStay = Duration.seconds(600)
 
-    let fetcher: Fetcher
     /// The host that the WebSocket is connected to.
     var socketHost: WebAddress?
     private let environment: Environment
     private var workingFallback: (host: WebAddress, until: Instant)?
 
-    init(environment: Environment, fetcher: Fetcher) {
-        self.environment = environment
-        self.fetcher = fetcher
-    }
+    init(environment: Environment) { self.environment = environment }
 
     func send(_ request: Request, for call: Call, then: @escaping Fetcher.Completion) {
         let hosts = environment.hosts
@@ -74,10 +70,10 @@ final class RestClient {
         if request.body != nil { headers.append(HTTPHeader("Content-Type", "application/json")) }
         let http = HTTPRequest(
             url: host.httpOrigin + host.path + request.target, headers: headers, body: request.body?.bytes)
-        let limit = environment.settings.common.maxFrameSize
+        let (limit, timeout) = (environment.settings.common.maxFrameSize, environment.timeouts.httpRequest)
         let label = "\(request.body == nil ? "GET" : "POST") \(http.url)"
         environment.traffic?.note(label, json: request.body)
-        fetcher.fetch(http, for: call, timeout: environment.timeouts.httpRequest, limit: limit) { [self] result in
+        environment.fetcher.fetch(http, for: call, timeout: timeout, limit: limit) { [self] result in
             environment.traffic?.note(answerTo: label, result, showsBody: true)
             let hostFailed =
                 switch result {

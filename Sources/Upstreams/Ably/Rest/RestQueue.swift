@@ -47,9 +47,9 @@ final class RestQueue {
     private var pausedUntil: Instant?
     private var pausesInARow = 0
 
-    init(environment: Environment, fetcher: Fetcher) {
+    init(environment: Environment) {
         self.environment = environment
-        client = RestClient(environment: environment, fetcher: fetcher)
+        client = RestClient(environment: environment)
     }
 
     /// The completion never runs inside this call. A request joins an identical one only while that is waiting: the

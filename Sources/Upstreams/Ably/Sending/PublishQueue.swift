@@ -10,6 +10,8 @@ final class PublishQueue {
     /// Gets the message's `serial`, if Ably gave one, or the error. It runs once, and never inside `submit`.
     typealias Completion = (JSONObject, ProxyError?) -> Void
 
+    private typealias Item = (outgoing: Outgoing, completion: Completion)
+
     struct State: Codable {
         fileprivate var nextSerial = 0
         /// In the order of their serials.
@@ -43,15 +45,15 @@ final class PublishQueue {
     private let environment: Environment
     private let connection: Connection
     /// Written sends are named by their ticket.
-    private let tracker = SendTracker<(outgoing: Outgoing, completion: Completion), Int>()
+    private let tracker = SendTracker<Item, Int>()
     /// Unacknowledged frames from this serial on have yet to be written on the current socket.
     private var resendFrom: Int?
     private var pacer = Pacer(rate: 50)
     private var nextFlush: Instant?
     private var isStopped = false
 
-    init(environment: Environment, connection: Connection) {
-        self.environment = environment
+    init(connection: Connection) {
+        environment = connection.environment
         self.connection = connection
         tracker.onSettled = { [unowned self] in settled($0.payload.outgoing, $0.payload.completion, $1) }
     }
@@ -166,7 +168,8 @@ final class PublishQueue {
 
     private func writeNext() -> Bool {
         guard state.unacknowledged.count < Self.maxUnacknowledged else { return false }
-        return tracker.writeNext(where: { isReady($0.outgoing) }) { send throws(ProxyError) in
+        let mayGo = { [isReady] (item: Item) in isReady(item.outgoing) }
+        return tracker.writeNext(where: mayGo) { send throws(ProxyError) in
             try checkSize(send.payload.outgoing.size)
             let written = Written(
                 outgoing: send.payload.outgoing, ticket: environment.context.uniqueNumber(),

@@ -5,40 +5,35 @@ import UpstreamSupport
 
 /// Calls that have gone to the router and wait for their last reply. None is ever sent again.
 final class Calls {
-    private struct Call {
+    struct Call {
         let operation: OperationID
         let client: ClientID
+        let destination: Destination
         /// As in `"add" on RPC server "math"`.
         let label: String
-        let errorSource: String
     }
 
     /// The router cannot be slowed down, so this much of replies is kept for an app that has stopped reading.
     static let mostUnread = 16 << 20
 
-    private let tracker: RequestQueue.Tracker
+    /// Shared with the request queue, which writes the calls.
+    let tracker = RequestQueue.Tracker()
     private let connection: Connection
-    private let sids: SidPool
-    private let context: any UpstreamContext
+    private var context: any UpstreamContext { connection.context }
     private var open: [String: Call] = [:]
     private var unread: [ClientID: Int] = [:]
 
-    init(tracker: RequestQueue.Tracker, connection: Connection, sids: SidPool, context: any UpstreamContext) {
-        self.tracker = tracker
-        self.connection = connection
-        self.sids = sids
-        self.context = context
-    }
+    init(connection: Connection) { self.connection = connection }
 
     var count: Int { open.count }
     var laggingAppCount: Int { unread.count }
 
-    /// Returns the call's id.
-    func start(_ operation: OperationID, client: ClientID, function: String, on destination: Destination) -> String {
-        let sid = sids.take()
-        open[sid] = Call(
-            operation: operation, client: client, label: "\(function.quoted) on \(destination.label)",
-            errorSource: destination.kind == .channel ? "DBNET_CHANNEL_CALL" : "DBNET_RPC_CALL")
+    /// Writes the call, and returns its id.
+    func start(_ call: Call, with message: Message) -> String {
+        var message = message
+        let sid = connection.sids.take()
+        (open[sid], message.sid) = (call, sid)
+        connection.send(message, paced: true)
         return sid
     }
 
@@ -98,7 +93,8 @@ final class Calls {
             case "AD_48621": "; the call is not allowed"
             default: ""
             }
-        let cause = VendorError(call.errorSource, tag: tag, reply.text)
+        let source = call.destination.kind == .channel ? "DBNET_CHANNEL_CALL" : "DBNET_RPC_CALL"
+        let cause = VendorError(source, tag: tag, reply.text)
         return cause.error(.refused, "the router failed the call of \(call.label): \(cause.summary)\(meaning)")
     }
 
@@ -109,7 +105,7 @@ final class Calls {
     }
 
     private func close(_ sid: String) {
-        sids.giveBack(sid)
+        connection.sids.giveBack(sid)
         open[sid] = nil
     }
 }

@@ -17,7 +17,7 @@ final class Channels {
         var roster = Roster()
         /// The router lists the members after a join and marks no end. A probe sent behind the join marks it: the list
         /// is whole when its answer or anything else comes, or at `until`.
-        var listing: (probe: Int?, until: Instant)?
+        var listing: (probe: Int, until: Instant)?
         /// Whether the listener has been told of this visit.
         var isReported = false
         var isOverfull = false
@@ -34,13 +34,12 @@ final class Channels {
     private let connection: Connection
     private let memberships: MembershipTable
     private let probes: Probes
-    private let context: any UpstreamContext
+    private var context: any UpstreamContext { connection.context }
 
-    init(connection: Connection, memberships: MembershipTable, probes: Probes, context: any UpstreamContext) {
+    init(connection: Connection, memberships: MembershipTable, probes: Probes) {
         self.connection = connection
         self.memberships = memberships
         self.probes = probes
-        self.context = context
     }
 
     var deadline: Instant? { listings.first.map { visits[$0]?.listing?.until ?? context.now } }
@@ -92,9 +91,7 @@ final class Channels {
         guard destination.kind == .channel, memberships.isOnline(destination) else { return }
         visits[destination] = Visit()
         guard destination.hasPresence else { return confirm(destination) }
-        let probe = probes.start(for: nil, timeout: connection.settings.connectionTimeout)
-        connection.send(probe)
-        visits[destination]?.listing = (probe.time, context.now + Self.longestListing)
+        visits[destination]?.listing = (probes.send(), context.now + Self.longestListing)
         listings.append(destination)
     }
 
@@ -135,7 +132,7 @@ final class Channels {
     func finishListings(answered: Int? = nil) {
         while let destination = listings.first {
             if let listing = visits[destination]?.listing {
-                let isAnswered = answered.flatMap { answered in listing.probe.map { $0 <= answered } } ?? false
+                let isAnswered = answered.map { listing.probe <= $0 } ?? false
                 guard isAnswered || listing.until <= context.now else { return }
                 finishListing(destination)
             }

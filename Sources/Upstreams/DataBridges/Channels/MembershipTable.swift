@@ -26,21 +26,17 @@ final class MembershipTable {
     var changes = Deque<Change>()
 
     private let connection: Connection
-    private let sids: SidPool
-    private let context: any UpstreamContext
+    private var context: any UpstreamContext { connection.context }
     private var memberships: [Destination: Membership] = [:]
     private var destinations: [String: Destination] = [:]
     /// The ids under which the router may still hold channels, since it has not confirmed their leave.
     private var unconfirmedLeaves: [Destination: String] = [:]
-    private var listenedCount = 0
     /// No membership's deadline is earlier.
     private var nextReview: Instant?
 
-    init(connection: Connection, sids: SidPool, context: any UpstreamContext) {
+    init(connection: Connection) {
         self.connection = connection
-        self.sids = sids
-        self.context = context
-        tokens = Tokens(connection: connection, context: context)
+        tokens = Tokens(connection: connection)
     }
 
     var count: Int { memberships.count }
@@ -74,7 +70,6 @@ final class MembershipTable {
     /// `isProven` says that the subscription worked before a restart.
     func setListened(_ isListened: Bool, _ destination: Destination, isProven: Bool = false) {
         update(destination) { membership in
-            if membership.isListened != isListened { listenedCount += isListened ? 1 : -1 }
             membership.isListened = isListened
             membership.isProven = isProven || (isListened && membership.onlineMode == .subscribe)
         }
@@ -85,7 +80,9 @@ final class MembershipTable {
             if destination.kind == .channel, case .resting = membership.state, let trouble = membership.trouble {
                 throw trouble.error
             }
-        } else if memberships.count - listenedCount >= Self.mostUnlistened {
+        } else if count >= Self.mostUnlistened,
+            memberships.values.count(where: { !$0.isListened }) >= Self.mostUnlistened
+        {
             let idle = memberships.values.filter { !$0.isListened && $0.holds == 0 && $0.keepUntil != nil }
             guard
                 let oldest = idle.min(by: {
@@ -219,7 +216,7 @@ final class MembershipTable {
             // A new id for the next join, so that late messages of this one are not taken for its.
             tokens.cancel(destination)
             destinations[membership.sid] = nil
-            sids.giveBack(membership.sid)
+            connection.sids.giveBack(membership.sid)
             if action == .left { membership.sid = newSid(for: destination) }
         }
     }
@@ -231,7 +228,7 @@ final class MembershipTable {
     }
 
     private func newSid(for destination: Destination) -> String {
-        let sid = sids.take()
+        let sid = connection.sids.take()
         destinations[sid] = destination
         return sid
     }
@@ -259,7 +256,6 @@ final class MembershipTable {
         }
         if wasListening {
             membership.isListened = false
-            listenedCount -= 1
             changes.append(.listeningRefused(membership.destination, error))
         }
         // A send may be allowed where listening is not, and the other way round.

@@ -19,23 +19,20 @@ final class Tokens {
     private struct Run {
         let question: Question
         let deadline: Instant
-        var answer: PendingAnswer
+        let answer: PendingAnswer
     }
 
     /// A new session may need thousands of tokens, and each can be a process.
     private static let mostRuns = 8
 
     private let connection: Connection
-    private let context: any UpstreamContext
+    private var context: any UpstreamContext { connection.context }
     private var runs: [Run] = []
     private var waiting: [Destination: Question] = [:]
     /// May still name destinations whose question was cancelled.
     private var line = Deque<Destination>()
 
-    init(connection: Connection, context: any UpstreamContext) {
-        self.connection = connection
-        self.context = context
-    }
+    init(connection: Connection) { self.connection = connection }
 
     var deadline: Instant? { runs.first?.deadline }
 
@@ -66,7 +63,7 @@ final class Tokens {
     }
 
     func link(_ link: LinkID, received bytes: Span<UInt8>) {
-        if let index = runs.firstIndex(where: { $0.answer.link == link }) { runs[index].answer.received(bytes) }
+        runs.first { $0.answer.link == link }?.answer.received(bytes)
     }
 
     func link(_ link: LinkID, reported event: LinkEvent) -> Answer? {

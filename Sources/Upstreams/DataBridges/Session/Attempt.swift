@@ -60,10 +60,7 @@ final class Attempt {
 
     func reported(_ event: LinkEvent) -> Event? {
         switch (step, event) {
-        case (.authenticating(var answer), _):
-            let outcome = answer.reported(event)
-            step = .authenticating(answer)
-            return outcome.flatMap(authenticated)
+        case (.authenticating(let answer), _): return answer.reported(event).flatMap(authenticated)
         case (_, .opened):
             step = .streaming(link)
             return nil
@@ -73,9 +70,8 @@ final class Attempt {
     }
 
     func received(_ bytes: Span<UInt8>, as kind: PayloadKind) -> Event? {
-        if case .authenticating(var answer) = step {
+        if case .authenticating(let answer) = step {
             answer.received(bytes)
-            step = .authenticating(answer)
             return nil
         }
         let packet = bytes.withUnsafeBufferPointer { Array($0) }

@@ -12,7 +12,9 @@ final class Connection: SessionOpener {
         case changed(Reconnector.Event)
     }
 
+    let context: any UpstreamContext
     let reconnector: Reconnector
+    let sids = SidPool()
     private(set) var settings: DataBridgesSettings
     /// The configured login with whatever `credentialsCommand` last gave.
     private(set) var login: Login
@@ -22,7 +24,6 @@ final class Connection: SessionOpener {
     /// The router's last notice in this attempt, which may explain why it then closes.
     private(set) var notice: VendorError?
 
-    private let context: any UpstreamContext
     private var attempt: Attempt?
 
     init(settings: DataBridgesSettings, context: any UpstreamContext) {

@@ -3,7 +3,7 @@ import UpstreamAPI
 import UpstreamSupport
 
 /// A request or a command that is under way, and will answer with a JSON object.
-struct PendingAnswer {
+final class PendingAnswer {
     enum Outcome {
         case answered(JSONObject?)
         case rejected(HTTPResponseHead)
@@ -21,10 +21,10 @@ struct PendingAnswer {
 
     var link: LinkID { answer.link }
 
-    mutating func received(_ bytes: Span<UInt8>) { answer.append(bytes) }
+    func received(_ bytes: Span<UInt8>) { answer.append(bytes) }
 
     /// Nil while there is more to come.
-    mutating func reported(_ event: LinkEvent) -> Outcome? {
+    func reported(_ event: LinkEvent) -> Outcome? {
         switch event {
         case .opened(let head):
             context.logTraffic("<", "HTTP \(head.status)")
@@ -35,7 +35,7 @@ struct PendingAnswer {
         }
     }
 
-    /// The status says it all, so it counts even if the body is cut off.
+    /// A status other than 200 decides the outcome, even if the body is cut off.
     private var rejection: Outcome? { head.flatMap { $0.status == 200 ? nil : .rejected($0) } }
 }
 
@@ -46,8 +46,7 @@ extension HTTPResponseHead {
 
 extension LinkRequest {
     static func post(_ body: JSON, to url: String, headers: [HTTPHeader] = []) -> LinkRequest {
-        .http(
-            HTTPRequest(url: url, headers: [HTTPHeader("Content-Type", "application/json")] + headers, body: body.bytes)
-        )
+        let headers = [HTTPHeader("Content-Type", "application/json")] + headers
+        return .http(HTTPRequest(url: url, headers: headers, body: body.bytes))
     }
 }

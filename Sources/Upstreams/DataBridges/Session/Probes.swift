@@ -11,19 +11,22 @@ final class Probes {
     }
 
     private(set) var lastRoundTrip: JSON = .null
-    private let context: any UpstreamContext
+    private let connection: Connection
+    private var context: any UpstreamContext { connection.context }
     private var open = Deque<Probe>()
 
-    init(context: any UpstreamContext) { self.context = context }
+    init(connection: Connection) { self.connection = connection }
 
     var pingCount: Int { open.count { $0.operation != nil } }
     var deadline: Instant? { open.first?.deadline }
 
-    /// Returns the message to send now. Its `time` is unlike that of any other open probe.
-    func start(for operation: OperationID?, timeout: Duration) -> Message {
+    /// Returns the probe's time, which no other open probe has. An app's ping is paced like its other requests.
+    @discardableResult func send(for operation: OperationID? = nil) -> Int {
         let stamp = max(context.wallTime, (open.last?.stamp ?? 0) + 1)
-        open.append(Probe(stamp: stamp, sentAt: context.now, deadline: context.now + timeout, operation: operation))
-        return Message(kind: .system, subject: "rttping", time: stamp)
+        let deadline = context.now + connection.settings.connectionTimeout
+        open.append(Probe(stamp: stamp, sentAt: context.now, deadline: deadline, operation: operation))
+        connection.send(Message(kind: .system, subject: "rttping", time: stamp), paced: operation != nil)
+        return stamp
     }
 
     func answered(_ pong: Message) {

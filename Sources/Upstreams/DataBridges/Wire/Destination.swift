@@ -30,6 +30,8 @@ struct Destination: Hashable, Comparable, Codable {
                 + "colon must be one of: \(prefixes.joined(separator: ", ")); got \(name.quoted)")
     }
 
+    init(channel name: String) throws(ProxyError) { try self.init(.channel, named: name, key: "channel") }
+
     var needsToken: Bool { prefix != nil }
     var isSystem: Bool { prefix == "sys" }
     var isWildcard: Bool { name.lowercased() == Self.systemWildcard }

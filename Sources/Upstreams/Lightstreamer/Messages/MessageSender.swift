@@ -7,11 +7,13 @@ import UpstreamSupport
 /// A message waits without a number until it can leave, so that one which times out there leaves no hole. Once it
 /// has left it is sent again only within the same session, where the server drops duplicates by number.
 final class MessageSender {
+    private typealias Tracker = SendTracker<Message, OperationID>
+
     var sequences = Sequences()
     private let connection: Connection
     private let requests: RequestChannel
     private let context: any UpstreamContext
-    private let tracker = SendTracker<Message, OperationID>()
+    private let tracker = Tracker()
     /// The written messages that await their outcome, by the position that the server names.
     private var operations: [Sequences.Position: OperationID] = [:]
     /// Apps that have left, whose sequences are released after their last message.
@@ -21,7 +23,7 @@ final class MessageSender {
         self.connection = connection
         self.requests = requests
         context = connection.context
-        tracker.onSettled = { [unowned self] in settled($0.payload, wasWritten: $0.isWritten, $1) }
+        tracker.onSettled = { [unowned self] in settled($0.payload, $1) }
     }
 
     private var server: String { connection.serverName }
@@ -50,19 +52,16 @@ final class MessageSender {
     /// Hands the ledger the next message that fits in `size`. Returns false if there is none.
     func submitNext(upTo size: Int, overWebSocket: Bool) -> Bool {
         let largest = requests.largestForm
+        let isDue = { (message: Message) in message.size <= size || message.size > largest }
         var isSubmitted = false
-        while !isSubmitted {
-            let found = tracker.writeNext(where: { $0.size <= size || $0.size > largest }) { send throws(ProxyError) in
-                guard send.payload.size <= largest else {
-                    throw requests.tooLarge("the message", size: send.payload.size)
-                }
-                submit(&send.payload, overWebSocket: overWebSocket)
-                isSubmitted = true
-                return .awaitsAnswer(send.payload.operation)
-            }
-            guard found else { return false }
+        func write(_ send: inout Tracker.Send) throws(ProxyError) -> Tracker.Writing {
+            guard send.payload.size <= largest else { throw requests.tooLarge("the message", size: send.payload.size) }
+            submit(&send.payload, overWebSocket: overWebSocket)
+            isSubmitted = true
+            return .awaitsAnswer(send.payload.operation)
         }
-        return true
+        while !isSubmitted, tracker.writeNext(where: isDue, write) {}
+        return isSubmitted
     }
 
     private func submit(_ message: inout Message, overWebSocket: Bool) {
@@ -146,9 +145,9 @@ final class MessageSender {
         if let operation = operations[next] { requests.ledger.amend(.message(operation), Message.skipMissing) }
     }
 
-    private func settled(_ message: Message, wasWritten: Bool, _ outcome: SendOutcome) {
+    private func settled(_ message: Message, _ outcome: SendOutcome) {
         if let position = message.position { operations[position] = nil }
-        if wasWritten { requests.ledger.withdraw(.message(message.operation)) }
+        requests.ledger.withdraw(.message(message.operation))
         switch outcome {
         case .answered(let members, let error): reply(to: message, members, error)
         case .neverSent(var error):
