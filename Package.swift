@@ -15,9 +15,18 @@ func daemonModule(_ name: String, in folder: String = "Sources", _ dependencies:
         swiftSettings: singleThreaded)
 }
 
+// Each module may import only those that it names here, which all come before it. docs/architecture.md draws this.
+let lowest = ["UpstreamAPI", "CoreSupport"]
 let core = [
     ("UpstreamAPI", []),
-    ("ProxyCore", ["UpstreamAPI", "Codecs"]),
+    ("CoreSupport", ["UpstreamAPI"]),
+    ("Sharing", lowest),
+    ("Sessions", lowest + ["Sharing"]),
+    ("Delivery", lowest),
+    ("Subscriptions", lowest + ["Sharing", "Delivery"]),
+    ("Apps", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions"]),
+    ("JSONLines", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions", "Apps", "Codecs"]),
+    ("ProxyCore", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions", "Apps", "JSONLines", "Codecs"]),
 ]
 let wholeCore = core.map(\.0)
 
@@ -40,7 +49,7 @@ let modules: [Target] =
         .target(name: "ProxyProtocol"),
         daemonModule("Codecs", ["CSimdjson", "CCrypto"]),
         daemonModule("UpstreamSupport", in: "Sources/Upstreams", ["UpstreamAPI", "Codecs"]),
-        daemonModule("Configuration", wholeCore + ["CToml"]),
+        daemonModule("Configuration", lowest + ["Sessions", "CToml"]),
         daemonModule("Runtime", wholeCore + ["Codecs", "CSystemd", "CCurl", "CWslay", "CShims"]),
         .target(name: "RTProxyClient", dependencies: ["ProxyProtocol"]),
         .executableTarget(
@@ -66,7 +75,10 @@ let testTools: [Target] = [
 ]
 
 let tests: [Target] =
-    (upstreams + ["ProxyProtocol", "ProxyCore", "Codecs", "UpstreamSupport", "Configuration", "Runtime"]).map {
+    (upstreams + [
+        "UpstreamAPI", "Delivery", "JSONLines", "ProxyProtocol", "ProxyCore", "Codecs", "UpstreamSupport",
+        "Configuration", "Runtime",
+    ]).map {
         .testTarget(name: "\($0)Tests", dependencies: named([$0, "TestSupport"]))
     } + ["RTProxyClient", "rtctl"].map { .testTarget(name: "\($0)Tests", dependencies: named([$0])) }
 

@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import Sessions
 import UpstreamAPI
 
 /// The configuration file, which can be read again and again.

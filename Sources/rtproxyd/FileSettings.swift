@@ -1,9 +1,9 @@
 import Codecs
 import Configuration
 import FoundationEssentials
-import ProxyCore
 import ProxyProtocol
 import Runtime
+import Sessions
 
 /// The configuration file, with what the command line overrides.
 struct FileSettings: SettingsSource {

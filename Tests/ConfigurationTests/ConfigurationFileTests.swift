@@ -1,5 +1,6 @@
-import ProxyCore
+import CoreSupport
 import ProxyProtocol
+import Sessions
 import XCTest
 
 @testable import Configuration

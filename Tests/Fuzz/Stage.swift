@@ -1,9 +1,12 @@
 import Ably
 import Codecs
+import CoreSupport
 import DataBridges
+import Delivery
 import Lightstreamer
 import ProxyCore
 import ProxyProtocol
+import Sessions
 import TestSupport
 import UpstreamAPI
 

@@ -1,6 +1,9 @@
 import Codecs
+import CoreSupport
+import Delivery
 import ProxyCore
 import ProxyProtocol
+import Sessions
 import UpstreamAPI
 
 /// The daemon with one scripted server, "s", on a clock that the test moves.

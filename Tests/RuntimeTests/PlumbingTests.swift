@@ -1,4 +1,4 @@
-import ProxyCore
+import CoreSupport
 import UpstreamAPI
 import XCTest
 
@@ -31,7 +31,7 @@ final class PlumbingTests: XCTestCase {
         let journald = socket(AF_UNIX, Int32(SOCK_DGRAM.rawValue), 0)
         XCTAssertEqual(UnixListener.withAddress(path) { bind(journald, $0, $1) }, 0)
         defer { _ = (close(journald), unlink(path)) }
-        let journal = Journal(path: path)
+        let journal = JournaldLog(path: path)
         let entry = LogEntry(level: .warning, category: .session, server: "s", message: "")
         XCTAssertTrue((0..<100_000).contains { !journal.send("entry \($0)", of: entry) })
         var bytes = [UInt8](repeating: 0, count: 200)
@@ -54,16 +54,16 @@ final class PlumbingTests: XCTestCase {
     func testAParcelCarriesConnectionsInOrderAndOnlyOnce() throws {
         let files = try (0..<300).map { try MemoryFile(named: "test", holding: Array(String($0).utf8)) }
         let clients = files.enumerated().map { (id: ClientID($0), descriptor: $1.descriptor) }
-        let sealed = try Parcel(state: [1, 2, 3], lastClient: ClientID(999), clients: clients).seal()
+        let sealed = try HandOverBundle(state: [1, 2, 3], lastClient: ClientID(999), clients: clients).seal()
         let copy = dup(sealed)
-        let parcel = try XCTUnwrap(Parcel.open(sealed))
-        XCTAssertEqual(parcel.state, [1, 2, 3])
-        XCTAssertEqual(parcel.lastClient, ClientID(999))
-        XCTAssertEqual(parcel.clients.count, files.count)
-        for client in parcel.clients {
+        let bundle = try XCTUnwrap(HandOverBundle.open(sealed))
+        XCTAssertEqual(bundle.state, [1, 2, 3])
+        XCTAssertEqual(bundle.lastClient, ClientID(999))
+        XCTAssertEqual(bundle.clients.count, files.count)
+        for client in bundle.clients {
             XCTAssertEqual(MemoryFile(adopting: client.descriptor).content, Array(client.id.description.utf8))
         }
-        XCTAssertNil(Parcel.open(copy))
+        XCTAssertNil(HandOverBundle.open(copy))
     }
 
     func testAnEventFetchedForAClosedDescriptorDoesNotReachItsSuccessor() throws {

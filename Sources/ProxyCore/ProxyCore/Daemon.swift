@@ -1,130 +1,158 @@
+import Apps
 import Codecs
+import CoreSupport
+import JSONLines
 import ProxyProtocol
+import Sessions
 import UpstreamAPI
 
-/// What a loop, real or simulated, drives: it turns apps' bytes into requests for the core, and the core's state
-/// into bytes for the next process. Call `endTurn` after every batch of events.
-public final class Daemon {
-    private final class Input {
-        var splitter = LineSplitter()
-    }
+/// The whole daemon, short of I/O. A loop, real or simulated, tells it of each event from outside, and calls `endTurn`
+/// after every batch of them.
+public final class Daemon: SettingsControl {
+    private enum Phase { case running, stopping, finishingOperations, handingOver }
 
-    private let proxy: Proxy
+    /// How long operations get to end before a hand-over.
+    private static let operationsPatience = Duration.seconds(1.5)
+
+    public private(set) var settings: ProxySettings
     private let platform: any Platform
-    private var inputs: [ClientID: Input] = [:]
-    /// Apps with requests that wait until they have read their replies.
-    private var paused: Set<ClientID> = []
+    private let environment: Environment
+    private let servers: ServerRegistry
+    private let apps: AppRegistry
+    private let report: StatusReport
+    private lazy var socket = SocketConnections(report: report, control: self)
+    private var phase = Phase.running
+    private var isGraceOver = false
 
-    public init(settings: ProxySettings, platform: any Platform, ownUser: UInt32) {
-        self.platform = platform
-        proxy = Proxy(settings: settings, platform: platform, ownUser: ownUser)
-        proxy.onClientClosed = { [unowned self] client in
-            inputs[client] = nil
-            paused.remove(client)
-        }
-        proxy.onCrashNotes = { platform.keepCrashNotes(Saving.bytes(of: $0)) }
+    public init(settings: ProxySettings, platform: some Platform, ownUser: UInt32) {
+        (self.settings, self.platform) = (settings, platform)
+        environment = Environment(platform: platform, limits: settings.limits, logLevel: settings.logLevel)
+        servers = ServerRegistry(settings: settings, platform: platform, environment: environment)
+        apps = AppRegistry(
+            servers: servers, platform: platform, environment: environment, ownUser: ownUser,
+            adminGroup: settings.adminGroup)
+        report = StatusReport(servers: servers, apps: apps, environment: environment)
+        servers.onCrashNotes = { platform.keepCrashNotes(Saving.bytes(of: $0)) }
     }
 
-    public var isFinished: Bool { proxy.isFinished }
-    public var statusLine: String { proxy.statusLine }
-    public var metricsText: String { proxy.metricsText }
+    public var statusLine: String { report.line(refusal: settingsRefusal) }
+    public var metricsText: String { Metrics(of: servers.all, in: report).text }
+    public var heldResources: [String: Int] { report.heldResources }
 
-    public func start() { proxy.start() }
-    public func networkChanged() { proxy.networkChanged() }
-    public func reload() throws(ProxyError) { try proxy.reload() }
-    /// Closes the sessions and answers open requests. Keep the loop going until `isFinished`.
-    public func stop() { proxy.stop() }
+    public func start() { servers.start() }
 
     /// Runs what is due and writes to apps. Returns when to call it again, which may be now.
     public func endTurn() -> Instant? {
-        let deadline = proxy.endTurn()
-        let resumed = paused.filter { proxy.takesRequests(from: $0) == true }.sorted()
-        for client in resumed { handleRequests(of: client) }
-        return resumed.isEmpty ? deadline : platform.now
+        servers.wakeDueUpstreams()
+        environment.timers.fire(at: environment.now)
+        if phase == .finishingOperations, !servers.isBusy, apps.all.values.allSatisfy(\.gets.isEmpty) {
+            bringSessionsToRest()
+        }
+        environment.settle()
+        apps.output.finishTurn()
+        environment.settle()
+        if socket.resumePaused() || apps.output.hasWork { return environment.now }
+        return Instant.earliest(environment.timers.deadline, servers.deadline)
     }
 
     // MARK: Apps
 
-    public func clientConnected(_ client: ClientID, peer: Peer) {
-        inputs[client] = Input()
-        proxy.clientConnected(client, peer: peer)
-    }
-
-    public func client(_ client: ClientID, sent bytes: Span<UInt8>) {
-        inputs[client]?.splitter.append(bytes)
-        handleRequests(of: client)
-    }
-
-    public func clientFinishedWriting(_ client: ClientID) {
-        inputs[client]?.splitter.hasEnded = true
-        proxy.clientFinishedWriting(client, hasSaidAll: false)
-        handleRequests(of: client)
-    }
+    public func clientConnected(_ client: ClientID, peer: Peer) { socket.connected(client, peer: peer) }
+    public func client(_ client: ClientID, sent bytes: Span<UInt8>) { socket.received(bytes, from: client) }
+    public func clientFinishedWriting(_ client: ClientID) { socket.finishedWriting(client) }
+    public func clientBecameWritable(_ client: ClientID) { apps.all[client]?.queue.becameWritable() }
 
     public func clientHungUp(_ client: ClientID) {
-        clientFinishedWriting(client)
-        proxy.clientHungUp(client)
-    }
-
-    public func clientBecameWritable(_ client: ClientID) { proxy.clientBecameWritable(client) }
-
-    private func handleRequests(of client: ClientID) {
-        guard let input = inputs[client] else { return }
-        while let takesRequests = proxy.takesRequests(from: client) {
-            guard takesRequests else {
-                paused.insert(client)
-                return
-            }
-            guard let piece = input.splitter.next(limit: proxy.limits.requestSize) else { break }
-            handle(piece, from: client)
-        }
-        paused.remove(client)
-        if input.splitter.hasEnded { proxy.clientFinishedWriting(client, hasSaidAll: true) }
-    }
-
-    private func handle(_ piece: LineSplitter.Piece, from client: ClientID) {
-        let limits = proxy.limits
-        guard case .line(let line) = piece else {
-            let error = ProxyError(
-                .tooLarge, "the line is longer than maxRequestSize (\(limits.requestSize) bytes), and was skipped")
-            return proxy.client(client, sentBadLine: error)
-        }
-        do {
-            proxy.client(client, requested: try JSONReader.parse(line, maxDepth: limits.jsonDepth), size: line.count)
-        } catch  where error.isTooDeep {
-            let error = ProxyError(.tooLarge, "the request is nested deeper than maxJSONDepth (\(limits.jsonDepth))")
-            let id = (try? JSONReader.parse(line, maxDepth: JSONReader.deepestNesting))?["id"]
-            proxy.client(client, sentBadLine: error, requestID: id?.requestID)
-        } catch {
-            proxy.client(
-                client,
-                sentBadLine: ProxyError(
-                    .badRequest, "the line is not valid JSON: \(error.message); send one object per line"))
-        }
+        socket.finishedWriting(client)
+        apps.all[client]?.queue.close(because: nil)
+        environment.settle()
     }
 
     // MARK: Links
 
-    public func link(_ link: LinkID, reported event: LinkEvent) { proxy.link(link, reported: event) }
+    public func link(_ link: LinkID, reported event: LinkEvent) {
+        servers.links.deliver(event, from: link)
+        environment.settle()
+    }
 
     public func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
-        proxy.link(link, received: bytes, as: kind)
+        servers.links.deliver(bytes, as: kind, from: link)
+        environment.settle()
+    }
+
+    public func networkChanged() {
+        environment.log(.debug, .reachability, "the network has changed")
+        servers.networkChanged()
+        environment.settle()
+    }
+
+    // MARK: Reload
+
+    public var settingsRefusal: ProxyError? { platform.settingsRefusal }
+    public func checkSettings() throws(ProxyError) -> ProxySettings { try platform.checkSettings() }
+
+    public func reload() throws(ProxyError) {
+        let new: ProxySettings
+        do {
+            new = try platform.reloadSettings()
+        } catch {
+            environment.log(.error, .actions, "the old configuration stays: \(error.message)")
+            throw error
+        }
+        if new.logLevel != settings.logLevel { environment.log.setAll(to: new.logLevel) }
+        (settings, environment.limits) = (new, new.limits)
+        servers.apply(new)
+        apps.applyRules(adminGroup: new.adminGroup)
+        environment.settle()
+        environment.log(.info, .actions, "the configuration was reloaded")
+    }
+
+    // MARK: Ending
+
+    public var isFinished: Bool {
+        switch phase {
+        case .running, .finishingOperations: false
+        case .stopping: isGraceOver || servers.areAllAtRest
+        case .handingOver: isGraceOver || servers.isReadyForHandOver
+        }
+    }
+
+    /// Closes the sessions and answers open requests. Keep the loop going until `isFinished`.
+    public func stop() {
+        phase = .stopping
+        apps.output.stopReadingRequests()
+        startGracePeriod()
+        servers.stop()
+        environment.settle()
+    }
+
+    /// Stops reading requests, and gives open ones a moment. Keep the loop going until `isFinished`, then call `handOver`.
+    public func prepareHandOver() {
+        phase = .finishingOperations
+        apps.output.stopReadingRequests()
+        environment.after(Self.operationsPatience) { [unowned self] in bringSessionsToRest() }
+    }
+
+    private func bringSessionsToRest() {
+        guard phase == .finishingOperations else { return }
+        phase = .handingOver
+        servers.prepareHandOver()
+        startGracePeriod()
+    }
+
+    private func startGracePeriod() {
+        environment.after(ServerRegistry.gracePeriod) { [unowned self] in
+            isGraceOver = true
+            if phase == .stopping { servers.abandonOperations() }
+        }
     }
 
     // MARK: Restarts
 
-    /// Stops reading requests. Keep the loop going until `isFinished`, then call `handOver`.
-    public func prepareHandOver() { proxy.prepareHandOver() }
-
     /// The state for the next process, and the apps whose sockets it needs. This daemon is of no use afterwards.
     public func handOver() -> (state: [UInt8], clients: [ClientID]) {
-        var file = StateFile(state: proxy.handOver())
-        for client in file.state.clientIDs {
-            guard let saved = inputs[client]?.splitter.saved else { continue }
-            file.inputs.append(
-                StateFile.Input(client: client, unread: file.state.store(saved.unread), isSkipping: saved.isSkipping))
-        }
-        return (file.bytes, file.state.clientIDs)
+        let file = handOverSteps.save()
+        return (file.bytes, file.state.connections.map(\.app.state.id))
     }
 
     /// Call it before `start`, with the apps whose sockets came through. If it throws, close them and use a new daemon.
@@ -133,18 +161,18 @@ public final class Daemon {
     }
 
     func takeOver(_ file: StateFile, clients: [ClientID]) throws {
-        let present = Set(clients)
-        for saved in file.inputs where present.contains(saved.client) {
-            let input = Input()
-            input.splitter = LineSplitter(unread: try file.state.load(saved.unread), isSkipping: saved.isSkipping)
-            inputs[saved.client] = input
-            paused.insert(saved.client)
-        }
-        try proxy.takeOver(file.state, clients: clients)
+        try handOverSteps.restore(file, clients: Set(clients))
+        let restored = Set(file.state.connections.map(\.app.state.id))
+        for id in clients.sorted() where !restored.contains(id) { platform.close(id) }
     }
 
-    /// Call it before `start`, with what a process that died had last given to `Platform.keepCrashNotes`.
+    /// Call it before `start`, with what an earlier process had last given to `Platform.keepCrashNotes`.
     public func endAbandonedSessions(crashNotes: [UInt8]) {
-        proxy.endAbandonedSessions((try? Saving.load([CrashNote].self, from: crashNotes)) ?? [])
+        servers.endAbandonedSessions((try? Saving.load([CrashNote].self, from: crashNotes)) ?? [])
+        environment.settle()
+    }
+
+    private var handOverSteps: HandOver {
+        HandOver(environment: environment, servers: servers, apps: apps, socket: socket)
     }
 }

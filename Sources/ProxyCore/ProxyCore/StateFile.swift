@@ -1,42 +1,34 @@
 import Codecs
-import UpstreamAPI
+import CoreSupport
 
 /// The bytes of a hand-over: a line with the version, a digest of the rest, a line of JSON, and the bytes that it points into.
-struct StateFile: Codable {
-    struct Input: Codable {
-        var client: ClientID
-        var unread: Range<Int>
-        var isSkipping: Bool
-    }
-
-    private static let header = Array("rtproxy state \(SavedState.version)\n".utf8)
+struct StateFile {
+    /// A new version makes one upgrade close every connection, so add optional fields instead.
+    private static let header = Array("rtproxy state 2\n".utf8)
     private static let digestSize = 20
 
-    var state: SavedState
-    var inputs: [Input] = []
+    let state: HandOver.State
+    let raw: SavedBytes
 
-    init(state: SavedState) { self.state = state }
+    init(state: HandOver.State, raw: SavedBytes) { (self.state, self.raw) = (state, raw) }
 
-    init(bytes: [UInt8]) throws {
-        guard bytes.starts(with: Self.header) else { throw UnreadableState("it is of another version") }
+    init(bytes: [UInt8]) throws(UnreadableState) {
+        try UnreadableState.check(bytes.starts(with: Self.header), "it is of another version")
         let rest = bytes.dropFirst(Self.header.count)
         let content = Array(rest.dropFirst(Self.digestSize))
-        guard Digest.sha1(content).elementsEqual(rest.prefix(Self.digestSize)) else {
-            throw UnreadableState("it is damaged")
-        }
+        try UnreadableState.check(Digest.sha1(content).elementsEqual(rest.prefix(Self.digestSize)), "it is damaged")
         try self.init(content: content)
     }
 
-    init(content: [UInt8]) throws {
+    init(content: [UInt8]) throws(UnreadableState) {
         guard let end = content.firstIndex(of: UInt8(ascii: "\n")),
-            let file = try? Saving.load(Self.self, from: content[..<end])
+            let state = try? Saving.load(HandOver.State.self, from: content[..<end])
         else { throw UnreadableState("its layout is not this version's") }
-        self = file
-        state.bytes = Array(content[(end + 1)...])
+        self.init(state: state, raw: SavedBytes(Array(content[(end + 1)...])))
     }
 
     var bytes: [UInt8] {
-        let content = Saving.bytes(of: self) + [UInt8(ascii: "\n")] + state.bytes
+        let content = Saving.bytes(of: state) + [UInt8(ascii: "\n")] + raw.bytes
         return Self.header + Digest.sha1(content) + content
     }
 }

@@ -168,3 +168,21 @@ public final class FieldRow {
         return false
     }
 }
+
+extension FieldRow: Codable {
+    private struct Saved: Codable {
+        var values: [String?]
+        var changed: [Int]
+    }
+
+    public convenience init(from decoder: any Decoder) throws {
+        let saved = try Saved(from: decoder)
+        self.init(saved.values)
+        beginUpdate()
+        for field in saved.changed where saved.values.indices.contains(field) { mark(field) }
+    }
+
+    public func encode(to encoder: any Encoder) throws {
+        try Saved(values: values, changed: (0..<fieldCount).filter(isChanged)).encode(to: encoder)
+    }
+}

@@ -1,4 +1,6 @@
 import CShims
+import CoreSupport
+import Delivery
 import Glibc
 import ProxyCore
 import UpstreamAPI

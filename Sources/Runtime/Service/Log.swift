@@ -1,6 +1,6 @@
+import CoreSupport
 import FoundationEssentials
 import Glibc
-import ProxyCore
 import ProxyProtocol
 
 /// Writes to the journal, with fields, if standard error leads there, and otherwise plain lines.
@@ -8,13 +8,13 @@ public struct Log {
     /// With its prefix, a line then fits the 4,096 bytes that a writable pipe is sure to take.
     private static let longestMessage = 4000
 
-    private let journal: Journal?
+    private let journal: JournaldLog?
 
     public init() {
         var status = stat()
         fstat(STDERR_FILENO, &status)
         let stream = ProcessInfo.processInfo.environment["JOURNAL_STREAM"]
-        journal = stream == "\(status.st_dev):\(status.st_ino)" ? Journal() : nil
+        journal = stream == "\(status.st_dev):\(status.st_ino)" ? JournaldLog() : nil
     }
 
     public func write(_ entry: LogEntry) {

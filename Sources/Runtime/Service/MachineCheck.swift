@@ -1,7 +1,7 @@
 import CCurl
 import Glibc
-import ProxyCore
 import ProxyProtocol
+import Sessions
 
 /// The settings that only the runtime can judge. They are refused now rather than at the first connection.
 public enum MachineCheck {

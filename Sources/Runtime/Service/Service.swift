@@ -1,8 +1,10 @@
 import CShims
 import CSystemd
+import CoreSupport
 import Glibc
 import ProxyCore
 import ProxyProtocol
+import Sessions
 import UpstreamAPI
 
 /// The life of the process: it starts the daemon, turns the loop, and stops or hands over.
@@ -18,7 +20,7 @@ public final class Service {
     }
 
     private static let statusInterval = Duration.milliseconds(250)
-    private static let longestFarewell = Duration.seconds(5)
+    private static let longestExit = Duration.seconds(5)
 
     private let log: Log
     private let manager: ServiceManager
@@ -29,7 +31,7 @@ public final class Service {
     private var daemon: Daemon
     private var metrics: MetricsServer?
     private var phase = Phase.running
-    private var farewellDeadline = Instant(microseconds: .max)
+    private var exitDeadline = Instant(microseconds: .max)
     private var nextStatus = Instant(microseconds: 0)
 
     private lazy var wakeUp = Timer(on: loop) {}
@@ -101,7 +103,7 @@ public final class Service {
 
         while true {
             endTurn()
-            if phase != .running, daemon.isFinished || loop.now >= farewellDeadline { break }
+            if phase != .running, daemon.isFinished || loop.now >= exitDeadline { break }
             try loop.runTurn()
         }
         phase == .handingOver ? handOver() : [.crashNotes, .configuration].forEach(manager.forget)
@@ -120,7 +122,7 @@ public final class Service {
         (clients.filledASocket, clients.closedASocket) = (false, false)
 
         if phase != .running {
-            deadline = min(deadline ?? farewellDeadline, farewellDeadline)
+            deadline = min(deadline ?? exitDeadline, exitDeadline)
         } else if manager.isPresent, loop.now >= nextStatus {
             manager.show(status: daemon.statusLine)
             nextStatus = loop.now + Self.statusInterval
@@ -186,7 +188,7 @@ public final class Service {
 
     private func leave(for phase: Phase, _ status: String) {
         self.phase = phase
-        farewellDeadline = loop.now + Self.longestFarewell
+        exitDeadline = loop.now + Self.longestExit
         log.write(.info, status)
         manager.notify("STOPPING=1\nSTATUS=\(status)")
         listeners.stop(keepingOpen: phase == .handingOver)
@@ -197,7 +199,7 @@ public final class Service {
         let (state, ids) = daemon.handOver()
         let clients = ids.compactMap { id in platform.clients.descriptor(of: id).map { (id: id, descriptor: $0) } }
         do {
-            let sealed = try Parcel(state: state, lastClient: platform.clients.lastID, clients: clients).seal()
+            let sealed = try HandOverBundle(state: state, lastClient: platform.clients.lastID, clients: clients).seal()
             defer { close(sealed) }
             if !manager.store(sealed, as: .handOver) { log.write(.error, "systemd did not take the apps' connections") }
         } catch {
@@ -213,7 +215,7 @@ public final class Service {
             platform.crashNotes = manager.store(file.descriptor, as: .crashNotes) ? file : nil
         }
         if let stored = manager.take(.handOver) {
-            if let parcel = Parcel.open(stored), takeOver(parcel) { return }
+            if let bundle = HandOverBundle.open(stored), takeOver(bundle) { return }
             log.write(.warning, "the state that the last process left cannot be read, so its connections were closed")
             platform.clients.closeAll()
             platform.links.closeAll()
@@ -223,11 +225,11 @@ public final class Service {
         if !abandoned.isEmpty { daemon.endAbandonedSessions(crashNotes: abandoned) }
     }
 
-    private func takeOver(_ parcel: Parcel) -> Bool {
-        platform.clients.lastID = parcel.lastClient
-        let ids = parcel.clients.filter { platform.clients.adopt($0.descriptor, as: $0.id) }.map(\.id)
+    private func takeOver(_ bundle: HandOverBundle) -> Bool {
+        platform.clients.lastID = bundle.lastClient
+        let ids = bundle.clients.filter { platform.clients.adopt($0.descriptor, as: $0.id) }.map(\.id)
         // A decoding error is not logged, since it can quote the state, which holds secrets.
-        guard (try? daemon.takeOver(parcel.state, clients: ids)) != nil else { return false }
+        guard (try? daemon.takeOver(bundle.state, clients: ids)) != nil else { return false }
         log.write(.info, "took over \(ids.count) connections from the last process")
         return true
     }

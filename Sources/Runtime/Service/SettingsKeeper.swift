@@ -1,5 +1,5 @@
-import ProxyCore
 import ProxyProtocol
+import Sessions
 
 /// Where the settings come from.
 public protocol SettingsSource {

@@ -1,7 +1,10 @@
+import CoreSupport
+import Delivery
 import FoundationEssentials
 import Glibc
 import ProxyCore
 import ProxyProtocol
+import Sessions
 import UpstreamAPI
 
 /// The real machine, as the daemon sees it.

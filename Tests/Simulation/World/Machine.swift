@@ -1,8 +1,11 @@
 import Ably
+import CoreSupport
 import DataBridges
+import Delivery
 import Lightstreamer
 import ProxyCore
 import ProxyProtocol
+import Sessions
 import UpstreamAPI
 
 /// The computer that the real daemon runs on: its loop, its sockets and its service manager.

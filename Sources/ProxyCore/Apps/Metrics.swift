@@ -1,0 +1,54 @@
+import ProxyProtocol
+import Sessions
+
+/// The counts of some servers and of all apps, in the OpenMetrics format.
+public struct Metrics {
+    private let servers: [Server]
+    private let report: StatusReport
+
+    public init(of servers: [Server], in report: StatusReport) { (self.servers, self.report) = (servers, report) }
+
+    public var text: String {
+        var text = ""
+        func family(_ name: String, _ type: String, _ help: String, _ samples: [(labels: String, value: Int)]) {
+            text += "# TYPE rtproxy_\(name) \(type)\n# HELP rtproxy_\(name) \(help)\n"
+            for sample in samples {
+                text +=
+                    "rtproxy_\(name)\(type == "counter" ? "_total" : "")\(sample.labels.isEmpty ? "" : "{\(sample.labels)}") \(sample.value)\n"
+            }
+        }
+        // A server's name has no control characters, so only these two need escaping.
+        func label(_ server: Server) -> String {
+            "server=\"" + server.name.unicodeScalars.map { $0 == "\"" || $0 == "\\" ? "\\\($0)" : String($0) }.joined()
+                + "\""
+        }
+        func perServer(_ name: String, _ type: String, _ help: String, _ value: (Server) -> Int) {
+            family(name, type, help, servers.map { (label($0), value($0)) })
+        }
+        family("clients", "gauge", "Connected apps.", [("", report.apps.all.count)])
+        family(
+            "lagging_clients", "gauge", "Apps that are losing events.",
+            [("", report.apps.all.values.count(where: \.queue.isLagging))])
+        family(
+            "buffered_bytes", "gauge", "Memory counted against totalBuffer.", [("", report.environment.ledger.total)])
+        perServer("up", "gauge", "Whether data is flowing.") { $0.status.isFlowing ? 1 : 0 }
+        let states = servers.flatMap { server in
+            ConnectionState.allCases.map {
+                ("\(label(server)),state=\"\($0.rawValue)\"", server.status.state == $0 ? 1 : 0)
+            }
+        }
+        family("server_state", "gauge", "1 for the connection's current state.", states)
+        perServer("subscriptions", "gauge", "Subscriptions of apps.") { $0.subscriptionCount }
+        perServer("upstream_subscriptions", "gauge", "Subscriptions held at the server.") {
+            $0.hub.pool.subscriptions.count
+        }
+        perServer("waiting_sends", "gauge", "Sends without an outcome yet.") { $0.waitingSends }
+        perServer("connects", "counter", "Times the server became connected.") { $0.hub.totals.connects }
+        perServer("events_received", "counter", "Events from the server.") { $0.hub.totals.received }
+        perServer("events_offered", "counter", "Events meant for apps, the lost ones included.") {
+            $0.hub.totals.offered
+        }
+        perServer("events_lost", "counter", "Events dropped for slow apps.") { $0.hub.totals.lost }
+        return text + "# EOF\n"
+    }
+}

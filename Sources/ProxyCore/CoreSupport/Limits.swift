@@ -1,0 +1,53 @@
+import ProxyProtocol
+
+/// Past any of these, only the offender is affected.
+public struct Limits: Equatable, Sendable {
+    public var clientBuffer = 8 << 20
+    public var totalBuffer = 256 << 20
+    public var requestSize = 1 << 20
+    public var jsonDepth = 64
+    public var subscriptionsPerConnection = 10_000
+    public var itemsPerSubscription = 10_000
+    public var fieldsPerSubscription = 1_000
+    public var connections = 20_000
+    public var connectionsPerUser = 10_000
+    public var waitingSends = 10_000
+    public var waitingSendSize = 16 << 20
+    public var frameSize = 16 << 20
+    public var keptEvents = 1_000
+    public var keptEventSize = 1 << 20
+    /// Rows of a COMMAND table, events of a DISTINCT snapshot, members of a presence set, items of a group.
+    public var cacheEntries = 1_000_000
+    public var cacheSize = 256 << 20
+
+    public init() {}
+
+    public init(reading options: inout OptionReader) throws(ProxyError) {
+        let counts: [(String, WritableKeyPath<Limits, Int>)] = [
+            ("maxSubscriptionsPerConnection", \.subscriptionsPerConnection),
+            ("maxItemsPerSubscription", \.itemsPerSubscription),
+            ("maxFieldsPerSubscription", \.fieldsPerSubscription),
+            ("maxConnections", \.connections),
+            ("maxConnectionsPerUser", \.connectionsPerUser),
+            ("maxWaitingSends", \.waitingSends),
+            ("maxKeptEvents", \.keptEvents),
+            ("maxCacheEntries", \.cacheEntries),
+        ]
+        let sizes: [(String, WritableKeyPath<Limits, Int>)] = [
+            ("clientBuffer", \.clientBuffer),
+            ("totalBuffer", \.totalBuffer),
+            ("maxRequestSize", \.requestSize),
+            ("maxWaitingSendSize", \.waitingSendSize),
+            ("maxFrameSize", \.frameSize),
+            ("maxKeptEventSize", \.keptEventSize),
+            ("maxCacheSize", \.cacheSize),
+        ]
+        for (key, limit) in counts {
+            self[keyPath: limit] = try options.int(key, in: 1...1 << 31) ?? self[keyPath: limit]
+        }
+        for (key, limit) in sizes { self[keyPath: limit] = try options.size(key, atLeast: 256) ?? self[keyPath: limit] }
+        // JSON values are written and freed recursively, so the stack sets this ceiling.
+        jsonDepth = try options.int("maxJSONDepth", in: 2...512) ?? jsonDepth
+        guard frameSize <= 256 << 20 else { throw options.error("maxFrameSize", "must be 256MiB at most") }
+    }
+}

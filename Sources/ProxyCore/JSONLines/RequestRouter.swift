@@ -1,0 +1,133 @@
+import Apps
+import CoreSupport
+import ProxyProtocol
+import Sessions
+import Subscriptions
+import UpstreamAPI
+
+/// The daemon's configuration, as requests can see and reload it.
+public protocol SettingsControl: AnyObject {
+    var settings: ProxySettings { get }
+    /// Why the settings in use are not the file's, if they are not.
+    var settingsRefusal: ProxyError? { get }
+    func reload() throws(ProxyError)
+    /// Reads the file, and changes nothing.
+    func checkSettings() throws(ProxyError) -> ProxySettings
+}
+
+/// Gives each request to its handler: one of the core's own, or a server's upstream.
+final class RequestRouter {
+    private typealias Handler = (inout Request) throws(ProxyError) -> Void
+
+    private static let longestName = 200
+
+    private let servers: ServerRegistry
+    private let apps: AppRegistry
+    private let report: StatusReport
+    private let environment: Environment
+    private unowned let control: any SettingsControl
+    private var routes: [(name: String, isForAdministrators: Bool, handle: Handler)] = []
+
+    init(report: StatusReport, control: any SettingsControl) {
+        (servers, apps, environment) = (report.servers, report.apps, report.environment)
+        (self.report, self.control) = (report, control)
+        let (feeds, admin) = (
+            FeedRequests(servers: servers, environment: environment), AdminRequests(report: report, control: control)
+        )
+        routes = [
+            ("hello", false, Self.hello),
+            ("ping", false, { [unowned self] request throws(ProxyError) in try ping(&request) }),
+            ("status", false, { [unowned self] request throws(ProxyError) in try status(&request) }),
+            ("watch", false, { [unowned self] request throws(ProxyError) in try watch(&request) }),
+            ("subscribe", false, feeds.subscribe),
+            ("unsubscribe", false, feeds.unsubscribe),
+            ("get", false, feeds.get),
+            ("metrics", false, { [unowned self] request throws(ProxyError) in try metrics(&request) }),
+            ("connect", true, admin.steering { $0.connect() }),
+            ("disconnect", true, admin.steering { $0.disconnect() }),
+            ("reconnect", true, admin.steering { $0.reconnect() }),
+            ("reload", true, admin.reload),
+            ("clients", true, admin.listClients),
+            ("subscriptions", true, admin.listSubscriptions),
+            ("kick", true, admin.kick),
+            ("log-level", true, admin.setLogLevel),
+            ("probe", true, admin.probe),
+        ]
+    }
+
+    /// Handles one line of `size` bytes that was valid JSON.
+    func handle(_ line: JSON, size: Int, from app: App) {
+        var responder = Responder(app: app, id: nil)
+        do throws(ProxyError) {
+            guard let object = line.object else {
+                throw ProxyError(.badRequest, "a request must be a JSON object such as {\"op\":\"status\"}")
+            }
+            var arguments = OptionReader(object)
+            responder = Responder(app: app, id: try arguments.read("id", as: "a number or a string", \.requestID))
+            let name = try arguments.requiredString("op").trimmed.lowercased()
+            var request = Request(name: name, arguments: arguments, responder: responder, size: size)
+            environment.log(.debug, .actions, "\(app.label) asks for \(name.quoted)")
+            guard let route = routes.first(where: { $0.name == name }) else { return try passUpstream(&request) }
+            guard app.isAdministrator || !route.isForAdministrators else { throw request.administratorsOnly }
+            try route.handle(&request)
+        } catch {
+            if error.code == .forbidden {
+                environment.log(.warning, .actions, "\(app.label) was refused: \(error.message)")
+            }
+            responder.fail(error)
+        }
+    }
+
+    private static func hello(_ request: inout Request) throws(ProxyError) {
+        let name = try request.arguments.string("name")
+        try request.arguments.finish()
+        request.app.state.name = name.map { String(String.UnicodeScalarView($0.unicodeScalars.prefix(longestName))) }
+        request.responder.reply(["protocol": JSON(Product.protocolVersion), "version": .string(Product.version)])
+    }
+
+    private func ping(_ request: inout Request) throws(ProxyError) {
+        guard !request.namesServer else { return try pass(&request, as: OperationKind(request.name)) }
+        try request.arguments.finish()
+        request.responder.reply()
+    }
+
+    private func status(_ request: inout Request) throws(ProxyError) {
+        let chosen = try request.chosenServers(among: servers)
+        request.responder.reply(
+            report.status(
+                of: chosen, for: request.app, refusal: control.settingsRefusal, warnings: control.settings.warnings))
+    }
+
+    private func metrics(_ request: inout Request) throws(ProxyError) {
+        let chosen = try request.chosenServers(among: servers)
+        request.responder.reply(["text": .string(Metrics(of: chosen, in: report).text)])
+    }
+
+    private func watch(_ request: inout Request) throws(ProxyError) {
+        let chosen = try request.chosenServers(among: servers)
+        request.responder.reply()
+        apps.watch(chosen, all: !request.namesServer, for: request.app)
+    }
+
+    private func passUpstream(_ request: inout Request) throws(ProxyError) {
+        let (name, offered) = (request.name, control.settings.upstreamOperations)
+        guard let kind = offered.first(where: { $0.name.lowercased() == name }) else {
+            let known = (routes.map(\.name) + offered.map(\.name)).withoutRepeats
+            throw ProxyError(.unknownOp, "there is no op \(name.quoted); \(Suggestion.advice(for: name, among: known))")
+        }
+        try pass(&request, as: kind)
+    }
+
+    private func pass(_ request: inout Request, as kind: OperationKind) throws(ProxyError) {
+        let namesServer = request.namesServer
+        let id = OperationID(environment.nextNumber())
+        let operation = Operation(id: id, client: request.app.id, name: kind.name, arguments: request.arguments)
+        let owner = namesServer ? nil : servers.all.first { $0.requests.owns(operation) }
+        if !namesServer, owner == nil, let error = kind.errorWithoutOwner { throw error }
+        let server = if let owner { owner } else { try request.server(among: servers) }
+        let prepared = try server.requests.prepare(operation)
+        // An app may finish with what it owns, such as a call that it was given, whatever the rules are by now.
+        if prepared.access != .anyGrant { try request.require(prepared.access, on: server) }
+        server.requests.run(prepared, for: operation, size: request.size, answer: request.responder.awaitAnswers())
+    }
+}

@@ -1,0 +1,133 @@
+import Apps
+import Codecs
+import CoreSupport
+import ProxyProtocol
+import Subscriptions
+import UpstreamAPI
+
+/// The apps on the Unix socket: it turns their bytes into requests, as fast as they read the replies.
+public final class SocketConnections {
+    public struct Saved: Codable {
+        public let app: App.Saved
+        fileprivate var unread: Range<Int>
+        fileprivate var isSkipping: Bool
+    }
+
+    private final class Connection {
+        let app: App
+        var splitter = LineSplitter()
+
+        init(app: App) { self.app = app }
+    }
+
+    private let apps: AppRegistry
+    private let environment: Environment
+    private let router: RequestRouter
+    private let encoder = JSONLinesEncoder()
+    private var connections: [ClientID: Connection] = [:]
+    /// Apps with requests that wait until they have read their replies.
+    private var paused: Set<ClientID> = []
+
+    public init(report: StatusReport, control: any SettingsControl) {
+        (apps, environment) = (report.apps, report.environment)
+        router = RequestRouter(report: report, control: control)
+        apps.onLeft = { [unowned self] id in
+            connections[id] = nil
+            paused.remove(id)
+        }
+    }
+
+    public func connected(_ id: ClientID, peer: Peer) {
+        let refusal = apps.refusal(of: peer)
+        let app = add(App.State(id: id, peer: peer, connectedAt: environment.wallTime)).app
+        app.queue.updateInterest()
+        guard let refusal else { return }
+        Responder(app: app, id: nil).fail(refusal)
+        app.queue.write(makingBackfill: false)
+        app.queue.close(because: refusal.message)
+        environment.settle()
+    }
+
+    public func received(_ bytes: Span<UInt8>, from id: ClientID) {
+        connections[id]?.splitter.append(bytes)
+        handleRequests(of: id)
+    }
+
+    public func finishedWriting(_ id: ClientID) {
+        connections[id]?.splitter.hasEnded = true
+        connections[id]?.app.queue.inputEnded(isAllHandled: false)
+        handleRequests(of: id)
+    }
+
+    /// Handles the requests of apps that have read their replies meanwhile. Returns whether there were any.
+    public func resumePaused() -> Bool {
+        let resumed = paused.filter { connections[$0].map { takesRequests(from: $0.app) } == true }.sorted()
+        for id in resumed { handleRequests(of: id) }
+        return !resumed.isEmpty
+    }
+
+    private func add(_ state: App.State) -> Connection {
+        let connection = Connection(app: apps.add(state, encoder: encoder))
+        connections[state.id] = connection
+        return connection
+    }
+
+    private func takesRequests(from app: App) -> Bool {
+        !app.queue.isClosed && !app.queue.isBehindOnReplies && apps.output.readsRequests
+    }
+
+    private func handleRequests(of id: ClientID) {
+        guard let connection = connections[id] else { return }
+        let app = connection.app
+        while takesRequests(from: app) {
+            guard let piece = connection.splitter.next(limit: environment.limits.requestSize) else {
+                paused.remove(id)
+                if connection.splitter.hasEnded { app.queue.inputEnded(isAllHandled: true) }
+                return
+            }
+            handle(piece, from: app)
+            environment.settle()
+            environment.ledger.makeRoomIfNeeded()
+            app.queue.updateInterest()
+        }
+        if !app.queue.isClosed { paused.insert(id) }
+    }
+
+    private func handle(_ piece: LineSplitter.Piece, from app: App) {
+        let limits = environment.limits
+        func refuse(_ code: ErrorCode, _ message: String, id: JSON? = nil) {
+            Responder(app: app, id: id).fail(ProxyError(code, message))
+        }
+        guard case .line(let line) = piece else {
+            return refuse(
+                .tooLarge, "the line is longer than maxRequestSize (\(limits.requestSize) bytes), and was skipped")
+        }
+        do {
+            router.handle(try JSONReader.parse(line, maxDepth: limits.jsonDepth), size: line.count, from: app)
+        } catch  where error.isTooDeep {
+            let id = (try? JSONReader.parse(line, maxDepth: JSONReader.deepestNesting))?["id"]
+            refuse(.tooLarge, "the request is nested deeper than maxJSONDepth (\(limits.jsonDepth))", id: id?.requestID)
+        } catch {
+            refuse(.badRequest, "the line is not valid JSON: \(error.message); send one object per line")
+        }
+    }
+
+    // MARK: Restarts
+
+    public func save(into bytes: SavedBytes) -> [Saved] {
+        connections.sortedValues.compactMap { connection in
+            let input = connection.splitter.saved
+            return connection.app.save(into: bytes).map {
+                Saved(app: $0, unread: bytes.store(input.unread), isSkipping: input.isSkipping)
+            }
+        }
+    }
+
+    /// Returns the app, which has yet to be given its queue and subscriptions.
+    public func restore(_ saved: Saved, from bytes: SavedBytes) throws(UnreadableState) -> App {
+        let connection = add(saved.app.state)
+        connection.splitter = LineSplitter(unread: try bytes.load(saved.unread), isSkipping: saved.isSkipping)
+        paused.insert(connection.app.id)
+        return connection.app
+    }
+}

@@ -1,0 +1,119 @@
+import Delivery
+import ProxyProtocol
+import Sharing
+import Subscriptions
+
+/// What updates in a row have in common, so that it is encoded once for all their views.
+final class UpdateScratch {
+    private var time = -1
+    private(set) var timeDigits = Literal([])
+    private var detail: Update.Detail?
+    private(set) var detailMembers: [UInt8] = []
+
+    @inline(__always) func prepare(for update: Update) {
+        if update.time != time { (time, timeDigits) = (update.time, Literal(String(update.time).utf8)) }
+        if let detail = update.detail { prepare(detail) }
+    }
+
+    @inline(never) private func prepare(_ new: Update.Detail) {
+        guard exchange(&detail, with: new) != new else { return }
+        switch new {
+        case .event(let cursor): detailMembers = cursor.member
+        case .row(let command, let key):
+            detailMembers =
+                Array(#","key":"#.utf8) + JSON.string(key.text).bytes + #","command":"\#(command.rawValue)""#.utf8
+        }
+    }
+}
+
+/// What the `update` events of one view have in common.
+final class ViewLayout: ViewEncoder {
+    /// The start of every update, up to the item's name.
+    private let head: [UInt8]
+    private let key: View.Key
+    private let scratch: UpdateScratch
+    private var names: FieldNames?
+
+    init(sub: Int, key: View.Key, scratch: UpdateScratch) {
+        head = Array(#"{"event":"update","sub":\#(sub),"item":"#.utf8)
+        (self.key, self.scratch) = (key, scratch)
+    }
+
+    func encoder(forItem item: String, map: [Int]) -> any ItemEncoder {
+        // The count can change only for a schema, whose fields are known by their positions.
+        let names =
+            names.flatMap { $0.count == map.count ? $0 : nil }
+            ?? FieldNames(key.fields.labels(count: map.count, secondLevel: key.secondLevelFields))
+        self.names = names
+        return UpdateEncoder(
+            head: Literal(head + JSON.string(item).bytes), names: names, map: map, isChangedOnly: key.isChangedOnly,
+            scratch: scratch)
+    }
+}
+
+/// Writes the `update` events of one item in one view. This is the hot path: it allocates nothing for plain ASCII.
+private final class UpdateEncoder: ItemEncoder {
+    private static let punctuation = 80
+
+    private let head: Literal
+    private let names: FieldNames
+    /// For each of the view's fields, its position in the item's rows.
+    private let map: [Int]
+    private let isChangedOnly: Bool
+    private let scratch: UpdateScratch
+
+    init(head: Literal, names: FieldNames, map: [Int], isChangedOnly: Bool, scratch: UpdateScratch) {
+        (self.head, self.names, self.map) = (head, names, map)
+        (self.isChangedOnly, self.scratch) = (isChangedOnly, scratch)
+    }
+
+    func encode(_ update: Update, into writer: inout ChunkWriter) -> Line {
+        writer.write(atMost: measure(update)) { write(update, to: $0) }
+    }
+
+    func bytes(of update: Update) -> [UInt8] {
+        Array(unsafeUninitializedCapacity: measure(update) + Chunk.padding) { buffer, count in
+            count = write(update, to: buffer.baseAddress.unsafelyUnwrapped)
+        }
+    }
+
+    /// Returns the most bytes that the event can take. Call it before `write`.
+    @inline(__always) private func measure(_ update: Update) -> Int {
+        scratch.prepare(for: update)
+        var size = Self.punctuation + head.count + 2 * names.size
+        if case .some = update.detail { size &+= scratch.detailMembers.count }
+        for field in map { size &+= update.row.jsonSize(field) &+ 3 }
+        return size
+    }
+
+    @inline(__always) private func write(_ update: Update, to start: UnsafeMutablePointer<UInt8>) -> Int {
+        let row = update.row
+        let showsAll = !isChangedOnly || update.isAllChanged
+        var out = ByteWriter(start)
+        out.put(head)
+        if update.isSnapshot {
+            out.put(text: #","snapshot":true,"time":"#)
+        } else {
+            out.put(text: #","snapshot":false,"time":"#)
+        }
+        out.put(scratch.timeDigits)
+        out.put(text: #","fields":{"#)
+        for index in map.indices where showsAll || row.isChanged(map[index]) {
+            out.put(name: index, of: names)
+            out.put(":")
+            out.put(value: map[index], of: row)
+            out.put(",")
+        }
+        out.dropComma()
+        out.put(text: #"},"changed":["#)
+        for index in map.indices where update.isAllChanged || row.isChanged(map[index]) {
+            out.put(name: index, of: names)
+            out.put(",")
+        }
+        out.dropComma()
+        out.put("]")
+        if case .some = update.detail { out.put(bytes: scratch.detailMembers) }
+        out.put(text: "}\n")
+        return out.end - start
+    }
+}

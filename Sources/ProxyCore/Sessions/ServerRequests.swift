@@ -1,0 +1,80 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// What an app can ask of one server's upstream.
+public struct ServerRequests {
+    private static let probeTimeout = Duration.seconds(10)
+
+    let server: Server
+    private var session: UpstreamSession { server.session }
+
+    /// Has the upstream check the names of a `subscribe` or `get`, and read its own keys.
+    public func scope(for feed: FeedRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
+        switch feed {
+        case .table(let table):
+            guard let upstream = session.tables else { throw lacking("items", advice: "; subscribe with \"channel\"") }
+            return try upstream.scope(for: table, options: &options)
+        case .channel(let channel):
+            guard let upstream = session.channels else {
+                throw lacking("channels", advice: "; subscribe with items and fields")
+            }
+            return try upstream.scope(for: channel, options: &options)
+        }
+    }
+
+    public func owns(_ operation: Operation) -> Bool { session.operating?.owns(operation) == true }
+
+    public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
+        guard let upstream = session.operating,
+            type(of: upstream).operations.contains(where: { $0.name == operation.name })
+        else { throw lacking(operation.name.quoted) }
+        return try upstream.prepare(operation)
+    }
+
+    /// Runs an operation of `size` bytes that the app is allowed. `answer` gets a last answer exactly once.
+    public func run(
+        _ prepared: PreparedOperation, for operation: Operation, size: Int, answer: @escaping (OperationAnswer) -> Void
+    ) {
+        do {
+            if prepared.wakesServer { try server.noteDemand() }
+            try session.operations.add(operation, sendSize: prepared.isSend ? size : nil, answer: answer)
+        } catch {
+            return answer(.last([:], error: error))
+        }
+        session.operators.insert(operation.client)
+        do {
+            try prepared.run(server.settings.connect == .onDemand && server.isMakingFirstAttempt)
+        } catch {
+            session.operations.finish(operation.id, error: error)
+        }
+    }
+
+    /// The access behind all that the app holds at the upstream.
+    public func lastingAccess(of client: ClientID) -> [AccessNeed] {
+        session.operators.contains(client) ? session.operating?.lastingAccess(of: client) ?? [] : []
+    }
+
+    /// Tries DNS, TCP and TLS on the server's address, which is nil if it has none.
+    public func probe(then completion: @escaping (_ address: String?, LinkFailure?) -> Void) {
+        guard let url = session.network?.probeURL else { return completion(nil, nil) }
+        let (services, link) = (server.services, LinkID(server.environment.nextNumber()))
+        let timer = services.environment.after(Self.probeTimeout) {
+            services.platform.close(link)
+            let failure = LinkFailure(.connect, "no answer within \(Self.probeTimeout.components.seconds) seconds")
+            services.links.deliver(.failed(failure), from: link)
+        }
+        services.links.add(
+            link,
+            owner: .probe { failure in
+                timer.cancel()
+                services.links.remove(link)
+                completion(url, failure)
+            })
+        services.platform.open(link, .probe(url: url), network: server.settings.network)
+    }
+
+    private func lacking(_ what: String, advice: String = "") -> ProxyError {
+        ProxyError(
+            .unsupported, "\(server.name.quoted) speaks \(server.settings.protocolName), which has no \(what)\(advice)")
+    }
+}

@@ -1,0 +1,57 @@
+import CoreSupport
+import ProxyProtocol
+import UpstreamAPI
+
+/// The whole configuration, checked.
+public struct ProxySettings {
+    public var socket = Product.defaultSocketPath
+    /// `HOST:PORT` for metrics over HTTP, as written.
+    public var metricsListen: String?
+    public var adminGroup: String?
+    public var logLevel = LogLevel.info
+    public var sessionLimit = SessionLimit()
+    public var limits = Limits()
+    /// In the order of the file, which is the order in which they get session slots.
+    public var servers: [ServerSettings] = []
+    /// What loads but is probably a mistake, a sentence each.
+    public var warnings: [String] = []
+    /// The operations of all protocols, configured or not.
+    public private(set) var upstreamOperations: [OperationKind] = []
+
+    public init() {}
+
+    /// Reads the top-level table. `directory` holds the file.
+    public init(reading table: OptionReader, protocols: [any Upstream.Type], directory: String) throws(ProxyError) {
+        var options = table
+        upstreamOperations = protocols.flatMap { ($0 as? any OperatingUpstream.Type)?.operations ?? [] }
+        socket = try options.string("socket")?.trimmed ?? socket
+        metricsListen = try options.string("metricsListen")?.trimmed
+        adminGroup = try options.string("adminGroup")?.trimmed
+        logLevel = try options.choice("logLevel") ?? logLevel
+        sessionLimit = try SessionLimit(reading: &options)
+        limits = try Limits(reading: &options)
+        var serverTables = try options.table("servers") ?? OptionReader([:])
+        try options.finish()
+        for name in serverTables.object.members.map(\.key) {
+            guard let table = try serverTables.table(name) else { continue }
+            var common = CommonSettings(name: name)
+            common.maxFrameSize = limits.frameSize
+            common.maxCacheEntries = limits.cacheEntries
+            common.maxCacheSize = limits.cacheSize
+            common.directory = directory
+            servers.append(try ServerSettings(reading: table, common: common, protocols: protocols))
+        }
+    }
+
+    /// One sentence for each server that the session limit will hold back or let through with a warning.
+    public var sessionLimitFindings: [String] {
+        var slots = SessionSlots(limit: sessionLimit)
+        return servers.compactMap { server in
+            guard let claim = server.vendor.plannedSlot else { return nil }
+            let warning = slots.claim(claim, for: server.name).warning
+            return warning.map {
+                "server \(server.name.quoted)\(server.connect == .onDemand ? " (on demand)" : ""): \($0)"
+            }
+        }
+    }
+}

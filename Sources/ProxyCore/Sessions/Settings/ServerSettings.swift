@@ -1,0 +1,85 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// One `[servers.NAME]` table, checked.
+public struct ServerSettings {
+    public enum Connect: String, CaseIterable, Sendable {
+        case always
+        case onDemand = "on-demand"
+    }
+
+    public var name: String
+    public var connect: Connect
+    public var linger: Duration
+    public var network = NetworkSettings()
+    /// Nil lets everyone who can open the socket do everything but administer.
+    var allow: [AccessRule]?
+    var vendor: any VendorSettings
+    /// Everything that a session depends on, secrets included. A restart resumes a session only if this is unchanged.
+    var fingerprint: [UInt8] = []
+
+    init(reading table: OptionReader, common: CommonSettings, protocols: [any Upstream.Type]) throws(ProxyError) {
+        var options = table
+        var common = common
+        name = common.name
+        guard !name.isEmpty, name.unicodeScalars.allSatisfy({ $0.properties.generalCategory != .control }) else {
+            throw ProxyError(.badRequest, "a server needs a name without control characters", keyPath: table.path)
+        }
+        let protocolName = try options.requiredString("protocol").trimmed.lowercased()
+        guard let kind = protocols.first(where: { $0.protocolName == protocolName }) else {
+            let advice = Suggestion.advice(for: protocolName, among: protocols.map { $0.protocolName })
+            throw options.error("protocol", "cannot be \(protocolName.quoted); \(advice)")
+        }
+        connect = try options.choice("connect") ?? .always
+        linger = try options.duration("linger") ?? .seconds(30)
+        network.caFile = try options.string("caFile").map { common.path(of: $0) }
+        network.proxy = try options.string("proxy")?.trimmed
+        network.proxyUser = try options.string("proxyUser")
+        network.proxyPassword = try options.secret("proxyPassword")
+        network.maxFrameSize = common.maxFrameSize
+        allow = try options.tables("allow")?.map { rule throws(ProxyError) in try AccessRule(reading: rule) }
+        let timeout = try options.positiveDuration("credentialsTimeout") ?? .seconds(30)
+        common.credentialsCommand = try options.command("credentialsCommand", timeout: timeout)
+        vendor = try Self.read(kind, from: &options, common: common)
+        try options.finish()
+        for member in table.object.members where !["allow", "connect", "linger"].contains(member.key) {
+            let isSecretFile = member.key.hasSuffix("File") && member.key != "caFile"
+            let secret = isSecretFile ? try? options.secret(String(member.key.dropLast(4))) : nil
+            fingerprint += JSON.array([.string(member.key), secret.map(JSON.string) ?? member.value]).bytes
+        }
+    }
+
+    public var protocolName: String { vendor.kind.protocolName }
+
+    /// Whether a reload keeps the server, and only gives it the other settings.
+    func isOfSameServer(as other: ServerSettings) -> Bool { name == other.name && protocolName == other.protocolName }
+
+    private static func read<Kind: Upstream>(
+        _: Kind.Type, from options: inout OptionReader, common: CommonSettings
+    ) throws(ProxyError) -> any VendorSettings {
+        SettingsOf<Kind>(settings: try Kind.settings(from: &options, common: common))
+    }
+}
+
+/// A protocol's own settings, which the core holds without knowing their type.
+protocol VendorSettings {
+    var kind: any Upstream.Type { get }
+    var plannedSlot: SlotClaim? { get }
+    func makeUpstream(context: any UpstreamContext) -> any Upstream
+    /// Whether a running upstream, made from `previous`, now runs with these settings.
+    func apply(to upstream: any Upstream, previous: any VendorSettings) -> Bool
+}
+
+private struct SettingsOf<Kind: Upstream>: VendorSettings {
+    let settings: Kind.Settings
+
+    var kind: any Upstream.Type { Kind.self }
+    var plannedSlot: SlotClaim? { Kind.plannedSlot(for: settings) }
+
+    func makeUpstream(context: any UpstreamContext) -> any Upstream { Kind(settings: settings, context: context) }
+
+    func apply(to upstream: any Upstream, previous: any VendorSettings) -> Bool {
+        guard let upstream = upstream as? Kind, let previous = previous as? Self else { return false }
+        return previous.settings == settings || upstream.reconfigure(settings)
+    }
+}

@@ -1,0 +1,101 @@
+import UpstreamAPI
+
+/// An item in DISTINCT or RAW.
+public final class EventCache: StreamCache {
+    public struct State: Codable {
+        /// A late joiner's snapshot is made of the events after this number.
+        public var after = 0
+        /// How many events the server would put into a snapshot now, as far as that can be known.
+        public var length: Int
+        /// The server's snapshot while it arrives and is handed out; it may be longer than what is kept.
+        public var arriving: [KeptEvent] = []
+        /// Its events are numbered only as they are handed out, so that cursors grow in the order in which apps get them.
+        var unnumbered: [KeptEvent] = []
+    }
+
+    public private(set) var snapshot: State
+    private var arrivingSize = 0
+    private let hasSnapshot: Bool
+
+    override init(name: String, feed: Feed) {
+        hasSnapshot = feed.table?.hasSnapshot == true
+        snapshot = State(length: feed.scope.snapshotLength ?? .max)
+        super.init(name: name, feed: feed)
+    }
+
+    public var snapshotEvents: [KeptEvent] {
+        guard isReady, snapshot.arriving.isEmpty else { return snapshot.arriving }
+        return events.filter { $0.number > snapshot.after && $0.isData }
+    }
+
+    public func update(for event: KeptEvent) -> Update? {
+        event.row.map { Update(row: $0, time: event.time, detail: .event(cursor(event.number))) }
+    }
+
+    public override func currentUpdates(last count: Int?) -> AnySequence<Update> {
+        AnySequence(snapshotEvents.suffix(count ?? snapshot.length).compactMap(update))
+    }
+
+    override func awaitSnapshot() {
+        isReady = !hasSnapshot
+        forgetSnapshot()
+    }
+
+    override func update(_ line: FieldRow) -> Bool {
+        let content = KeptEvent.Content.row(FieldRow(copying: line), isOld: !isReady)
+        let event = KeptEvent(number: environment.nextNumber(), time: noteArrival(), content: content)
+        guard isReady else {
+            snapshot.unnumbered.append(event)
+            arrivingSize += event.footprint
+            noteSnapshotGrew()
+            let (limits, count) = (environment.limits, snapshot.arriving.count + snapshot.unnumbered.count)
+            return count <= limits.cacheEntries && arrivingSize <= limits.cacheSize
+        }
+        keep(event)
+        if let update = update(for: event) { publish(.event(update)) }
+        return true
+    }
+
+    override func publishSnapshotPart() {
+        numberArrivals()
+        super.publishSnapshotPart()
+    }
+
+    override func endSnapshot() {
+        guard !isReady else { return }
+        numberArrivals()
+        becomeReady()
+        (snapshot.arriving, arrivingSize) = ([], 0)
+    }
+
+    override func clear() {
+        forgetSnapshot()
+        keep(KeptEvent(number: snapshot.after, time: environment.wallTime, content: .cleared))
+        super.clear()
+    }
+
+    private func forgetSnapshot() {
+        (snapshot, arrivingSize) = (State(after: environment.nextNumber(), length: snapshot.length), 0)
+    }
+
+    private func numberArrivals() {
+        for var event in exchange(&snapshot.unnumbered, with: []) {
+            event.number = environment.nextNumber()
+            snapshot.arriving.append(event)
+            keep(event)
+        }
+        snapshot.length = max(snapshot.length, snapshot.arriving.count)
+    }
+
+    override var saved: Saved {
+        var saved = super.saved
+        saved.snapshot = snapshot
+        return saved
+    }
+
+    override func restore(_ saved: Saved) {
+        super.restore(saved)
+        snapshot = saved.snapshot ?? snapshot
+        snapshot.length = max(snapshot.length, 0)
+    }
+}

@@ -1,0 +1,68 @@
+import UpstreamAPI
+
+/// An item whose updates merge into one current state.
+public final class MergeCache: ItemCache {
+    public internal(set) var row: FieldRow?
+    /// While feeds are being packed: whether this item follows the new upstream subscription already.
+    var hasSwitched = false
+    private let hasSnapshot: Bool
+
+    override init(name: String, feed: Feed) {
+        hasSnapshot = feed.table?.hasSnapshot == true
+        super.init(name: name, feed: feed)
+    }
+
+    /// Whether the next update may be a snapshot or a live one, so that no app may be spared it.
+    public var awaitsSnapshot: Bool { hasSnapshot && !isReady }
+
+    public override func currentUpdates(last count: Int?) -> AnySequence<Update> {
+        AnySequence(row.map { [Update(row: $0, time: lastTime ?? 0)] } ?? [])
+    }
+
+    override func update(_ incoming: FieldRow) -> Bool {
+        if incoming === row, isReady { publish(incoming) } else { adopt(incoming) }
+        return true
+    }
+
+    /// Takes the state from a row that carries other feeds' fields too.
+    func absorb(_ wider: FieldRow, through map: [Int], arrivedAt time: Int) {
+        guard isReady, let row else {
+            let first = FieldRow(fieldCount: map.count)
+            first.absorb(wider, through: map)
+            return adopt(first, arrivedAt: time)
+        }
+        if row.absorb(wider, through: map) { publish(row, arrivedAt: time) }
+    }
+
+    /// The row is the first of a subscription, or follows one that was restored after a hand-over.
+    @inline(never) private func adopt(_ incoming: FieldRow, arrivedAt time: Int? = nil) {
+        let previous = exchange(&row, with: incoming)
+        guard isReady, let previous else {
+            let update = Update(row: incoming, time: noteArrival(at: time))
+            if !hasSnapshot {
+                isReady = true
+                for field in 0..<incoming.fieldCount { incoming.mark(field) }
+                tellObservers { $0.merged(update) }
+            }
+            return becomeReady()
+        }
+        previous.absorb(incoming, through: Array(0..<incoming.fieldCount))
+        publish(previous, arrivedAt: time)
+    }
+
+    @inline(__always) private func publish(_ row: FieldRow, arrivedAt time: Int? = nil) {
+        let update = Update(row: row, time: noteArrival(at: time))
+        tellObservers { $0.merged(update) }
+    }
+
+    override var saved: Saved {
+        var saved = super.saved
+        saved.row = row
+        return saved
+    }
+
+    override func restore(_ saved: Saved) {
+        super.restore(saved)
+        row = saved.row
+    }
+}

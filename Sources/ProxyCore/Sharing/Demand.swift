@@ -1,0 +1,225 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// Whoever wants a table or a channel: a subscription, a `get`, or a level of a two-level table.
+public protocol DemandListener: AnyObject {
+    /// The demand's state or what the server granted may be different now.
+    func demandChanged()
+    /// These items can be observed from now on. They resume if they replace those of a lost subscription.
+    func begin(_ items: [CachedItem], isResuming: Bool)
+    /// The caches of the items at `ranks`, or of all for nil, must no longer be observed.
+    func release(_ ranks: [Int]?)
+    /// A gap in all items of a feed.
+    func announce(_ gap: Gap)
+    /// The demand has ended already.
+    func demandFailed(_ error: ProxyError)
+}
+
+/// The part of a demand that one feed serves.
+public final class FeedUse {
+    public let demand: Demand
+    public let feed: Feed
+    /// Each item's position in the feed and in the demand's request; nil for all that the feed turns out to have.
+    public var items: [(position: Int, rank: Int)]?
+    /// Nil if the demand has exactly the feed's fields.
+    public let map: [Int]?
+    fileprivate var phase = Feed.Phase.unconfirmed
+    /// Whether the demand's listener has been given the items.
+    fileprivate var hasBegun = false
+
+    init(demand: Demand, feed: Feed, items: [(position: Int, rank: Int)]?, map: [Int]?) {
+        self.demand = demand
+        self.feed = feed
+        self.items = items
+        self.map = map
+    }
+
+    /// Whether a failure of the feed is one of this demand, and not perhaps of another app's item or field.
+    var needsWholeFeed: Bool { needsAllItems && needsAllFields }
+    var needsAllItems: Bool { items?.count ?? 0 >= feed.table?.items.list?.count ?? 0 }
+    var needsAllFields: Bool { map?.count ?? .max >= feed.table?.fields.list?.count ?? 0 }
+
+    fileprivate func release() {
+        if exchange(&hasBegun, with: false) { demand.listener?.release(items?.map(\.rank)) }
+    }
+
+    /// The items to give to the listener, in place of any that it has from this use.
+    fileprivate func begin() -> [CachedItem] {
+        release()
+        hasBegun = true
+        let map = map ?? Array(0..<(feed.state.shape?.fieldCount ?? 0))
+        return (items ?? feed.caches.indices.map { ($0, $0) }).map {
+            CachedItem(cache: feed.caches[$0.position], map: map, rank: $0.rank)
+        }
+    }
+}
+
+/// Which feed serves which of a demand's items, so that a hand-over moves none to a feed that stands elsewhere.
+public struct FeedAssignment: Codable {
+    let feed: FeedID
+    /// Nil for all.
+    let ranks: [Int]?
+}
+
+/// A wish for a table or a channel, spread over the feeds that cover it. It starts once all are confirmed, so that
+/// an app whose request fails has seen nothing of it.
+public final class Demand {
+    public let number: Int
+    public let hub: FeedHub
+    public let request: FeedRequest
+    public let scope: FeedScope
+    public private(set) var uses: [FeedUse] = []
+    /// Set if a `RefusedItemSearch` made this demand, and not an app: the feed that it searches.
+    var searchedFeed: FeedID?
+    /// The two-level table whose first level this is.
+    weak var joinedFeed: Feed?
+    public private(set) var hasStarted = false
+    public private(set) var isOver = false
+    public private(set) var failure: ProxyError?
+    /// Held strongly from `open` until the end.
+    public private(set) var listener: (any DemandListener)?
+
+    private var unconfirmedUses = 0
+    private var awayUses = 0
+    private var replacements = 0
+    /// One outage gives one gap, however many feeds it took down.
+    private var hasAnnouncedOutage = false
+    private var owedGap: GapReason?
+
+    /// Call `place` and then `open`.
+    public init(hub: FeedHub, request: FeedRequest, scope: FeedScope) {
+        number = hub.environment.nextNumber()
+        self.hub = hub
+        self.request = request
+        self.scope = scope
+        hub.demands[number] = self
+    }
+
+    public var table: TableRequest? { request.table }
+    /// A hand-over makes a two-level table anew, for apps whose subscriptions have worked.
+    var hasWorked: Bool { hasStarted || joinedFeed?.hasWorked == true }
+    public var assignments: [FeedAssignment] {
+        uses.map { FeedAssignment(feed: $0.feed.id, ranks: uses.count == 1 ? nil : $0.items?.map(\.rank)) }
+    }
+
+    /// False while a part whose feed has failed is being asked for again.
+    public var hasAllItems: Bool { replacements == 0 && uses.allSatisfy(\.hasBegun) }
+
+    public var state: SubscriptionState {
+        guard hasStarted else { return .pending }
+        return unconfirmedUses + awayUses + replacements == 0 && hub.status.isFlowing ? .live : .stale
+    }
+
+    /// Why the demand is not live, if that is known.
+    public var error: ProxyError? { hub.status.isFlowing ? refusal : hub.status.error }
+    /// What the server has against one of the feeds, which is being tried again.
+    public var refusal: ProxyError? { uses.lazy.compactMap(\.feed.state.error).first }
+
+    /// Finds or makes the feeds, and may fail the demand. After a hand-over, give the feeds that it had.
+    public func place(asBefore assignments: [FeedAssignment] = []) { hub.directory.place(self, asBefore: assignments) }
+
+    public func open(for listener: any DemandListener) {
+        if let failure { return listener.demandFailed(failure) }
+        self.listener = listener
+        refresh()
+    }
+
+    /// Opens a demand that had started in the last process. A part that was being asked for again then is still
+    /// missing, and comes back after a gap.
+    public func reopen(for listener: any DemandListener) {
+        guard failure == nil, unconfirmedUses > 0 else { return open(for: listener) }
+        self.listener = listener
+        (hasStarted, owedGap) = (true, .restart)
+        listener.demandChanged()
+        listener.begin(uses.filter { $0.phase != .unconfirmed }.flatMap { $0.begin() }, isResuming: false)
+    }
+
+    func refresh() {
+        guard let listener else { return }
+        let starts = !hasStarted && unconfirmedUses + replacements == 0
+        if starts { hasStarted = true }
+        listener.demandChanged()
+        guard starts, !isOver else { return }
+        let items = uses.flatMap { $0.begin() }
+        listener.begin(uses.count == 1 ? items : items.sorted { $0.rank < $1.rank }, isResuming: false)
+    }
+
+    func add(_ use: FeedUse) {
+        uses.append(use)
+        unconfirmedUses += 1
+        use.feed.add(use)
+        track(use)
+    }
+
+    func feedWentAway(_ use: FeedUse) {
+        hasAnnouncedOutage = false
+        track(use)
+        refresh()
+    }
+
+    /// `carriesOn` is for a channel; a table starts again from its snapshot.
+    func feedWasConfirmed(_ use: FeedUse, after outage: GapReason?, carriesOn: Bool) {
+        track(use)
+        guard hasStarted, let listener else { return refresh() }
+        if let reason = outage ?? owedGap, !hasAnnouncedOutage { listener.announce(Gap(reason: reason)) }
+        hasAnnouncedOutage = true
+        if unconfirmedUses == 0 { owedGap = nil }
+        refresh()
+        if !isOver, !carriesOn { listener.begin(use.begin(), isResuming: true) }
+    }
+
+    /// The feed has failed, perhaps for another app's sake: ask again for just this demand's part of it.
+    func replace(_ use: FeedUse) {
+        let ranks = use.items?.map(\.rank)
+        owedGap = use.feed.state.outage ?? .upstream
+        hasAnnouncedOutage = false
+        uses.removeAll { $0 === use }
+        drop(use)
+        replacements += 1
+        refresh()
+        hub.environment.later { [self] in
+            replacements -= 1
+            guard !isOver else { return }
+            let known = uses.count
+            hub.directory.place(self, ranks: ranks)
+            for use in uses.dropFirst(known) where hasStarted && use.feed.phase == .confirmed {
+                feedWasConfirmed(use, after: nil, carriesOn: false)
+            }
+            refresh()
+        }
+    }
+
+    public func fail(_ error: ProxyError) {
+        guard !isOver else { return }
+        let listener = listener
+        failure = error
+        end()
+        listener?.demandFailed(error)
+    }
+
+    public func end() {
+        guard !isOver else { return }
+        isOver = true
+        for use in exchange(&uses, with: []) { drop(use) }
+        hub.demands[number] = nil
+        listener = nil
+        hub.supplier?.demandDecreased()
+    }
+
+    private func drop(_ use: FeedUse) {
+        use.release()
+        count(use.phase, by: -1)
+        use.feed.remove(use)
+    }
+
+    private func track(_ use: FeedUse) {
+        count(use.phase, by: -1)
+        use.phase = use.feed.phase
+        count(use.phase, by: 1)
+    }
+
+    private func count(_ phase: Feed.Phase, by step: Int) {
+        if phase == .unconfirmed { unconfirmedUses += step }
+        if phase == .away { awayUses += step }
+    }
+}

@@ -1,0 +1,115 @@
+import CoreSupport
+import ProxyProtocol
+import UpstreamAPI
+
+/// The server behind a `FeedHub`. What it is asked to do happens later, never inside the call.
+public protocol FeedSupplier: AnyObject {
+    var status: UpstreamStatus { get }
+    /// Whether the server has yet to learn if its first attempt to connect works.
+    var isMakingFirstAttempt: Bool { get }
+    /// How long a stream is kept after its last demand.
+    var linger: Duration { get }
+    var feedLimit: Int? { get }
+    /// Nil if the server keeps no history.
+    var historyLifetime: Duration? { get }
+
+    func isValidItem(_ name: String) -> Bool
+    func itemsThatFit(in table: TableRequest) -> Int
+    func subscribe(_ id: FeedID, to request: FeedRequest)
+    func unsubscribe(_ id: FeedID)
+    func setFrequency(_ frequency: Frequency, of id: FeedID)
+    func fetchBacklog(of id: FeedID, _ rewind: Rewind, ticket: Int)
+    /// A demand or a feed has ended.
+    func demandDecreased()
+}
+
+/// A server's running counts.
+public final class Totals: Codable {
+    public var received = 0
+    public var offered = 0
+    public var lost = 0
+    public var connects = 0
+}
+
+/// All that is shared of one server: the demands on it, its feeds and its upstream subscriptions.
+public final class FeedHub {
+    public struct State: Codable {
+        fileprivate var totals: Totals
+        fileprivate var feeds: [Feed.Saved]
+        fileprivate var subscriptions: [UpstreamSubscription.Saved]
+    }
+
+    /// The server's, for messages.
+    public let name: String
+    public let environment: Environment
+    /// Nil once a reload has removed the server; timers and jobs may still reach the hub then.
+    public weak var supplier: (any FeedSupplier)?
+    public private(set) var totals = Totals()
+    public internal(set) var demands: [Int: Demand] = [:]
+    public private(set) lazy var directory = FeedDirectory(hub: self)
+    public private(set) lazy var pool = SubscriptionPool(hub: self)
+    private(set) lazy var admission = Admission(hub: self)
+
+    public init(name: String, environment: Environment) {
+        self.name = name
+        self.environment = environment
+    }
+
+    public var status: UpstreamStatus { supplier?.status ?? UpstreamStatus(.closed) }
+    var linger: Duration { supplier?.linger ?? .zero }
+    var feedLimit: Int? { supplier?.feedLimit }
+    public var historyLifetime: Duration? { supplier?.historyLifetime }
+    public var isInUse: Bool { !demands.isEmpty || !directory.feeds.isEmpty }
+
+    func itemsThatFit(in table: TableRequest) -> Int { supplier?.itemsThatFit(in: table) ?? 0 }
+
+    /// Call it when the supplier's status has changed in a way that demands can see.
+    public func refreshDemands() {
+        for demand in demands.sortedValues { demand.refresh() }
+    }
+
+    /// Call it when the supplier's `feedLimit` may have risen.
+    public func limitChanged() { admission.admitLater() }
+
+    /// Gives up the stream that has lingered longest, to free its place. Returns false if none is lingering.
+    public func releaseLingeringFeed() -> Bool {
+        guard let unused = directory.longestLingering else { return false }
+        directory.release(unused)
+        return true
+    }
+
+    /// Frees memory by dropping the oldest quarter of every stream's kept events.
+    public func trimKeptEvents() {
+        for case let stream as StreamCache in directory.feeds.values.flatMap(\.caches) { stream.dropOldestQuarter() }
+    }
+
+    public func close(with error: ProxyError) {
+        for demand in demands.sortedValues { demand.fail(error) }
+        for feed in directory.feeds.sortedValues { directory.release(feed) }
+    }
+
+    // MARK: Restarts
+
+    /// Two-level tables are left out, since the next process joins them anew.
+    public var state: State {
+        State(
+            totals: totals, feeds: directory.feeds.sortedValues.filter { $0.join == nil }.map(\.saved),
+            subscriptions: pool.subscriptions.sortedValues.map(\.saved))
+    }
+
+    public func restore(_ state: State) throws(UnreadableState) {
+        totals = state.totals
+        for saved in state.feeds {
+            let feed = try Feed(saved, hub: self)
+            try UnreadableState.check(directory.feeds[feed.id] == nil, "a feed is there twice")
+            directory.register(feed)
+        }
+        for saved in state.subscriptions { pool.restore(try UpstreamSubscription(saved, among: directory.feeds)) }
+        admission.putFirst(directory.feeds.sortedValues.filter { $0.subscription == nil })
+    }
+
+    /// Call it once the restored demands are placed, so that feeds whose apps have gone linger or end.
+    public func releaseUnusedFeeds() {
+        for feed in directory.feeds.sortedValues where feed.uses.isEmpty { directory.noteUnused(feed) }
+    }
+}

@@ -1,0 +1,150 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// Decides who gets a place under the vendor's limit. A feed is subscribed alone wherever possible, so that a refusal
+/// has one cause. The last place is kept for packing the MERGE feeds that are known to be good into fewer subscriptions.
+final class Admission {
+    /// False once a hand-over is near.
+    var isOpen = true
+    var packingPause = PackingPause()
+    private unowned(unsafe) let hub: FeedHub
+    /// Feeds that wait for a place.
+    private var queue = Deque<Feed>()
+    /// Feeds that have worked and are between two tries. New feeds leave them their places.
+    private var awaitingRetry: [FeedID: Feed] = [:]
+    private var isDue = false
+
+    init(hub: FeedHub) { self.hub = hub }
+
+    /// Whether each demand could have a subscription of its own, beside those that exist.
+    var hasAmpleRoom: Bool { freePlaces > hub.demands.count }
+
+    private var pool: SubscriptionPool { hub.pool }
+    private var freePlaces: Int { (hub.feedLimit ?? .max) - pool.subscriptions.count - pool.releasing.count }
+
+    func add(_ feed: Feed) {
+        queue.append(feed)
+        admit()
+    }
+
+    /// The feeds go ahead of those that wait. Call `admitLater` afterwards.
+    func putFirst(_ feeds: [Feed]) { queue = Deque(feeds + queue) }
+
+    func keepPlace(for feed: Feed) { awaitingRetry[feed.id] = feed }
+
+    func stopKeepingPlace(for feed: Feed) {
+        if awaitingRetry.removeValue(forKey: feed.id) != nil { admitLater() }
+    }
+
+    func admitLater() {
+        guard !queue.isEmpty, !exchange(&isDue, with: true) else { return }
+        hub.environment.later { [hub] in
+            hub.admission.isDue = false
+            hub.admission.admit()
+        }
+    }
+
+    /// An app has left a feed that others still use. If that leaves most of its items unwanted for `linger`, the
+    /// rest move to a narrower subscription: one item of interest must not keep ten thousand streaming.
+    func narrowLater(_ feed: Feed) {
+        guard feed.narrowingTimer == nil, PackKind(feed) != nil, feed.caches.count > 1 else { return }
+        feed.narrowingTimer = hub.environment.after(max(hub.linger, Repack.patience)) {
+            feed.narrowingTimer = nil
+            feed.hub.admission.narrow(feed)
+        }
+    }
+
+    private func narrow(_ feed: Feed) {
+        let unwanted = Set(feed.caches.indices).subtracting(feed.allUses.flatMap { $0.items ?? [] }.map(\.position))
+        guard 2 * (unwanted.count - feed.state.givenUpItems.count) >= feed.wantedItems.count else { return }
+        guard let old = feed.subscription, old.isConfirmed, hub.status.isFlowing, pool.repack == nil, queue.isEmpty,
+            freePlaces > 0, !packingPause.isRunning
+        else { return narrowLater(feed) }
+        hub.directory.giveUp(unwanted, of: feed)
+        if let table = UpstreamSubscription.union(of: old.feeds) { pool.replace([old], as: table, newcomer: nil) }
+    }
+
+    private func admit() {
+        while isOpen, let feed = queue.first {
+            if feed.isReleased {
+                queue.popFirst()
+            } else if !decide(on: feed) {
+                return
+            }
+        }
+    }
+
+    /// Returns false if the feed, which is the first in the queue, has to wait.
+    private func decide(on feed: Feed) -> Bool {
+        let free = freePlaces - placesKept(from: feed)
+        guard free < 2 else { return subscribeAlone(feed) }
+        let packable = pool.subscriptions.sortedValues.filter { $0.packKind != nil }
+        let placesWanted = packable.isEmpty && PackKind(feed) == nil ? 1 : 2
+        guard free < placesWanted else { return subscribeAlone(feed) }
+        guard pool.repack == nil else { return false }
+        // Places are freed for all that wait at once, since each takes a round trip.
+        if free + pool.releasing.count < placesWanted + queue.count - 1, hub.releaseLingeringFeed() { return true }
+        guard pool.releasing.isEmpty else { return false }
+        guard free == 1 else { return turnAway(feed) }
+        if packingPause.isRunning { return packingPause.isLong && subscribeAlone(feed) }
+        let sets = packable.grouped(by: \.packKind)
+        let company = sets.first { $0[0].packKind == PackKind(feed) } ?? []
+        let preferred = sets.flatMap { $0.grouped(by: \.table?.fields) } + sets
+        if preferred.contains(where: { pack($0.filter(\.isConfirmed), with: nil) }) { return false }
+        if (sets.filter { $0.count > 1 }.flatMap { $0 } + company).contains(where: { !$0.isConfirmed }) { return false }
+        guard pack(company, with: feed) else { return subscribeAlone(feed) }
+        queue.popFirst()
+        return true
+    }
+
+    private func placesKept(from feed: Feed) -> Int {
+        guard !awaitingRetry.isEmpty, hub.feedLimit != nil, !feed.hasWorked else { return 0 }
+        // A search for a refused item uses the place of its own feed.
+        let searched = feed.allUses.first?.demand.searchedFeed
+        let waiting = awaitingRetry.values.filter { $0.id != searched }
+        let packable = waiting.count { PackKind($0) != nil }
+        // Those that can be packed need one place between them, and one to pack in.
+        return waiting.count - packable + min(packable, 2)
+    }
+
+    private func turnAway(_ feed: Feed) -> Bool {
+        queue.popFirst()
+        let cause = "all \(hub.feedLimit ?? 0) subscriptions that \(hub.name.quoted) allows are in use"
+        let error = ProxyError(.limit, "\(cause); unsubscribe from something first")
+        // A feed that lost its place to a refusal goes on trying; one that a lowered limit leaves out does not.
+        if feed.phase == .away, feed.retry == nil { feed.fail(error) } else { feed.refuse(error, .lasting) }
+        return true
+    }
+
+    private func subscribeAlone(_ feed: Feed) -> Bool {
+        queue.popFirst()
+        let subscription = UpstreamSubscription(id: FeedID(hub.environment.nextNumber()), for: feed)
+        feed.subscription = subscription
+        pool.subscribe(subscription)
+        return true
+    }
+
+    /// Packs as many as fit into one request, the smallest first. Returns false if that would free no place.
+    private func pack(_ candidates: [UpstreamSubscription], with newcomer: Feed?) -> Bool {
+        let size = { (subscription: UpstreamSubscription) in subscription.table?.items.list?.count ?? 0 }
+        var feeds = newcomer.map { [$0] } ?? []
+        var replaced: [UpstreamSubscription] = []
+        for candidate in candidates.sorted(by: { (size($0), $0.id) < (size($1), $1.id) }) {
+            // A large pack waits until the others have grown to its size, so that an item is resubscribed only a few times.
+            guard replaced.count < 2 || size(candidate) <= replaced.map(size).reduce(0, +),
+                fitInOneRequest(feeds + candidate.feeds)
+            else { break }
+            feeds += candidate.feeds
+            replaced.append(candidate)
+        }
+        guard replaced.count >= (newcomer == nil ? 2 : 1), let table = UpstreamSubscription.union(of: feeds) else {
+            return false
+        }
+        pool.replace(replaced, as: table, newcomer: newcomer)
+        return true
+    }
+
+    private func fitInOneRequest(_ feeds: [Feed]) -> Bool {
+        UpstreamSubscription.union(of: feeds).map { hub.itemsThatFit(in: $0) >= $0.items.list?.count ?? 0 } ?? false
+    }
+}

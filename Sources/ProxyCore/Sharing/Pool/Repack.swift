@@ -1,0 +1,78 @@
+import CoreSupport
+
+/// A new subscription that is taking over from older ones. Both run side by side, and each item changes over at a moment
+/// when both show the same state, so that no app misses or repeats one.
+final class Repack {
+    /// How long an item that never comes into step is waited for.
+    static let patience = Duration.seconds(2)
+
+    let subscription: UpstreamSubscription
+    let replaced: [UpstreamSubscription]
+    /// A feed that joins without having been subscribed alone.
+    let newcomer: Feed?
+    var timer: Timer?
+    private var itemsLeft: Int
+
+    init(subscription: UpstreamSubscription, replaced: [UpstreamSubscription], newcomer: Feed?) {
+        self.subscription = subscription
+        self.replaced = replaced
+        self.newcomer = newcomer
+        itemsLeft = replaced.flatMap(\.feeds).reduce(0) { $0 + $1.wantedItems.count }
+        for old in replaced { old.stopBeingDirect() }
+    }
+
+    var isComplete: Bool { itemsLeft == 0 }
+
+    func involves(_ other: UpstreamSubscription) -> Bool {
+        other === subscription || replaced.contains { $0 === other }
+    }
+
+    func switchIfInStep(_ cache: MergeCache, item: Int, of feed: Feed) {
+        guard !cache.hasSwitched, feed.subscription !== subscription, let placement = subscription.placements[feed.id],
+            !feed.state.givenUpItems.contains(item), let position = placement.positions[item],
+            let (row, time) = subscription.rows[position]
+        else { return }
+        if !cache.isReady { cache.absorb(row, through: placement.map, arrivedAt: time) }
+        guard cache.row?.matches(row, through: placement.map) == true else { return }
+        cache.hasSwitched = true
+        itemsLeft -= 1
+    }
+
+    /// Moves every feed to the new subscription, in step or not.
+    func finish() {
+        timer.take()?.cancel()
+        for feed in subscription.feeds where feed.subscription !== subscription {
+            feed.subscription = subscription
+            guard let placement = subscription.placements[feed.id] else { continue }
+            for case (let cache as MergeCache, let position?) in zip(feed.caches, placement.positions) {
+                if !cache.hasSwitched, feed.phase == .confirmed, let (row, time) = subscription.rows[position] {
+                    cache.absorb(row, through: placement.map, arrivedAt: time)
+                }
+                cache.hasSwitched = false
+            }
+        }
+    }
+
+    /// After a refusal the feeds are packed only in smaller sets: by their fields first, then by halves.
+    func keepFeedsApart(in environment: Environment) {
+        if let newcomer {
+            newcomer.packTag = environment.nextNumber()
+            return
+        }
+        var sets = replaced.grouped(by: \.table?.fields)
+        if sets.count == 1 {
+            sets = [replaced.prefix(replaced.count / 2), replaced.dropFirst(replaced.count / 2)].map(Array.init)
+        }
+        for set in sets {
+            let tag = environment.nextNumber()
+            for feed in set.flatMap(\.feeds) { feed.packTag = tag }
+        }
+    }
+
+    func abandon() {
+        timer.take()?.cancel()
+        for case let cache as MergeCache in replaced.flatMap(\.feeds).flatMap(\.caches) {
+            cache.hasSwitched = false
+        }
+    }
+}

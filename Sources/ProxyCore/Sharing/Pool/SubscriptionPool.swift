@@ -1,0 +1,181 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// One server's upstream subscriptions. It makes and ends them, and routes their events to feeds.
+public final class SubscriptionPool {
+    private unowned(unsafe) let hub: FeedHub
+    public private(set) var subscriptions: [FeedID: UpstreamSubscription] = [:]
+    /// Unsubscribed, but still counted by the server.
+    public private(set) var releasing: Set<FeedID> = []
+    private(set) var repack: Repack?
+
+    private var lastUpdated: UpstreamSubscription?
+    /// A confirmation waits for the grant that usually follows it, so that apps hear both as one event.
+    private var heldConfirmation: (subscription: UpstreamSubscription, event: FeedEvent)?
+
+    init(hub: FeedHub) { self.hub = hub }
+
+    // MARK: Feeds
+
+    func remove(_ feed: Feed) {
+        hub.admission.stopKeepingPlace(for: feed)
+        for subscription in [feed.subscription.take(), repack?.subscription] {
+            guard let subscription, subscriptions[subscription.id] != nil else { continue }
+            subscription.remove(feed)
+            if subscription.feeds.isEmpty { unsubscribe(subscription) } else { adjustFrequency(of: subscription) }
+        }
+    }
+
+    func frequencyChanged(_ feed: Feed) {
+        for case let subscription? in [feed.subscription, repack?.subscription] { adjustFrequency(of: subscription) }
+    }
+
+    /// The upstream is a new one that knows nothing of the old one's subscriptions.
+    public func startOver(because reason: GapReason) {
+        releaseConfirmation()
+        repack.take()?.abandon()
+        let feeds = subscriptions.sortedValues.flatMap(\.followers)
+        (subscriptions, releasing, lastUpdated) = ([:], [], nil)
+        requeue(feeds)
+        for feed in feeds { feed.loseSubscription(because: reason) }
+    }
+
+    /// A repack is not handed over. One that the server has yet to confirm is given up, since its feeds would have a gap.
+    public func prepareHandOver() {
+        hub.admission.isOpen = false
+        guard let repack, !repack.subscription.isConfirmed else { return finishRepack() }
+        unsubscribe(repack.subscription)
+        requeue(repack.newcomer.map { [$0] } ?? [])
+    }
+
+    private func requeue(_ feeds: [Feed]) {
+        hub.admission.putFirst(feeds.filter { $0.subscription.take() != nil })
+        hub.admission.admitLater()
+    }
+
+    // MARK: Subscriptions
+
+    func subscribe(_ subscription: UpstreamSubscription) {
+        restore(subscription)
+        for feed in subscription.feeds { hub.admission.stopKeepingPlace(for: feed) }
+        hub.supplier?.subscribe(subscription.id, to: subscription.request)
+    }
+
+    func restore(_ subscription: UpstreamSubscription) { subscriptions[subscription.id] = subscription }
+
+    /// Begins to move the feeds of `old`, and one that has no subscription yet, to one subscription of `table`.
+    func replace(_ old: [UpstreamSubscription], as table: TableRequest, newcomer: Feed?) {
+        let feeds = (newcomer.map { [$0] } ?? []) + old.flatMap(\.feeds)
+        let subscription = UpstreamSubscription(id: FeedID(hub.environment.nextNumber()), packing: feeds, as: table)
+        newcomer?.subscription = subscription
+        repack = Repack(subscription: subscription, replaced: old, newcomer: newcomer)
+        subscribe(subscription)
+    }
+
+    private func finishRepack() {
+        guard let repack = repack.take() else { return }
+        repack.finish()
+        for old in repack.replaced { unsubscribe(old) }
+        hub.admission.admitLater()
+    }
+
+    private func unsubscribe(_ subscription: UpstreamSubscription) {
+        guard forget(subscription) else { return }
+        releasing.insert(subscription.id)
+        hub.supplier?.unsubscribe(subscription.id)
+    }
+
+    @discardableResult private func forget(_ subscription: UpstreamSubscription) -> Bool {
+        if lastUpdated === subscription { lastUpdated = nil }
+        if repack?.subscription === subscription { repack.take()?.abandon() }
+        hub.admission.admitLater()
+        return subscriptions.removeValue(forKey: subscription.id) != nil
+    }
+
+    private func adjustFrequency(of subscription: UpstreamSubscription) {
+        guard let frequency = subscription.raiseOrLowerFrequency() else { return }
+        hub.supplier?.setFrequency(frequency, of: subscription.id)
+    }
+
+    // MARK: Events
+
+    public func handle(_ event: FeedEvent, of id: FeedID) {
+        if case .granted = event, let held = heldConfirmation?.subscription, held.id == id {
+            return held.forward(event)
+        }
+        releaseConfirmation()
+        guard let subscription = subscriptions[id] else {
+            if case .released = event, releasing.remove(id) != nil { hub.admission.admitLater() }
+            return
+        }
+        switch event {
+        case .confirmed:
+            heldConfirmation = (subscription, event)
+            hub.environment.later { [hub] in hub.pool.releaseConfirmation() }
+        case .lost, .suspended:
+            var affected = subscription
+            if let repack, repack.involves(subscription) {
+                affected = repack.subscription
+                finishRepack()
+            }
+            affected.isConfirmed = false
+            affected.forward(event)
+        case .refused, .faulted, .refusedForNow: wasRefused(subscription, by: event)
+        default: subscription.forward(event)
+        }
+    }
+
+    private func wasRefused(_ subscription: UpstreamSubscription, by event: FeedEvent) {
+        let refusedRepack = repack?.subscription === subscription ? repack : nil
+        forget(subscription)
+        if let refusedRepack {
+            if case .refused = event { refusedRepack.keepFeedsApart(in: hub.environment) }
+            hub.admission.packingPause.begin(in: hub)
+            requeue(refusedRepack.newcomer.map { [$0] } ?? [])
+        } else if subscription.direct == nil {
+            // The server does not say which feed of a pack it refused, so each is tried alone.
+            for feed in subscription.feeds { feed.retry = feed.retry ?? FeedRetry(feed: feed) }
+            subscription.forward(.lost(.upstream))
+            requeue(subscription.feeds.filter(\.hasWorked) + subscription.feeds.filter { !$0.hasWorked })
+        } else {
+            subscription.forward(event)
+        }
+    }
+
+    /// Call it before anything that apps must not hear ahead of a confirmation.
+    public func releaseConfirmation() {
+        guard let (subscription, event) = heldConfirmation.take(), subscriptions[subscription.id] != nil else { return }
+        subscription.isConfirmed = true
+        subscription.forward(event)
+        if let repack, repack.subscription === subscription {
+            hub.admission.packingPause = PackingPause()
+            repack.timer = hub.environment.after(Repack.patience) { [hub] in hub.pool.finishRepack() }
+        }
+        hub.admission.admitLater()
+    }
+
+    public func update(_ id: FeedID, item: Int, row: FieldRow) {
+        // Another subscription's confirmation stays held: it could start an app here, with this update in its snapshot.
+        if heldConfirmation?.subscription.id == id { releaseConfirmation() }
+        if lastUpdated?.id != id { lastUpdated = subscriptions[id] }
+        guard let subscription = lastUpdated else { return }
+        guard let feed = subscription.direct else { return route(row, item: item, of: subscription) }
+        feed.update(item: item, row: row)
+    }
+
+    private func route(_ row: FieldRow, item: Int, of pack: UpstreamSubscription) {
+        guard pack.rows.indices.contains(item), row.fieldCount == pack.table?.fields.list?.count else { return }
+        let time = hub.environment.wallTime
+        pack.rows[item] = (row, time)
+        for (feed, item) in pack.routes[item] {
+            guard let cache = feed.cache(item) as? MergeCache, let placement = pack.placements[feed.id] else {
+                continue
+            }
+            if (feed.subscription === pack) != cache.hasSwitched {
+                cache.absorb(row, through: placement.map, arrivedAt: time)
+            }
+            repack?.switchIfInStep(cache, item: item, of: feed)
+        }
+        if repack?.isComplete == true { finishRepack() }
+    }
+}

@@ -1,0 +1,191 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// Makes a two-level table from a COMMAND table and a MERGE item for each of its keys. Both levels are ordinary
+/// demands, so they are shared with other apps and count against the vendor's limit like any other.
+final class TwoLevelJoin: DemandListener {
+    private let feed: Feed
+    private var firstLevel: Demand?
+    private var watches = ObserversByRank<ItemWatch>()
+    /// By item, then key.
+    private var details: [Int: [ExactString: RowDetail]] = [:]
+
+    init(feed: Feed) {
+        self.feed = feed
+        feed.environment.later { [self] in
+            guard !feed.isReleased else { return }
+            var scope = feed.scope
+            scope.secondLevel = nil
+            let demand = Demand(hub: feed.hub, request: Self.atFullRate(feed.request), scope: scope)
+            demand.joinedFeed = feed
+            firstLevel = demand
+            demand.place()
+            demand.open(for: self)
+        }
+    }
+
+    func end() {
+        firstLevel.take()?.end()
+        for item in details.keys.sorted() { dropDetails(of: item) }
+    }
+
+    /// The feed's frequency changes as apps come and go, and each app's own is applied locally anyway.
+    private static func atFullRate(_ request: FeedRequest) -> FeedRequest {
+        guard case .table(var table) = request, table.frequency != .unfiltered else { return request }
+        table.frequency = .unlimited
+        return .table(table)
+    }
+
+    func demandChanged() {
+        if let error = firstLevel?.refusal, error != feed.state.error { feed.handle(.delayed(error)) }
+        if feed.phase == .confirmed { suspendIfIncomplete() }
+    }
+
+    func begin(_ items: [CachedItem], isResuming: Bool) {
+        guard firstLevel != nil, let first = items.first, let cache = first.cache as? CommandCache else { return }
+        for item in items { watches.add(ItemWatch(item) { [self] in observe($0, of: item) }, at: item.rank) }
+        let all = watches.all.map(\.item)
+        let shape = TableShape(
+            itemCount: feed.table?.items.list?.count ?? all.count,
+            fieldCount: first.map.count + (feed.scope.secondLevel?.fields.count ?? 0),
+            keyField: first.map.firstIndex(of: cache.keyField),
+            commandField: first.map.firstIndex(of: cache.commandField))
+        feed.handle(.confirmed(shape: shape))
+        suspendIfIncomplete()
+        for item in all where item.cache.isReady { observe(.ready, of: item) }
+    }
+
+    func release(_ ranks: [Int]?) { watches.remove(ranks) }
+
+    func announce(_ gap: Gap) {
+        if feed.phase == .away {
+            feed.state.outage = gap.reason
+        } else {
+            feed.handle(.gap(gap.reason, lost: gap.lost, item: nil))
+        }
+    }
+
+    func demandFailed(_ error: ProxyError) { feed.fail(error) }
+
+    /// A stall of the whole session needs nothing here, since every demand sees the server's status.
+    private func suspendIfIncomplete() {
+        if firstLevel?.uses.contains(where: { $0.feed.phase != .confirmed }) == true { feed.handle(.suspended) }
+    }
+
+    private func observe(_ event: CacheEvent, of item: CachedItem) {
+        guard !feed.isReleased, let joined = feed.cache(item.rank) as? CommandCache else { return }
+        switch event {
+        case .ready:
+            let previous = details.removeValue(forKey: item.rank) ?? [:]
+            for row in (item.cache as? CommandCache)?.snapshot ?? [] where !feed.isReleased {
+                put(row, of: item, into: joined)
+            }
+            // The old details end after the new ones are placed, so that keys which stay keep their subscriptions.
+            feed.environment.later { for detail in previous.sortedValues { detail.end() } }
+            for detail in previous.values { detail.isMuted = true }
+            feed.environment.later { joined.endSnapshot() }
+        case .row(let change) where change.command == .delete:
+            details[item.rank]?.removeValue(forKey: change.row.key)?.end()
+            joined.delete(change.row.key)
+        case .row(let change): put(change.row, of: item, into: joined)
+        case .cleared:
+            dropDetails(of: item.rank)
+            joined.clear()
+        case .gap(let gap): joined.noteGap(gap)
+        case .event, .message, .presence, .snapshotGrew, .rowFailed: break
+        }
+    }
+
+    private func put(_ row: TableRow, of item: CachedItem, into joined: CommandCache) {
+        guard joined.put(row.key, fields: item.map.indices, from: row.values, map: item.map, time: row.time) else {
+            return feed.failOverLimit()
+        }
+        guard details[item.rank]?[row.key] == nil else { return }
+        details[item.rank, default: [:]][row.key] = RowDetail(key: row.key, of: joined, in: feed)
+    }
+
+    private func dropDetails(of item: Int) {
+        for detail in details.removeValue(forKey: item)?.sortedValues ?? [] { detail.end() }
+    }
+}
+
+/// The second level of one row.
+private final class RowDetail: DemandListener {
+    var isMuted = false
+    private let key: ExactString
+    private let table: CommandCache
+    private let feed: Feed
+    private var demand: Demand?
+    private var watch: ItemWatch?
+    private var isOver = false
+    private var reported: ProxyError?
+
+    init(key: ExactString, of table: CommandCache, in feed: Feed) {
+        self.key = key
+        self.table = table
+        self.feed = feed
+        feed.environment.later { [self] in subscribe() }
+    }
+
+    func end() {
+        (isOver, isMuted) = (true, true)
+        demand.take()?.end()
+    }
+
+    private func subscribe() {
+        guard !isOver, let level = feed.scope.secondLevel else { return }
+        guard feed.hub.supplier?.isValidItem(key.text) == true else {
+            return demandFailed(ProxyError(.refused, "the key is no valid item name, so its row has no second level"))
+        }
+        let request = TableRequest(
+            mode: .merge, items: .list([key]), fields: .list(level.fields),
+            frequency: feed.table?.frequency == .unfiltered ? .unfiltered : .unlimited, options: level.options)
+        demand = Demand(
+            hub: feed.hub, request: .table(request),
+            scope: FeedScope(options: level.options, namespace: level.namespace))
+        demand?.place()
+        demand?.open(for: self)
+    }
+
+    /// A second level that has worked is tried again, and meanwhile must not pass for current.
+    func demandChanged() {
+        guard let error = demand?.refusal, error != reported, demand?.hasStarted == true else { return }
+        reported = error
+        demandFailed(error)
+    }
+
+    func begin(_ items: [CachedItem], isResuming: Bool) {
+        guard let item = items.first else { return }
+        watch = ItemWatch(item) { [self] in
+            if $0.row.hasChange(among: item.map) { put($0.row, of: item, isSnapshot: false) }
+        } onEvent: { [self] in
+            observe($0, of: item)
+        }
+        if item.cache.isReady { observe(.ready, of: item) }
+    }
+
+    func release(_ ranks: [Int]?) { watch.take()?.detach() }
+
+    /// The first level announces a new session.
+    func announce(_ gap: Gap) {}
+
+    func demandFailed(_ error: ProxyError) {
+        if !isMuted { table.noteError(error, ofRow: key) }
+    }
+
+    private func observe(_ event: CacheEvent, of item: CachedItem) {
+        if case .gap(let gap) = event, !isMuted {
+            table.noteGap(Gap(reason: gap.reason, lost: gap.lost, item: table.name, key: key.text))
+        }
+        // The cache of a lost session must not pass for current in a table that is live again.
+        guard case .ready = event, demand?.uses.first?.feed.phase == .confirmed || feed.phase == .away else { return }
+        if demand?.refusal == nil, reported.take() != nil, !isMuted { table.forgetError(ofRow: key) }
+        if let row = (item.cache as? MergeCache)?.row { put(row, of: item, isSnapshot: true) }
+    }
+
+    private func put(_ row: FieldRow, of item: CachedItem, isSnapshot: Bool) {
+        guard !isMuted, table.rows[key] != nil else { return }
+        let fields = table.fieldCount - item.map.count..<table.fieldCount
+        if !table.put(key, fields: fields, from: row, map: item.map, isSnapshot: isSnapshot) { feed.failOverLimit() }
+    }
+}

@@ -1,0 +1,107 @@
+import Delivery
+import Sharing
+import UpstreamAPI
+
+/// A channel: who is present and the earlier messages that the app asks for, and then all that comes.
+struct ChannelDelivery: ModeDelivery {
+    func begin(_ cached: [CachedItem], as start: Start, for subscription: Subscription) {
+        for item in cached.compactMap({ ChannelItem(channel: $0, as: start, for: subscription) }) {
+            if start == .new { item.start() } else { item.share() }
+        }
+    }
+}
+
+private final class ChannelItem: StreamItem {
+    private let cache: ChannelCache
+    private var held: HeldLines { subscription.held }
+
+    init?(channel item: CachedItem, as start: Start, for subscription: Subscription) {
+        guard let cache = item.cache as? ChannelCache else { return nil }
+        self.cache = cache
+        super.init(item, stream: cache, as: start, for: subscription)
+    }
+
+    func start() {
+        sendRoster(clearingFirst: false)
+        if let cursor = options.since { return resume(after: cursor) }
+        guard let rewind = options.rewind else { return share() }
+        recall(rewind) { [self] events, isComplete in
+            if !isComplete { held.release(.gap(Gap(reason: .upstream), held.lastReleased)) }
+            sendRewound(events)
+        }
+    }
+
+    /// The item hears messages and presence itself only while it waits for history.
+    override func observe(_ event: CacheEvent) {
+        switch event {
+        case .message(let message, let time) where subscription.wants(message): hold(.message(message, time: time))
+        case .presence(let change, let time) where options.wantsPresence:
+            hold(.presence(change, channel: name, time: time))
+        case .cleared: sendRoster(clearingFirst: true)
+        default: super.observe(event)
+        }
+    }
+
+    override func catchUp() { sendRoster(clearingFirst: true) }
+
+    override func bytes(of event: KeptEvent, isFirst: Bool, in replay: Replay.Kind) -> [UInt8]? {
+        guard let message = event.message, subscription.wants(message) else { return nil }
+        return subscription.view.bytes(of: .message(message, time: event.time, isRewound: replay == .rewind))
+    }
+
+    private func hold(_ event: SubscriptionEvent) {
+        subscription.noteEvent()
+        subscription.hold(subscription.view.bytes(of: event))
+    }
+
+    /// Like `since` on a table, but what has left the buffer may still be in the server's history.
+    private func resume(after cursor: Cursor) {
+        let hub = subscription.demand.hub
+        var kept = Resumption(after: cursor, through: [self], hub: hub)
+        guard let search = HistorySearch(after: cursor, kept: &kept, through: self, hub: hub) else {
+            kept.send(to: subscription)
+            return share()
+        }
+        recall(search.reach) { [self] events, isComplete in
+            var (rewound, following) = search.conclude(from: events, isComplete: isComplete)
+            if !rewound.isEmpty, !exchange(&following.isComplete, with: true) {
+                held.release(.gap(Gap(reason: .expired), cursor))
+            }
+            sendRewound(rewound)
+            following.send(to: subscription)
+        }
+    }
+
+    /// Live messages wait until `send` has queued the earlier ones.
+    private func recall(_ rewind: Rewind, then send: @escaping ChannelRecall.Answer) {
+        held.isAwaitingHistory = true
+        subscription.demand.uses.first?.feed.recall?.find(rewind) { [self] events, isComplete in
+            guard isAttached, held.isAwaitingHistory else { return }
+            send(events, isComplete)
+            held.isAwaitingHistory = false
+            held.releaseDue()
+            share()
+        }
+    }
+
+    private func sendRewound(_ events: [KeptEvent]) {
+        guard let backfill = Replay(events: events.map { Replay.Entry(self, $0) }, kind: .rewind).backfill() else {
+            return
+        }
+        held.release(.backfill(backfill))
+    }
+
+    private func sendRoster(clearingFirst: Bool) {
+        guard options.wantsPresence else { return }
+        var members = cache.roster[...]
+        var opening: SubscriptionEvent? = clearingFirst ? .snapshotClear(item: name, isChannel: true) : nil
+        let backfill = Backfill(weight: 128 * members.count) { [name, view = subscription.view] in
+            if let event = opening.take() { return view.bytes(of: event) }
+            guard let member = members.popFirst() else { return nil }
+            var change = member.change
+            change.action = .present
+            return view.bytes(of: .presence(change, channel: name, time: member.time, isSnapshot: true))
+        }
+        subscription.send(.backfill(backfill))
+    }
+}

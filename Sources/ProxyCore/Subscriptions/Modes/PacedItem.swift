@@ -1,0 +1,66 @@
+import CoreSupport
+import Delivery
+import Sharing
+import UpstreamAPI
+
+/// A MERGE item under the app's own `maxFrequency`: what the app has seen, and the updates that wait for their turn.
+final class PacedItem {
+    /// In the order of the app's own fields, as are the waiting rows.
+    let seen: FieldRow
+    /// When the item's next turn comes, while it is resting.
+    var nextTurn: Instant?
+    private(set) var waiting = Deque<(row: FieldRow, time: Int)>()
+    private let queue: ClientQueue
+    private let environment: Environment
+    /// The waiting rows count as the app's backlog.
+    private var size = 0 { didSet { queue.heldBytes += size - oldValue } }
+
+    init(fieldCount: Int, queue: ClientQueue, environment: Environment) {
+        seen = FieldRow(fieldCount: fieldCount)
+        self.queue = queue
+        self.environment = environment
+    }
+
+    deinit { if size > 0 { queue.heldBytes -= size } }
+
+    /// Queues the update, or merges it into the last one once `capacity` are waiting. Returns false if the app's
+    /// buffer has no room for it.
+    func enqueue(_ update: Update, through map: [Int], capacity: Int) -> Bool {
+        let row = FieldRow(fieldCount: map.count)
+        row.absorb(update.row, through: map)
+        if waiting.count >= capacity, let last = waiting.popLast() {
+            size -= last.row.footprint
+        } else if !queue.mayHold(row.footprint) {
+            return false
+        }
+        waiting.append((row, update.time))
+        size += row.footprint
+        return true
+    }
+
+    func dequeue() -> (row: FieldRow, time: Int)? {
+        guard let first = waiting.popFirst() else { return nil }
+        size -= first.row.footprint
+        return first
+    }
+
+    /// Returns how many updates were waiting.
+    func discardWaiting() -> Int {
+        guard !waiting.isEmpty else { return 0 }
+        size = 0
+        return exchange(&waiting, with: Deque()).count
+    }
+
+    /// Calls `onTurn` after `interval`. A turn that was taken late shortens the next wait a little, or else a server
+    /// that sends at the same rate would pull further and further ahead.
+    func rest(for interval: Duration, then onTurn: @escaping () -> Void) {
+        let now = environment.now
+        let due = nextTurn.map { max($0 + interval, now + interval * 0.9) } ?? now + interval
+        nextTurn = due
+        environment.after(due - now) { [weak self] in
+            guard let self else { return }
+            onTurn()
+            if nextTurn == due { nextTurn = nil }
+        }
+    }
+}

@@ -1,0 +1,270 @@
+import CoreSupport
+import Delivery
+import ProxyProtocol
+import Sharing
+import UpstreamAPI
+
+/// One `subscribe` of one app: its states and gaps, and what it tells an app that has fallen behind.
+/// What it delivers is up to its `ModeDelivery`.
+public final class Subscription: DemandListener, FlowOwner {
+    public struct Saved: Codable {
+        public let server: String
+        fileprivate(set) var number: Int
+        fileprivate var request: SubscriptionRequest
+        fileprivate var announced: SubscriptionStatus?
+        /// The ranks of the items whose snapshots the app still lacks; nil if the subscription had not started.
+        fileprivate var owed: [Int]?
+        /// With `staleAfter`, when the last event came.
+        fileprivate var lastEvent: Instant?
+        fileprivate var assignments: [FeedAssignment]
+    }
+
+    public let app: App
+    public let view: View
+    public let request: SubscriptionRequest
+    public let demand: Demand
+    let queue: ClientQueue
+    let flow: Flow
+    let held: HeldLines
+    /// The least time between two updates of an item.
+    let interval: Duration?
+    var items = SubscribedItems()
+
+    private let delivery: any ModeDelivery
+    private let announcer: StateAnnouncer
+    /// Only with `staleAfter`.
+    private let quietWatch: QuietWatch?
+    private var place = ReadingPlace()
+    /// From a hand-over until the items begin: the ranks of those whose snapshots the app still lacks.
+    private var owedAfterHandOver: Set<Int>?
+
+    init(app: App, view: View, request: SubscriptionRequest, demand: Demand) {
+        (self.app, self.view, self.request, self.demand, queue) = (app, view, request, demand, app.queue)
+        let (mode, environment) = (request.table?.mode, demand.hub.environment)
+        flow = Flow(in: queue, isReplaceable: mode == .merge, closesOnLoss: request.options.onOverflow == .disconnect)
+        held = HeldLines(flow: flow, view: view)
+        interval = request.table.flatMap { $0.frequency.rate.isFinite ? .seconds(1 / $0.frequency.rate) : nil }
+        delivery =
+            switch mode {
+            case .merge?: MergeDelivery()
+            case .command?: CommandDelivery()
+            case .distinct?, .raw?: StreamDelivery()
+            case nil: ChannelDelivery()
+            }
+        announcer = StateAnnouncer(environment: environment)
+        quietWatch = request.options.staleAfter.map { QuietWatch(patience: $0, environment: environment) }
+        flow.owner = self
+    }
+
+    var options: SubscriptionOptions { request.options }
+    var environment: Environment { demand.hub.environment }
+    var isActive: Bool { flow.owner != nil }
+    /// How many updates of a MERGE item may wait for their turn. Nil if only its current state does.
+    var bufferSize: Int? {
+        request.scope.bufferSize.flatMap { view.key.mode == .merge && interval != nil && $0 > 1 ? $0 : nil }
+    }
+
+    /// Call it once the app has been told the subscription's number.
+    public func open() { owedAfterHandOver == nil ? demand.open(for: self) : demand.reopen(for: self) }
+
+    public func end() {
+        guard isActive else { return }
+        reportLoss()
+        flow.owner = nil
+        announcer.cancel()
+        quietWatch?.stop()
+        held.discard()
+        delivery.noteInterruption()
+        demand.end()
+        app.forget(self)
+    }
+
+    // MARK: Events
+
+    func wants(_ message: KeptMessage) -> Bool {
+        (request.options.wantsEcho || message.origin != app.id) && request.options.wants(name: message.name)
+    }
+
+    /// A line that the view's apps share.
+    @inline(__always) func offer(_ line: Line) {
+        if !queue.extend(by: line) { offerApart(line) }
+    }
+
+    /// The line that an item starts with.
+    func offer(first line: Line) {
+        demand.hub.totals.offered += 1
+        append(line)
+    }
+
+    /// An event that was encoded for this app alone.
+    func offer(own bytes: [UInt8]) {
+        demand.hub.totals.offered += 1
+        if flow.admits(bytes.count) { flow.append(copying: bytes) }
+    }
+
+    func hold(_ bytes: [UInt8], pacedBy item: StreamItem? = nil, at cursor: Cursor? = nil) {
+        demand.hub.totals.offered += 1
+        held.hold(bytes, pacedBy: item, at: cursor)
+    }
+
+    /// Queues an event other than data, or a backfill, at its place among the data.
+    func send(_ entry: HeldLines.Entry) {
+        reportLoss()
+        delivery.noteInterruption()
+        held.append(entry)
+    }
+
+    /// Call it when an event for this subscription arrives, before it is queued, paced or lost.
+    func noteEvent() {
+        // The event has the latest number and is still owed, so `live` gets the cursor before it.
+        if quietWatch?.noteEvent() == true { reportState(asOf: environment.lastNumber - 1) }
+    }
+
+    @inline(never) private func offerApart(_ line: Line) {
+        noteEvent()
+        append(line)
+    }
+
+    /// With `staleAfter` each line is sealed, so that the next one takes the slow way too and is noted.
+    private func append(_ line: Line) {
+        if flow.admits(line.count) { flow.append(line, sealed: quietWatch != nil) }
+    }
+
+    private func cursor(after number: Int) -> Cursor? {
+        owedAfterHandOver?.isEmpty == false ? nil : place.cursor(after: number, in: demand, items: items)
+    }
+
+    // MARK: Falling behind
+
+    public var holdsEvents: Bool { !held.isEmpty }
+
+    public func flowLost(_ count: Int, isFirstLoss: Bool) {
+        place.lostUpTo = environment.lastNumber
+        demand.hub.totals.lost += count
+        guard isFirstLoss else { return }
+        environment.log(
+            .warning, .stream, server: demand.hub.name, "\(app.label) has fallen behind and is losing events")
+    }
+
+    public func flowWasShed() { dropHeldEvents(afterShedding: true) }
+
+    func dropHeldEvents(afterShedding: Bool = false) {
+        discardBufferedUpdates()
+        held.dropData(afterShedding: afterShedding)
+    }
+
+    public func catchUp() {
+        discardBufferedUpdates()
+        flow.resume()
+        reportLoss()
+        delivery.noteInterruption()
+        for item in items.all where item.isAttached { item.catchUp() }
+    }
+
+    private func discardBufferedUpdates() {
+        let count = bufferSize == nil ? 0 : items.all.reduce(0) { $0 + $1.discardWaiting() }
+        if count > 0 { flow.lose(count) }
+    }
+
+    private func reportLoss() {
+        let count = flow.takeLoss()
+        if count > 0 { held.append(.gap(Gap(reason: .slow, lost: count), cursor(after: place.lostUpTo))) }
+    }
+
+    // MARK: The demand
+
+    public func demandChanged() {
+        if demand.hasStarted { quietWatch?.start { [self] in demandChanged() } }
+        reportState(asOf: environment.lastNumber)
+    }
+
+    public func begin(_ cached: [CachedItem], isResuming: Bool) {
+        let owed = owedAfterHandOver.take()
+        let start = owed.map(Start.handedOver) ?? (isResuming ? .resumed : .new)
+        if start == .new { held.lastReleased = place.start(of: demand, options) }
+        place.hasBegun = true
+        delivery.begin(cached, as: start, for: self)
+        if let owed { items.unfinishedSnapshots = owed.subtracting(cached.map(\.rank)) }
+    }
+
+    public func release(_ ranks: [Int]?) { _ = items.remove(ranks) }
+
+    public func announce(_ gap: Gap) {
+        // Buffered updates are from before the gap, which must not overtake them.
+        if gap.item == nil, bufferSize != nil { for item in items.all { item.flushWaiting() } }
+        send(.gap(gap, cursor(after: environment.lastNumber)))
+    }
+
+    public func demandFailed(_ error: ProxyError) {
+        // Held messages must not overtake earlier ones that will never come.
+        if held.isAwaitingHistory { held.discard() }
+        held.releaseDue(ignoringPace: true)
+        announce(SubscriptionStatus(.failed, error: error), asOf: 0)
+        end()
+    }
+
+    private func reportState(asOf number: Int) {
+        let state = demand.state
+        var status = SubscriptionStatus(state, error: state == .live ? nil : demand.error)
+        let isFiltered =
+            view.key.mode == .distinct && state != .pending && demand.uses.contains { $0.feed.isFilteredStream }
+        if isFiltered, request.table?.frequency == .unfiltered {
+            return demand.fail(ProxyError(.refused, "the server does not allow these items unfiltered"))
+        }
+        if state == .live, quietWatch?.isQuiet == true {
+            (status.state, status.isQuiet) = (.stale, true)
+        } else if state == .live, let wanted = request.table?.frequency {
+            status.isFiltered = isFiltered
+            status.frequency = demand.uses.compactMap(\.feed.state.ceiling).min().flatMap {
+                $0 < wanted.rate ? $0 : nil
+            }
+        }
+        announcer.report(status, mayWait: state == .pending && demand.hub.status.isFlowing) { [self] in
+            announce($0, asOf: number)
+        }
+    }
+
+    /// A state goes ahead of the held events. Without any, the app has had every event up to `number`.
+    private func announce(_ status: SubscriptionStatus, asOf number: Int) {
+        reportLoss()
+        delivery.noteInterruption()
+        let cursor: Cursor? =
+            if status.state != .live {
+                nil
+            } else if !place.hasBegun, owedAfterHandOver == nil {
+                place.start(of: demand, options)
+            } else {
+                held.isEmpty && !held.isAwaitingHistory ? cursor(after: number) : held.lastReleased
+            }
+        held.notify(.status(status), at: cursor)
+    }
+
+    // MARK: Restarts
+
+    /// Queues all that only this process knows the app should get.
+    func sendAllThatIsOwed() {
+        if exchange(&held.isAwaitingHistory, with: false) {
+            held.release(.gap(Gap(reason: .restart), held.lastReleased))
+        }
+        held.releaseDue(ignoringPace: true)
+        if interval != nil { for item in items.all { item.flushWaiting() } }
+        if flow.isLagging { catchUp() }
+    }
+
+    var saved: Saved {
+        Saved(
+            server: demand.hub.name, number: view.number, request: request, announced: announcer.announced,
+            owed: demand.hasStarted ? items.ranksOwingSnapshots : nil, lastEvent: quietWatch?.lastEvent,
+            assignments: demand.assignments)
+    }
+
+    /// Returns the step that puts it back on its feeds; `open` comes after that.
+    static func restore(_ saved: Saved, of app: App, on hub: FeedHub) throws(UnreadableState) -> () -> Void {
+        try UnreadableState.check(saved.request.isWellFormed, "a subscription is inconsistent")
+        let demand = Demand(hub: hub, request: saved.request.feed, scope: saved.request.scope)
+        let subscription = app.subscribe(saved.request, with: demand, as: saved.number)
+        (subscription.announcer.announced, subscription.owedAfterHandOver) = (saved.announced, saved.owed.map(Set.init))
+        subscription.quietWatch?.lastEvent = saved.lastEvent
+        return { demand.place(asBefore: saved.assignments) }
+    }
+}

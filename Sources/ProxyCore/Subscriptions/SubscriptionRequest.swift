@@ -1,0 +1,57 @@
+import ProxyProtocol
+import Sharing
+import UpstreamAPI
+
+/// What one app wants done with a feed's events. None of it affects other apps.
+public struct SubscriptionOptions: Codable {
+    public enum Overflow: String, Codable, CaseIterable { case gap, disconnect }
+
+    public var wantsSnapshot = false
+    public var snapshotLength: Int?
+    public var isChangedOnly = false
+    public var names: Set<ExactString>?
+    public var wantsPresence = false
+    public var wantsEcho = true
+    public var onOverflow = Overflow.gap
+    public var since: Cursor?
+    public var rewind: Rewind?
+    public var staleAfter: Duration?
+
+    public init() {}
+
+    func wants(name: String?) -> Bool {
+        names.map { names in name.map { names.contains(ExactString($0)) } ?? false } ?? true
+    }
+}
+
+/// A checked `subscribe` or `get`.
+public final class SubscriptionRequest: Codable {
+    public let feed: FeedRequest
+    public let scope: FeedScope
+    let options: SubscriptionOptions
+
+    public init(feed: FeedRequest, scope: FeedScope, options: SubscriptionOptions) {
+        (self.feed, self.scope, self.options) = (feed, scope, options)
+    }
+
+    public var table: TableRequest? { feed.table }
+
+    /// What the rules must allow an app that has this request open.
+    public var access: AccessNeed {
+        switch (scope.accessNames, feed) {
+        case (let names?, _): return .grant(.subscribe, names)
+        case (nil, .channel(let channel)): return .grant(.subscribe, .these([channel.name]))
+        case (nil, .table(let table)):
+            guard let items = table.items.list, scope.secondLevel == nil else { return .grant(.subscribe, .unbounded) }
+            return .grant(.subscribe, .these(items.map(\.text)))
+        }
+    }
+
+    /// What reading a request guarantees, and a saved one must keep.
+    var isWellFormed: Bool {
+        if case .count(let count)? = options.rewind, count < 0 { return false }
+        guard let table else { return true }
+        return table.frequency.rate >= 0.001 && options.snapshotLength ?? 0 >= 0 && table.items.list?.isEmpty != true
+            && table.fields.list?.isEmpty != true
+    }
+}

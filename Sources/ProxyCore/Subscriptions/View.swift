@@ -1,0 +1,104 @@
+import CoreSupport
+import Delivery
+import ProxyProtocol
+import UpstreamAPI
+
+/// A `sub` number with one way of showing events. All subscriptions of a view get the very same bytes.
+public final class View {
+    public struct Key: Hashable {
+        /// Nil for a channel.
+        var mode: SubscriptionMode?
+        public var fields = TableRequest.Names.list([])
+        public var secondLevelFields: [ExactString] = []
+        public var isChangedOnly = false
+        var isUnfiltered = false
+        fileprivate var encoder: ObjectIdentifier?
+
+        init(_ request: SubscriptionRequest) {
+            guard let table = request.table else { return }
+            (mode, fields, secondLevelFields) = (table.mode, table.fields, request.scope.secondLevel?.fields ?? [])
+            (isChangedOnly, isUnfiltered) = (request.options.isChangedOnly, table.frequency == .unfiltered)
+        }
+    }
+
+    public let number: Int
+    let key: Key
+    let encoder: any EventEncoder
+    let updates: any ViewEncoder
+    /// By the identity of their caches.
+    var fanOuts: [ObjectIdentifier: ViewFanOut] = [:]
+    unowned(unsafe) let table: ViewTable
+    fileprivate var writer: ChunkWriter
+    fileprivate var users = 0
+
+    fileprivate init(number: Int, key: Key, encoder: any EventEncoder, table: ViewTable) {
+        (self.number, self.key, self.encoder, self.table) = (number, key, encoder, table)
+        updates = encoder.updateEncoder(sub: number, for: key)
+        writer = ChunkWriter(ledger: table.ledger, isPrivate: false)
+    }
+
+    func bytes(of event: SubscriptionEvent) -> [UInt8] { encoder.encode(event, sub: number) }
+
+    /// Writes an event into the chunk that the view's apps share.
+    @inline(__always) func write(_ fill: (inout ChunkWriter) -> Line) -> Line {
+        if writer.isResting { table.busy.append(self) }
+        return fill(&writer)
+    }
+}
+
+/// Gives subscriptions of the same kind the same view, as far as their connections' numbers allow.
+public final class ViewTable {
+    /// See `ViewFanOut.firstLine`. It is kept no longer than its view's chunk.
+    var lastFirstLine: (fanOut: ViewFanOut, number: Int, isSnapshot: Bool, line: Line)?
+    fileprivate let ledger: MemoryLedger
+    /// The views that have written since they last rested.
+    fileprivate var busy: [View] = []
+    private var lastNumber = 0
+    /// Each list is in the order of its numbers.
+    private var views: [View.Key: [View]] = [:]
+
+    public init(ledger: MemoryLedger) { self.ledger = ledger }
+
+    public var count: Int { views.values.reduce(0) { $0 + $1.count } }
+
+    /// Has every view let go of its chunk.
+    public func rest() {
+        for view in busy { view.writer.rest() }
+        busy.removeAll(keepingCapacity: true)
+        lastFirstLine = nil
+    }
+
+    /// No new view gets a number up to this one.
+    func reserveNumbers(upTo number: Int) { lastNumber = max(lastNumber, number) }
+
+    /// A view whose number is above `floor`, or, after a hand-over, exactly one above it.
+    func acquire(_ key: View.Key, encoder: any EventEncoder, above floor: Int, exactly: Bool = false) -> View {
+        var key = key
+        key.encoder = ObjectIdentifier(encoder)
+        let position = position(above: floor, in: views[key] ?? [])
+        var found = views[key].flatMap { position < $0.count ? $0[position] : nil }
+        if exactly, found?.number != floor + 1 { found = nil }
+        let view = found ?? View(number: exactly ? floor + 1 : lastNumber + 1, key: key, encoder: encoder, table: self)
+        if found == nil { views[key, default: []].insert(view, at: position) }
+        reserveNumbers(upTo: view.number)
+        view.users += 1
+        return view
+    }
+
+    func release(_ view: View) {
+        view.users -= 1
+        guard view.users == 0 else { return }
+        let position = position(above: view.number - 1, in: views[view.key] ?? [])
+        views[view.key]?.remove(at: position)
+        if views[view.key]?.isEmpty == true { views[view.key] = nil }
+    }
+
+    private func position(above number: Int, in list: [View]) -> Int {
+        var range = list.indices
+        while !range.isEmpty {
+            let middle = range.lowerBound + range.count / 2
+            range = list[middle].number > number ? range.lowerBound..<middle : middle + 1..<range.upperBound
+        }
+        return range.lowerBound
+    }
+}

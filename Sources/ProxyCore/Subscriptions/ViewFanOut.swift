@@ -1,0 +1,100 @@
+import Delivery
+import Sharing
+
+/// The subscriptions of one view that are in step with one cache. It encodes each event once, for all of them.
+final class ViewFanOut: CacheObserver {
+    private let view: View
+    private let cache: ItemCache
+    private let totals: Totals
+    private let encoder: any ItemEncoder
+    private let map: [Int]
+    /// In filtered MERGE, an update that changes none of the view's fields is left out.
+    private let wantsEveryUpdate: Bool
+    private var members: [SubscribedItem] = []
+    /// Parallel to `members`, so that the fan-out touches nothing else.
+    private var subscriptions: [Subscription] = []
+    private var latestJoin = 0
+
+    init(view: View, item: CachedItem) {
+        (self.view, cache, totals, map) = (view, item.cache, item.cache.totals, item.map)
+        encoder = view.updates.encoder(forItem: item.cache.name, map: item.map)
+        wantsEveryUpdate = view.key.mode != .merge || view.key.isUnfiltered
+        super.init()
+        view.fanOuts[ObjectIdentifier(cache)] = self
+        cache.add(self, asGroup: true)
+    }
+
+    func add(_ member: SubscribedItem) {
+        latestJoin = cache.environment.lastNumber
+        (member.placeInFanOut, member.joinedAt) = (Int32(members.count), latestJoin)
+        members.append(member)
+        subscriptions.append(member.subscription)
+    }
+
+    func remove(_ member: SubscribedItem) {
+        let place = member.placeInFanOut
+        members.last?.placeInFanOut = place
+        members.removeBySwapping(at: Int(place))
+        subscriptions.removeBySwapping(at: Int(place))
+        guard members.isEmpty else { return }
+        view.fanOuts[ObjectIdentifier(cache)] = nil
+        detach()
+    }
+
+    override func merged(_ update: Update) {
+        if wantsEveryUpdate || update.row.hasChange(among: map) { publish(update) }
+    }
+
+    override func observe(_ event: CacheEvent) {
+        switch event {
+        case .event(let update): publish(update)
+        case .row(let change): publish(change)
+        case .message(let message, let time): publish(.message(message, time: time)) { $0.wants(message) }
+        case .presence(let change, let time):
+            publish(.presence(change, channel: cache.name, time: time), to: \.options.wantsPresence)
+        case .cleared, .gap, .rowFailed: for member in members { member.observe(event) }
+        case .ready, .snapshotGrew: break
+        }
+    }
+
+    /// The item's whole state, for an app that starts here. Apps that start together share the line.
+    func firstLine(_ update: Update) -> Line {
+        if let last = view.table.lastFirstLine, last.fanOut === self, last.number == cache.received,
+            last.isSnapshot == update.isSnapshot
+        {
+            return last.line
+        }
+        let line = encode(update)
+        view.table.lastFirstLine = (self, cache.received, update.isSnapshot, line)
+        return line
+    }
+
+    @inline(__always) private func encode(_ update: Update) -> Line { view.write { encoder.encode(update, into: &$0) } }
+
+    @inline(__always) private func publish(_ update: Update) {
+        let line = encode(update)
+        totals.offered &+= subscriptions.count
+        for subscription in subscriptions { subscription.offer(line) }
+    }
+
+    /// An app that got the row's previous version in its snapshot saw it as an ADD, so for that app `command` changes.
+    private func publish(_ change: RowChange) {
+        guard let previous = change.previousVersion, latestJoin >= previous, let marked = change.updateAfterSnapshot
+        else {
+            return publish(change.update)
+        }
+        let hasVeterans = members.contains { $0.joinedAt < previous }
+        let (usual, first) = (hasVeterans ? encode(change.update) : nil, encode(marked))
+        totals.offered += members.count
+        for member in members { member.subscription.offer(member.joinedAt < previous ? usual ?? first : first) }
+    }
+
+    private func publish(_ event: SubscriptionEvent, to isWanted: (Subscription) -> Bool) {
+        let bytes = view.bytes(of: event)
+        let line = view.write { $0.write(bytes.span) }
+        for subscription in subscriptions where isWanted(subscription) {
+            totals.offered += 1
+            subscription.offer(line)
+        }
+    }
+}
