@@ -133,7 +133,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         Instant.earliest(fetcher.deadline, authenticator.rest.deadline).map { $0 <= environment.now } ?? false
     }
 
-    /// Any event may free a channel or let a send go, and either may lead to the other.
+    /// Runs `body`, then settles channels and sends: any event may free a channel or let a send go.
     private func acting(_ body: () -> Void) {
         body()
         finishEvent()
@@ -285,7 +285,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
 
 extension AblyUpstream: ConnectionObserver {
     func connection(entered state: ConnectionState, isNew: Bool) {
-        // The publish queue renumbers what it holds before channels add to it; ATTACH frames still go out first.
+        // The queue renumbers its frames before channels add to it; ATTACH frames still go out first.
         publishQueue.connection(entered: state, isNew: isNew)
         attachQueue.connectionChanged()
         channels.changeAll { $0.connection(entered: state, isNew: isNew) }

@@ -1,10 +1,10 @@
 import UpstreamAPI
 
-/// Lets `burst` things go at once and `rate` a second after that, so no second holds more than their sum.
+/// Allows `burst` uses at once and `rate` a second after that, so no second holds more than their sum.
 struct BurstPacer {
     private let spacing: Duration
     private let headStart: Duration
-    /// When all that has gone would have gone, had it been evenly spaced.
+    /// When the uses so far would have ended, had they been evenly spaced.
     private var evenUntil = Instant(microseconds: 0)
 
     init(rate: Int, burst: Int) {
@@ -12,7 +12,7 @@ struct BurstPacer {
         headStart = spacing * (burst - 1)
     }
 
-    /// How long from `now` until `count` more can have gone.
+    /// How long from `now` until `count` more uses are allowed.
     func wait(for count: Int = 1, at now: Instant) -> Duration {
         max(max(evenUntil, now) - now + spacing * (count - 1) - headStart, .zero)
     }

@@ -8,11 +8,11 @@ final class Environment {
     let context: any UpstreamContext
     let fetcher: Fetcher
     var settings: AblySettings
-    /// From `credentialsCommand`, in place of the configured hosts.
+    /// The address from `credentialsCommand`, which replaces the configured hosts.
     var addressOverride: WebAddress?
-    /// As the last connection announced it.
+    /// The size limit that the last connection announced.
     var maxMessageSize = Session.usualMessageSize
-    /// Ably's error texts may quote the credentials or the connection key that they are about.
+    /// Credentials and connection keys to mask, since Ably's error texts may quote them.
     private var secrets: [String] = []
 
     init(settings: AblySettings, context: any UpstreamContext) {

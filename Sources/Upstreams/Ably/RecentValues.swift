@@ -18,7 +18,7 @@ struct RecentValues<Value: Codable>: Codable {
         if order.count > capacity, let oldest = order.popFirst() { values[oldest] = nil }
     }
 
-    /// Publishers choose ids: a digest bounds their size, and keeps apart what `String` would equate.
+    /// Publishers choose the ids, so a digest bounds their size and keeps apart those that `String` would equate.
     private static func compact(_ key: String) -> String {
         guard key.utf8.count > 64 || key.utf8.contains(where: { $0 >= 0x80 }) else { return key }
         return Base64.encode(Digest.sha1(Array(key.utf8)))

@@ -7,7 +7,7 @@ struct TrafficLog {
     private static let secretKeys: Set = [
         "key", "accessToken", "token", "mac", "nonce", "connectionKey", "resume", "recover",
     ]
-    /// Far more than the log shows, so that no secret is cut in two where it could be seen.
+    /// Far more than the log shows, so that cutting a line never leaves half a secret in view.
     private static let longestText = 32 << 10
 
     private let environment: Environment

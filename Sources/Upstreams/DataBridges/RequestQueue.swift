@@ -171,7 +171,7 @@ final class RequestQueue {
         }
     }
 
-    /// A router drops the whole connection, without a word, over one message that is too large.
+    /// Checked here, because the router silently drops the connection over one message that is too large.
     private func checkSize(_ item: Item) throws(ProxyError) {
         // Room for the type byte of Engine.IO 3, and for a call's id.
         guard let message = item.message,

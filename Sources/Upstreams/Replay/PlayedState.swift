@@ -1,7 +1,7 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// What has been played so far comes to: the snapshot for a feed that joins now.
+/// The state that the lines played so far add up to: the snapshot for a feed that joins now.
 struct PlayedState {
     typealias Values = [ExactString: String?]
 

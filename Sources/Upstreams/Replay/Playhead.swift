@@ -14,7 +14,7 @@ struct Playhead {
         upcoming = settings.recording.line(after: settings.recording.header)
     }
 
-    /// After the last line, when the round is over: a second later, so that no recording makes a busy loop.
+    /// When the next line is due. After the last line, the round ends a second later, so that looping is never busy.
     var due: Instant {
         if let upcoming { return roundBegan + max(reached, upcoming.time) / settings.speed }
         return roundBegan + max((reached + .seconds(1)) / settings.speed, .milliseconds(10))

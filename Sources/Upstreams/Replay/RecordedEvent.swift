@@ -47,7 +47,7 @@ struct RecordedEvent {
             return .flow(isStale: state == .stale || state == .failed)
         case "message": return readMessage()
         case "presence": return readPresence()
-        // The daemon makes these itself.
+        // The daemon makes row errors itself, so recorded ones are skipped.
         case "row-error": return .ignored
         default:
             note(
@@ -148,7 +148,7 @@ struct RecordedEvent {
         note("the \(kind) \(name.text.quoted) is not in the first line, so no app gets it; \(advice())")
     }
 
-    /// An optional key in another letter case would pass for an unknown one.
+    /// Notes a key that differs only in letter case, which would otherwise be ignored in silence.
     private mutating func noteSlip(for key: String) {
         guard event[key] == nil, let slip = event.members.first(where: { $0.key != key && $0.key.lowercased() == key })
         else { return }

@@ -27,7 +27,7 @@ struct Recording: Equatable {
         var number: Int
         /// Where the following line starts.
         var end: Int
-        /// Since the recording began.
+        /// The time since the recording began.
         var time = Duration.zero
         var entry = Entry.ignored
         /// What of the line cannot be played as it is written.

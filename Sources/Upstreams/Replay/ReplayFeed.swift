@@ -1,7 +1,7 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// One feed's share of a recording.
+/// Plays the items and fields, or the channel, that one feed has asked for.
 struct ReplayFeed {
     let id: FeedID
     private let mode: SubscriptionMode?
@@ -66,7 +66,7 @@ struct ReplayFeed {
 
     func play(_ entry: Recording.Entry, to context: any UpstreamContext) {
         switch entry {
-        // Old events never come as new ones.
+        // The events of a DISTINCT snapshot are old, and must not be delivered as live ones.
         case .update(_, _, isSnapshot: true) where mode == .distinct: break
         case .update(let item, let values, _): update(item, values, to: context)
         case .snapshotClear(let item):
@@ -79,7 +79,7 @@ struct ReplayFeed {
         }
     }
 
-    /// Takes back the rows and members of a round, before the next one adds them again.
+    /// Removes the rows and members of one round of a loop, before the next round adds them again.
     func clear(_ state: PlayedState, to context: any UpstreamContext) {
         if mode == .command { for item in items { play(.snapshotClear(item: item), to: context) } }
         for var member in state.members {

@@ -61,7 +61,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
         return details
     }
 
-    /// The values at the end of a recording are old data, and say so.
+    /// A finished recording reports itself as stalled, so that apps know that its values are old.
     private func reportStatus() {
         let detail = playhead == nil ? "ready" : hasFinished ? "finished" : "playing"
         let isStalled = playhead != nil && (isStale || hasFinished)
@@ -122,7 +122,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
         (isStale, hasFinished) = (false, false)
     }
 
-    /// What the recorder got as its snapshot is the first subscriber's snapshot too.
+    /// Plays the recorded snapshot at once, so that it is the first subscriber's snapshot too.
     private func begin() {
         rewind()
         while let line = playhead?.upcoming, line.entry.isPartOfSnapshot {

@@ -11,12 +11,12 @@ public struct JSONAnswer: Sendable {
 
     public init(link: LinkID) { self.link = link }
 
-    /// Keeps no more than it takes to know that the answer is too large.
+    /// Keeps at most one byte past `maxSize`, which is enough to know that the answer is too large.
     public mutating func append(_ piece: Span<UInt8>) {
         piece.extracting(first: Self.maxSize + 1 - bytes.count).withUnsafeBufferPointer { bytes += $0 }
     }
 
-    /// Nil if the answer is anything else. The cause is not given, since it would quote a secret.
+    /// Nil unless the answer is one JSON object. No parse error is given, since it could quote a secret.
     public var object: JSONObject? {
         guard bytes.count <= Self.maxSize else { return nil }
         return (try? JSONReader.parse(Array(bytes[...].withoutByteOrderMark)))?.object

@@ -1,8 +1,8 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// What stands before a login: runs `credentialsCommand` when its answer is needed, and pauses logins after repeated
-/// refusals so that the account is not locked.
+/// Runs `credentialsCommand` when a login needs its answer, and pauses logins after repeated refusals so that the
+/// account is not locked.
 ///
 /// A connection that starts from rest waits out `pause(at:)`. An attempt calls `endPause`, then `fetch`; on `waiting`,
 /// pass link events here until one gives a result. After the login call `loginAccepted` or `loginRefused`.
@@ -17,7 +17,7 @@ public struct LoginGate {
         case refused(ProxyError)
     }
 
-    /// The part that a hand-over carries.
+    /// What a hand-over carries of the gate.
     public struct State: Equatable, Sendable, Codable {
         var values: JSONObject?
         var expiresAt: Instant?

@@ -44,7 +44,7 @@ final class Authenticator {
         proceed(answer)
     }
 
-    /// Has no effect if `credential` has been replaced already.
+    /// Makes the next request fetch a new credential. Has no effect if `credential` has been replaced already.
     func discard(_ credential: Credential? = nil) {
         guard credential == nil || credential == current?.credential else { return }
         current = nil
@@ -64,8 +64,8 @@ final class Authenticator {
         return gate.loginRefused(at: environment.now)
     }
 
-    /// What it means for the connection that Ably refused the login, for a cause that time does not cure.
-    /// `mayBeFinal` is false where Ably itself says to try again.
+    /// The connection's event for a lasting refusal of the login. `mayBeFinal` is false where Ably itself says to try
+    /// again.
     func event(forRefusal cause: AblyError, _ error: ProxyError, mayBeFinal: Bool) -> ConnectionMachine.Event {
         let isWrongKey = cause.isWrongKey && !hasCommand && environment.settings.auth.url == nil
         if mayBeFinal, isWrongKey || !gate.hasWorked { return .fatal(error) }
@@ -74,7 +74,7 @@ final class Authenticator {
         return .credentialsRefused(error)
     }
 
-    /// What it means for the connection that no credential could be had.
+    /// The connection's event for a failure to get a credential.
     func event(forTokenFailure failure: RestClient.Failure) -> ConnectionMachine.Event {
         let error = failure.reported("cannot get a token")
         switch failure {
@@ -99,7 +99,7 @@ final class Authenticator {
         for waiter in waiters where !waiter.call.isCancelled { credential(for: waiter.call, then: waiter.completion) }
     }
 
-    /// Nothing that was waiting hears of it.
+    /// Stops the renewal. The completions that wait for it never run.
     func cancel() {
         gate.cancel(environment.context)
         renewal.take()?.cancel()

@@ -14,7 +14,7 @@ struct APIKey: Equatable {
     }
 
     var text: String { name + ":" + secret }
-    /// Alone, and as an Authorization header holds it.
+    /// The forms to mask in logs: the secret alone, and the key as an Authorization header holds it.
     var secrets: [String] { [secret, Base64.encode(Array(text.utf8))] }
 
     func tokenRequest(ttl: Int?, capability: String?, clientID: String, timestamp: Int, nonce: String) -> JSON {
@@ -27,7 +27,7 @@ struct APIKey: Equatable {
     }
 }
 
-/// What is shown to Ably.
+/// The key or token that a connection or request logs in with.
 enum Credential: Equatable {
     case key(APIKey)
     case token(String)

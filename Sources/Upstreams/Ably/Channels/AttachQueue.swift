@@ -25,6 +25,6 @@ final class AttachQueue {
         }
     }
 
-    /// Each channel says again what it wants on the next socket.
+    /// Drops the waiting frames, since each channel repeats its request on the next socket.
     func connectionChanged() { frames = Deque() }
 }

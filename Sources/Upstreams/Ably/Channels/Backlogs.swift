@@ -53,7 +53,7 @@ final class Backlogs {
         }
     }
 
-    /// Answers all as incomplete.
+    /// Stops all searches, and answers each as incomplete.
     func cancel() {
         for ticket in walks.keys.sorted() {
             walks.removeValue(forKey: ticket)?.cancel()

@@ -32,7 +32,7 @@ final class Channel {
         /// The ATTACH that went out last, without its serial.
         var sentOptions: JSONObject?
         var granted: Frame.Flags = []
-        /// What a gap would be put down to.
+        /// The reason to report if the next attachment has a gap.
         var outage: GapReason?
     }
 
@@ -80,7 +80,7 @@ final class Channel {
     var deadline: Instant? { Instant.earliest(machine.deadline, stream?.deadline, presence.deadline) }
     var isFinished: Bool { !isNeeded && (machine.state == .detached || machine.state == .failed) }
     var isNeeded: Bool { stream != nil || presence.needsAttachment }
-    /// Whether a message sent now could pass its subscribers by.
+    /// Whether the channel's subscribers could miss a message that is sent now.
     var isStarting: Bool { machine.state == .attaching || stream?.isRewinding == true }
     var countsAsFeed: Bool { stream != nil || !releasing.isEmpty }
 
@@ -282,7 +282,7 @@ final class Channel {
             position.deltaFailures += 1
             environment.context.log(
                 .warning, .subscriptions, "a delta on \(name.text.quoted) does not apply (40018); attaching again")
-            // A server that keeps replaying the bad delta is got round by way of history.
+            // If the server keeps replaying the bad delta, attach afresh and fill the gap from history.
             if position.deltaFailures > Self.maxDeltaFailures { position.serial = nil }
             return handle(.reattach)
         }

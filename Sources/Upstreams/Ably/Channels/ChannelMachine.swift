@@ -27,12 +27,12 @@ struct ChannelMachine: Codable {
     private(set) var isWanted = false
     private var isConnected: Bool
     private var retries = 0
-    /// When the server last ended the attachment unasked. Optional, like all that a saved state may lack.
+    /// When the server last ended the attachment unasked.
     private var lastDropped: Instant?
 
     init(isConnected: Bool) { self.isConnected = isConnected }
 
-    /// Whether it takes up one of the connection's places.
+    /// Whether the attachment counts towards Ably's limit on channels per connection.
     var holdsPlace: Bool { isConnected && [.attaching, .attached, .detaching].contains(state) }
 
     mutating func handle(_ event: Event, now: Instant, timeouts: AblySettings.Timeouts, chance: Double) -> Action? {
@@ -72,7 +72,7 @@ struct ChannelMachine: Codable {
             if state == .attaching {
                 suspend(now: now, timeouts, chance)
             } else {
-                // The retry of an attach, or a DETACH that got no answer and that later messages will prompt again.
+                // Either the attach is due for a retry, or a DETACH got no answer; later messages will prompt another.
                 (state, deadline) = (.detached, nil)
             }
         default:
@@ -90,7 +90,7 @@ struct ChannelMachine: Codable {
         case (.attached, false):
             return begin(.detaching, timeout)
         case (.suspended, false) where isConnected:
-            // RTL5j sends nothing, but an ATTACH that got no answer may still hold a place at the server.
+            // Ably's specification (RTL5j) sends nothing here, but an unanswered ATTACH may still count at the server.
             return begin(.detaching, timeout)
         case (.suspended, false), (.attaching, false):
             if !isConnected { (state, deadline) = (.detached, nil) }

@@ -6,12 +6,12 @@ final class ChannelSet {
     private let services: ChannelServices
     private var channels: [ChannelName: Channel] = [:]
     private var feeds: [FeedID: ChannelName] = [:]
-    /// Few channels have one at any time, and the earliest is asked for on every turn of the loop.
+    /// Kept apart from the channels, since few have a deadline and the earliest is read in every turn of the loop.
     private var deadlines: [ChannelName: Instant] = [:]
     private var awaitingPlace: [ChannelName] = []
     /// How many lingering feeds the core has given up, whose `unsubscribe` has yet to come.
     private var promisedPlaces = 0
-    /// A feed that was not subscribed at the time brings no `unsubscribe`.
+    /// When to stop expecting them: a feed that was not subscribed at the time brings no `unsubscribe`.
     private var promisesLapseAt: Instant?
     private var touched: Set<ChannelName> = []
     private var rateLimitCount = 0
@@ -25,7 +25,7 @@ final class ChannelSet {
     var deadline: Instant? { Instant.earliest(deadlines.values.min(), promisesLapseAt) }
     var saved: [Channel.Saved] { channels.keys.sorted().compactMap { channels[$0]?.saved } }
 
-    /// Channels that are attached for presence alone take places too.
+    /// Channels that are attached only for presence also count towards `maxChannels`.
     var feedLimit: Int {
         let others = channels.values.count { !$0.countsAsFeed && $0.isNeeded }
         return max(environment.settings.maxChannels - others, 0)
@@ -96,12 +96,12 @@ final class ChannelSet {
         }
     }
 
-    /// For when a completion may have given a channel a deadline.
+    /// Call when a request's completion may have given a channel a deadline.
     func refreshDeadlines() {
         for (name, channel) in channels { deadlines[name] = channel.deadline }
     }
 
-    /// Notes that a channel may no longer be needed, at a moment when it cannot be changed.
+    /// Marks a channel that may no longer be needed, for `settleTouched`, since it cannot be changed right now.
     func touch(_ name: ChannelName) { touched.insert(name) }
 
     /// Returns whether there was anything to do.
@@ -157,7 +157,7 @@ final class ChannelSet {
         }
     }
 
-    /// An attachment that nobody wants would use up a place and deliveries.
+    /// Detaches a channel that nobody wants, since it would count towards the limits on channels and deliveries.
     private func dismiss(_ frame: Frame, on name: ChannelName) {
         let wasToldLately = strays[name.text].map { environment.now - $0 < environment.timeouts.request } ?? false
         guard frame.action == .attached || (frame.action == .message && !wasToldLately) else { return }

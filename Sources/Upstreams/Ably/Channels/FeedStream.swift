@@ -1,8 +1,8 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// Gives the core one channel's events in order and once. At a suspected gap it holds back what is live, fills in what history
-/// has, and reports a gap unless it found the last delivered message there.
+/// Gives the core one channel's events in order and once. At a suspected gap it holds back live events, fills in what
+/// history has, and reports a gap unless it found the last delivered message there.
 final class FeedStream {
     enum Item: Codable {
         case message(Message)
@@ -74,7 +74,7 @@ final class FeedStream {
     /// The channel is attached at `serial`; `gap` is nil if nothing was missed.
     func resume(at serial: String?, gap: SuspectedGap?) {
         if isRewinding {
-            // Only an attachment that loses messages while rewinding has been here before.
+            // Rewinding goes on, unless the channel was attached already and has now lost messages.
             guard isAttached, gap != nil else {
                 isAttached = true
                 return
@@ -133,7 +133,7 @@ final class FeedStream {
         else {
             return
         }
-        // History is too slow for this channel: each suspected gap becomes a gap.
+        // Too much is held while history is read, so stop reading and report each suspected gap as a gap.
         search.take()?.cancel()
         setLive(true)
         while let item = popHeld() { emit(item) }

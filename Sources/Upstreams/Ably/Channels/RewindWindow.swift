@@ -4,9 +4,9 @@ import UpstreamAPI
 /// What Ably's `rewind` parameter brought with a new attachment, and the first messages after that. It needs only the
 /// subscribe capability, where history needs one of its own.
 struct RewindWindow: Codable {
-    /// Ably sends no more.
+    /// Ably rewinds at most this many messages.
     private static let maxRewound = 100
-    /// With so much after them, the rewound messages are of no more use than what the core has kept.
+    /// After this much live traffic, the core's own cache serves as well as the rewound messages.
     private static let (maxLive, maxLiveSize) = (100, 1 << 20)
 
     /// Oldest first, with none missing between them.
@@ -42,7 +42,7 @@ struct RewindWindow: Codable {
         return liveCount <= Self.maxLive && liveSize <= Self.maxLiveSize && message.id != nil
     }
 
-    /// Whether history could add nothing.
+    /// Whether the window answers this rewind in full, so that history need not be read.
     func covers(_ rewind: Rewind, at now: Int) -> Bool {
         guard isWhole else { return false }
         switch (rewind, asked) {
@@ -62,7 +62,7 @@ struct RewindWindow: Codable {
 /// Gathers the rewound messages. They follow ATTACHED like live ones and nothing marks their end, so unless they reach
 /// the count, a ping is sent after the first, and its answer is the mark.
 final class RewindCollector {
-    /// How long the first may take.
+    /// How long to wait for the first rewound message.
     private static let patience = Duration.seconds(2)
 
     private(set) var deadline: Instant?

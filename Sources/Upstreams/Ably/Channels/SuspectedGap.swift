@@ -1,6 +1,6 @@
 import ProxyProtocol
 
-/// A place in a channel's messages where some may be missing.
+/// A point in a channel's messages where some may be missing.
 struct SuspectedGap: Codable {
     var reason: GapReason
     /// The serial at which live delivery went on.
@@ -11,63 +11,4 @@ struct SuspectedGap: Codable {
     /// How many milliseconds before the last delivered message others may be missing. A server begins dropping before
     /// it says so; and history is in order of time, where a message from another region arrives late.
     var span: Int { isRagged ? 10_000 : 2000 }
-}
-
-/// What has been delivered on one feed, and from that, what history says was not.
-struct DeliveryRecord: Codable {
-    struct Mark: Codable {
-        var id: String
-        var timestamp: Int?
-    }
-
-    struct Repair {
-        /// Oldest first.
-        var missed: [Message] = []
-        /// Whether `missed` is known to be all that followed the last delivered message.
-        var isProven = false
-        /// Messages from before the last delivered one, which can no longer be put in order.
-        var lostEarlier = 0
-    }
-
-    /// Ably drops a repeated id for this many milliseconds; after that it names a new message.
-    private static let idLifetime = 120_000
-
-    /// The last delivered message that history should hold, or else the last one before the feed began.
-    var anchor: Mark?
-    /// Messages up to this time are not owed: they came before the feed, or a gap has told of them.
-    var settledUntil: Int
-    private var delivered = RecentValues<Int>(capacity: 2000)
-
-    init(beginningAt time: Int) { settledUntil = time }
-
-    func hasDelivered(_ message: Message) -> Bool {
-        guard let identity = message.identity, let earlier = delivered[identity] else { return false }
-        guard let timestamp = message.timestamp, earlier != 0 else { return true }
-        return (timestamp &- earlier).magnitude < Self.idLifetime
-    }
-
-    mutating func note(_ message: Message) {
-        if let identity = message.identity { delivered.remember(message.timestamp ?? 0, as: identity) }
-        if message.isStored, let id = message.id { anchor = Mark(id: id, timestamp: message.timestamp) }
-    }
-
-    /// Tells when a backward walk through history has seen enough.
-    func endOfSearch(for gap: SuspectedGap) -> (Message) -> Bool {
-        let floor = (anchor?.timestamp ?? settledUntil) &- gap.span
-        return { $0.timestamp ?? .max < floor }
-    }
-
-    func repair(_ gap: SuspectedGap, from history: HistoryWalk.Outcome) -> Repair {
-        let messages = history.messages
-        guard let anchor, let position = messages.firstIndex(where: { $0.id == anchor.id }) else {
-            let floor = anchor?.timestamp ?? settledUntil
-            return Repair(missed: messages.filter { $0.timestamp ?? .min >= floor }.reversed())
-        }
-        // An edit takes its original's place in history, however old.
-        let isEditable = messages[position].isEditable
-        let floor = max(settledUntil, (anchor.timestamp ?? 0) &- gap.span)
-        return Repair(
-            missed: messages[..<position].reversed(), isProven: history.isComplete && !isEditable,
-            lostEarlier: messages[position...].count { $0.timestamp ?? .min > floor && !hasDelivered($0) })
-    }
 }

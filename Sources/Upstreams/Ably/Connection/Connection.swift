@@ -42,7 +42,7 @@ final class Connection {
     var state: ConnectionState { machine.state }
     var deadline: Instant? { Instant.earliest(machine.deadline, dialer.deadline, idleDeadline, renewal.deadline) }
 
-    /// The one identity that this connection speaks for, if it has one.
+    /// The connection's `clientId`, unless it may act as any client.
     var identity: String? { (session?.clientID ?? authenticator.clientID).flatMap { $0 == "*" ? nil : $0 } }
 
     /// Why nothing can be sent now.
@@ -64,7 +64,7 @@ final class Connection {
             case .announce(let status): announce(status)
             }
         }
-        // With no socket there is nothing to wait for.
+        // Without a socket no CLOSED can come, so closing ends at once.
         if state == .closing, dialer.link == nil { lose("closed") }
     }
 

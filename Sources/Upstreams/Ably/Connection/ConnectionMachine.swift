@@ -8,11 +8,11 @@ struct ConnectionMachine {
         case connect, close, networkChanged
         /// CONNECTED came; the reason says why a resume failed.
         case connected(reason: ProxyError?)
-        /// The attempt or the connection is over, and a later one may do better.
+        /// The attempt or the connection is over, and a later one may succeed.
         case lost(ProxyError)
-        /// The same, by an ERROR. A server that accepts each connection only to end it so is not asked every second.
+        /// Like `lost`, but by an ERROR. If that repeats, the retries back off in place of coming every second.
         case turnedAway(ProxyError)
-        /// The same, but only with new credentials.
+        /// Like `lost`, but the next attempt needs new credentials.
         case credentialsRefused(ProxyError)
         case fatal(ProxyError)
         case tick
@@ -121,7 +121,7 @@ struct ConnectionMachine {
         return .announce(status)
     }
 
-    /// The last error stays in view, since an attempt can take long.
+    /// The status keeps the last error while connecting, since an attempt can take long.
     private mutating func dial() -> [Action] {
         hasRenewed = false
         return [move(to: .connecting, status.error), .dial]

@@ -7,10 +7,10 @@ final class Dialer {
     private let environment: Environment
     private(set) var link: LinkID?
     private(set) var host: WebAddress?
-    /// When the host being tried has had its time.
+    /// When the attempt at the current host times out.
     private(set) var deadline: Instant?
     private var query = Parameters()
-    /// Nil until the primary host has failed.
+    /// The fallbacks that are left; nil until the primary host has failed.
     private var untried: [WebAddress]?
     private var check: Call?
 

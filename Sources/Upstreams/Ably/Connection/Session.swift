@@ -7,12 +7,12 @@ struct Session: Codable {
     var id: String
     /// A secret, with which the connection is resumed.
     var key: String?
-    /// `*` may speak for anyone.
+    /// The connection's identity; `*` may act as any client.
     var clientID: String?
     var maxMessageSize: Int
     var maxInboundRate: Double
     var stateTTL: Duration?
-    /// Zero promises nothing.
+    /// The longest silence that the server promises; zero means no promise.
     var maxIdleInterval: Duration
 
     init(_ frame: Frame) {

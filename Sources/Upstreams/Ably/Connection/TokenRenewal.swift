@@ -6,13 +6,13 @@ import UpstreamAPI
 final class TokenRenewal {
     /// Ably asks about 30 seconds before a token expires.
     private static let retryDelay = Duration.seconds(5)
-    /// Every refused channel asks for a token at each of its attempts, and a token may cost a login.
+    /// Spaces the renewals for refused channels: each asks at every attempt, and a token may cost a login.
     private static let spacing = Backoff(first: .seconds(15), cap: .seconds(120))
-    /// As long as the core retries a subscription that has worked.
+    /// Matches how long the core retries a subscription that has worked.
     private static let revocationMemory = Duration.seconds(15 * 60)
 
     private(set) var deadline: Instant?
-    /// The one that the connection has.
+    /// The credential that the connection now uses.
     var credential: Credential?
     var present: (_ token: String) -> Void = { _ in }
     private let authenticator: Authenticator

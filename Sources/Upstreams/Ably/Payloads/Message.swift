@@ -7,7 +7,7 @@ struct Message: Codable {
     var name: String?
     /// On the server's clock.
     var timestamp: Int?
-    /// Tells it from every other: an update or deletion may have its original's id.
+    /// Unique to this message, unlike `id`, which an update or deletion may share with its original.
     var identity: String?
     /// False for what history never holds, such as occupancy reports.
     var isStored: Bool

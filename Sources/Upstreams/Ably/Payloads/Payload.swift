@@ -11,7 +11,7 @@ struct Payload: Codable {
     var content: Content
     var steps: [String] = []
 
-    /// Each step costs a pass over the data, and real chains have five at most.
+    /// Bounds the encoding chain: each step costs a pass over the data, and real chains have five at most.
     private static let maxSteps = 16
 
     init(_ content: Content) { self.content = content }
@@ -23,7 +23,7 @@ struct Payload: Codable {
         if steps.last == "base64" { undoLastStep(cipherKey: nil) }
     }
 
-    /// Text counts as its UTF-8.
+    /// The payload's bytes; for text, its UTF-8.
     var bytes: [UInt8]? {
         switch content {
         case .bytes(let bytes): bytes

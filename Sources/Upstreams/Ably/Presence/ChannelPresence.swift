@@ -9,7 +9,7 @@ final class ChannelPresence {
         var local = LocalMembers()
     }
 
-    /// Far above what Ably allows on a channel; it bounds what waits here while the server is away.
+    /// Bounds the members that wait here while the server is away. Ably itself allows far fewer on a channel.
     private static let maxLocalMembers = 20_000
     private static let maxWaiting = 10_000
 
@@ -18,7 +18,7 @@ final class ChannelPresence {
     private let services: ChannelServices
     private var gets: [(request: PresenceRequest, deadline: Instant)] = []
     private var framesUnderWay = 0
-    /// Members whose re-entry was refused for a cause that time cures.
+    /// Members whose re-entry was refused for a temporary cause.
     private var retries: (names: Set<ExactString>, at: Instant)?
     /// How often the channel has failed and taken all members with it, and why it last did.
     private var failures: (count: Int, last: ProxyError?) = (0, nil)
@@ -175,8 +175,8 @@ final class ChannelPresence {
         for (name, data) in state.local.reentries(among: names) { reenter(name, data) }
     }
 
-    /// With its old id, which only the same connection may use, others see no second event. They would miss a change
-    /// of data too, so a member in doubt gets a new id.
+    /// Enters the member under its old id if the connection is the same, so that others see no second event. They
+    /// would miss a change of data too, so a member in doubt gets a new id.
     private func reenter(_ name: ExactString, _ data: JSONObject) {
         var fields = data
         let known = state.members[services.connection.session?.id ?? "", name.text]
@@ -225,7 +225,7 @@ final class ChannelPresence {
         }
     }
 
-    /// As Ably counts it against `maxMessageSize`.
+    /// The size that Ably counts against `maxMessageSize`.
     private static func size(of content: JSONObject, _ name: ExactString) -> Int {
         Payload(wire: content).size + (content["extras"]?.bytes.count ?? 0) + name.text.utf8.count
     }

@@ -16,9 +16,9 @@ struct LocalMembers: Codable {
         var pending: Set<OperationID> = []
         /// Entering again has to wait, or it would undo an update that is under way.
         var owesReentry = false
-        /// Ably may have it with other data than `entered`, or although that is nil.
+        /// Whether Ably may have the member with other data than `entered`, or have it although that is nil.
         var isInDoubt = false
-        /// Its apps have been told that it is gone for now.
+        /// Whether the member's apps have been told that it is `stale`.
         var isAway = false
     }
 
@@ -45,7 +45,7 @@ struct LocalMembers: Codable {
         members[name]?.claims.filter(\.value.isConfirmed).keys.sorted() ?? []
     }
 
-    /// Returns whether that is news.
+    /// Returns whether that changed the member's state.
     mutating func mark(_ name: ExactString, isAway: Bool) -> Bool {
         guard let member = members[name], isAway != member.isAway else { return false }
         members[name]?.isAway = isAway

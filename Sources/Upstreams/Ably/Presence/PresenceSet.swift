@@ -73,7 +73,7 @@ struct PresenceSet: Codable {
         sync?.id = id
     }
 
-    /// Whoever the sync did not mention has left.
+    /// Returns a leave for each member that the sync did not mention.
     mutating func endSync(now: Int) -> [PresenceChange] {
         let unseen = sync.take()?.unseen ?? []
         return members.filter { $0.value.action == .absent || unseen.contains($0.key) }.keys.sorted().compactMap {

@@ -4,7 +4,7 @@ import ProxyProtocol
 final class HistoryPager {
     typealias Completion = (Result<[Message], RestClient.Failure>) -> Void
 
-    /// Ably's default.
+    /// Ably's default page size.
     static let pageSize = 100
     private static let maxEmptyPages = 100
 

@@ -1,7 +1,7 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// Collects a channel's history backwards from a point, for as long as the daemon itself needs it.
+/// Collects a channel's history backwards from a point, to fill a gap or answer a rewind.
 final class HistoryWalk {
     struct Outcome {
         /// Newest first, up to and including the one that was sought.
@@ -13,10 +13,10 @@ final class HistoryWalk {
     }
 
     static let maxMessages = 10_000
-    /// Room for a hundred of the largest messages.
+    /// The size limit leaves room for a hundred of the largest messages.
     static let maxSize = 32 << 20
     private static let backoff = Backoff(first: .milliseconds(500), cap: .seconds(8))
-    /// How long passing failures are waited out. Live messages are held back meanwhile.
+    /// How long temporary failures are retried. Live messages are held back meanwhile.
     private static let patience = Duration.seconds(30)
 
     private(set) var deadline: Instant?
@@ -106,7 +106,7 @@ final class HistoryWalk {
         }
     }
 
-    /// The queue has already waited out a rate limit for as long as is of use.
+    /// A rate limit is not retried here, since `RestQueue` has already waited as long as is useful.
     private static func isWorthRetrying(_ failure: RestClient.Failure) -> Bool {
         switch failure {
         case .refused(let error) where error.isRateLimit: false

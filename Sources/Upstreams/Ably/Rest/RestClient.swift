@@ -12,7 +12,7 @@ final class RestClient {
     }
 
     enum Failure: Error {
-        /// Ably itself said no.
+        /// The refusal came from Ably, and not from something on the way.
         case refused(AblyError)
         case unreachable(String)
         /// The answer would pass `maxFrameSize`.
@@ -20,7 +20,7 @@ final class RestClient {
         /// Its turn in the queue did not come in time.
         case overdue
 
-        /// Whether the same request may do better later.
+        /// Whether the same request may succeed later.
         var isPassing: Bool {
             switch self {
             case .refused(let error): error.isPassing

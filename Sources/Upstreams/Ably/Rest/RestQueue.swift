@@ -2,8 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import UpstreamSupport
 
-/// The one way to Ably's REST API. It keeps under the request rate, waits after a 429 and asks again, and makes one
-/// request of those that are identical.
+/// All requests to Ably's REST API pass through here. It keeps under the request rate, retries after a 429, and merges
+/// identical requests.
 final class RestQueue {
     /// The most urgent first.
     enum Purpose: CaseIterable {
@@ -31,7 +31,7 @@ final class RestQueue {
         }
     }
 
-    /// Each one is a connection, and may hold a whole page.
+    /// Bounded, since each running request is a connection and may hold a whole page.
     private static let maxRunning = 16
     private static let backoff = Backoff(first: .milliseconds(500), cap: .seconds(8))
     private static let longestRetryAfter = Duration.seconds(60)
@@ -136,7 +136,7 @@ final class RestQueue {
         job.call.cancel()
         running.removeAll { $0 === job }
         waiting[job.purpose]?.removeAll { $0 === job }
-        // The next one starts at the wake, by when the caller may have cancelled that too.
+        // The next request starts only at the next `wake`, since the caller may be about to cancel it too.
         deadline = waiting.values.allSatisfy(\.isEmpty) ? nil : environment.now
     }
 }

@@ -7,7 +7,7 @@ struct Outgoing: Codable {
     var channel: ChannelName
     var isPresence = false
     var item: JSONObject
-    /// As Ably counts it against `maxMessageSize`.
+    /// The size that Ably counts against `maxMessageSize`.
     var size: Int
     var waitsForConnection = true
 

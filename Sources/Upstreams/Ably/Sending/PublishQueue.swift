@@ -39,7 +39,7 @@ final class PublishQueue {
     private static let resendWindow = Duration.seconds(110)
 
     var state = State()
-    /// Holding a frame back while its channel attaches lets a subscriber see its own first message.
+    /// Whether a frame may go. Holding it back while its channel attaches lets a subscriber see its own first message.
     var isReady: (Outgoing) -> Bool = { _ in true }
     var presenceSettled: (ChannelName) -> Void = { _ in }
     private let environment: Environment
@@ -159,7 +159,7 @@ final class PublishQueue {
         tracker.giveUpAll(because: error) { !$0.isWritten && $0.lane == lane }
     }
 
-    /// Answers everything. Written frames stay, so that the next process leaves no hole in the serials.
+    /// Answers every send before a hand-over. Written frames stay, so that the next process skips no serial.
     func stop(_ error: ProxyError) {
         isStopped = true
         tracker.giveUpAll(because: error) { !$0.isWritten }
@@ -195,10 +195,10 @@ final class PublishQueue {
         connection.write(written.outgoing.frame(serial: written.serial))
     }
 
-    /// Any CONNECTED may change it, also one in the middle of a connection.
+    /// Any CONNECTED may change the rate, even in the middle of a connection.
     private func adoptRate() { pacer.rate = connection.session?.maxInboundRate ?? pacer.rate }
 
-    /// A new connection counts from 0, and only ids keep it from publishing again what the old one did.
+    /// A new connection numbers frames from 0, and only message ids keep it from publishing them twice.
     private func renumber() {
         let earlier = state.unacknowledged
         (state.unacknowledged, state.nextSerial) = (Deque(), 0)

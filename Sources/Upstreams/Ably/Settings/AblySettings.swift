@@ -7,7 +7,7 @@ public struct AblySettings: Equatable {
     var auth: AuthSettings
     var timeouts = Timeouts()
     var queueMessages: Bool
-    /// Ably does not announce the account's limit.
+    /// Configured, because Ably does not announce the account's limit.
     var maxChannels: Int
     var transportParams: Parameters
     var channels: [ChannelRule]
@@ -18,7 +18,7 @@ public struct AblySettings: Equatable {
         var channelRetry = Duration.seconds(15)
         var request = Duration.seconds(10)
         var httpRequest = Duration.seconds(10)
-        /// Until the server names its own.
+        /// Used until the server announces its own `connectionStateTtl`.
         var connectionState = Duration.seconds(120)
     }
 

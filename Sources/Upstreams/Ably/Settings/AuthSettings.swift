@@ -14,7 +14,7 @@ struct AuthSettings: Equatable {
     var clientID: String?
     var useTokenAuth: Bool
     var url: WebAddress?
-    /// With its trailing slash, which an auth server may insist on.
+    /// The path of `url` with its trailing slash, which an auth server may insist on.
     var urlPath: String
     var method: Method
     var headers: [HTTPHeader]
@@ -58,7 +58,7 @@ struct AuthSettings: Equatable {
             && header.value.utf8.allSatisfy { $0 >= 0x20 && $0 != 0x7F }
     }
 
-    /// The signature covers this text, so it has the order that Ably gives it.
+    /// The capability in Ably's canonical order, since the signature covers this text.
     private static func canonical(capability: JSON) -> String? {
         let table = capability.object ?? capability.string.flatMap { try? JSONReader.parse($0).object }
         guard var members = table?.members.sorted(by: { ExactString($0.key) < ExactString($1.key) }) else { return nil }

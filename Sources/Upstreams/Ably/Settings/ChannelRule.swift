@@ -13,7 +13,7 @@ struct ChannelRule: Equatable {
         "presence": .presence, "publish": .publish, "subscribe": .subscribe, "presence_subscribe": .presenceSubscribe,
     ]
 
-    /// The most specific first.
+    /// Returns the rules with the most specific first.
     static func all(reading options: inout OptionReader) throws(ProxyError) -> [ChannelRule] {
         guard var tables = try options.table("channels") else { return [] }
         var rules: [ChannelRule] = []

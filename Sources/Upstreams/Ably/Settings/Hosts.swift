@@ -7,7 +7,7 @@ import UpstreamSupport
 struct Hosts: Equatable {
     var primary: WebAddress
     var fallbacks: [WebAddress] = []
-    /// Asked before the fallbacks are tried. Only Ably's own hosts have one by default.
+    /// Fetched before the fallbacks are tried, to see if this machine is online. Only Ably's hosts have a default.
     var connectivityCheck: WebAddress?
 
     private static let ablyConnectivityCheck = "https://internet-up.ably-realtime.com/is-the-internet-up.txt"

@@ -17,7 +17,7 @@ struct AblyError: Error, Equatable {
     static let tokenConnectionLimit = 40151
     static let noCapability = 40160
 
-    /// What time cures in Ably's list of errors, besides server trouble, rate limits and most connection codes.
+    /// Ably's codes for temporary failures, besides server trouble, rate limits and most connection codes.
     private static let passingCodes: Set = [
         40007, 40014, 40033,  // A failover or a cancelled operation.
         clockSkew, 40105,  // The time or the nonce of a token request.
@@ -39,7 +39,7 @@ struct AblyError: Error, Equatable {
         code == 40007
             || ((80000...80999).contains(code) && code != 80021 && !Self.lastingConnectionCodes.contains(code))
     }
-    /// Whether time cures it.
+    /// Whether the failure is temporary.
     var isPassing: Bool {
         isServerTrouble || isRateLimit || status == 408 || endsConnectionState || Self.passingCodes.contains(code)
     }

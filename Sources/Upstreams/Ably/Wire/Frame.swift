@@ -23,11 +23,11 @@ struct Frame: Codable {
         static let presenceSubscribe = Flags(rawValue: 1 << 19)
         static let modes: Flags = [.presence, .publish, .subscribe, .presenceSubscribe]
 
-        /// A server that names no modes has narrowed none.
+        /// If the server names no modes, all are granted.
         func grants(_ mode: Flags) -> Bool { isDisjoint(with: .modes) || contains(mode) }
     }
 
-    /// Room for whatever a publisher nests in `extras`.
+    /// Generous, since a publisher may nest anything in `extras`.
     static let maxDepth = 256
 
     var fields: JSONObject
@@ -40,17 +40,17 @@ struct Frame: Codable {
         fields = object
     }
 
-    /// Nil for one that a later version of the protocol added.
+    /// Nil for an action that a later version of the protocol added.
     var action: Action? { fields["action"]?.int.flatMap(Action.init) }
     var channel: ChannelName? { fields["channel"]?.string.map(ChannelName.init(unchecked:)) }
     var channelSerial: String? { fields["channelSerial"]?.string }
     var connectionKey: String? { (fields["connectionDetails"]?["connectionKey"] ?? fields["connectionKey"])?.string }
     var flags: Flags { Flags(rawValue: fields["flags"]?.int ?? 0) }
 
-    /// Its action, for the log.
+    /// The action's name, for the log.
     var label: String { action.map { "\($0)".uppercased() } ?? "an unknown action" }
 
-    /// The messages or presence messages, with what they leave to the frame filled in.
+    /// The frame's messages or presence messages, with the fields that they inherit from the frame filled in.
     func items(_ key: String) -> [JSONObject] {
         (fields[key]?.array ?? []).enumerated().compactMap { index, value in
             guard var item = value.object else { return nil }
@@ -63,7 +63,7 @@ struct Frame: Codable {
 
     private var timestamp: JSON? { fields["timestamp"]?.int.map { JSON($0) } }
 
-    /// A long value would be multiplied by the number of items.
+    /// Ignores a long value, since it would be copied into every item.
     private func inheritable(_ key: String) -> String? {
         fields[key]?.string.flatMap { $0.utf8.count <= 256 ? $0 : nil }
     }

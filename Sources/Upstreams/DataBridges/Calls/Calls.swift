@@ -65,7 +65,7 @@ final class Calls {
 
     private func forward(part: Message, of call: Call, sid: String) {
         if !context.hasRoom(call.client) {
-            // The line around the payload counts too, or empty parts would be free.
+            // The 64 bytes stand for the line around the payload, so that empty parts count too.
             unread[call.client, default: 0] += part.payload.count + 64
             guard unread[call.client, default: 0] <= Self.mostUnread else {
                 cancel(sid)
@@ -98,7 +98,7 @@ final class Calls {
         return cause.error(.refused, "the router failed the call of \(call.label): \(cause.summary)\(meaning)")
     }
 
-    /// Tells the router, if it is still there, that nobody waits any more.
+    /// Closes the call and tells the router, if there is a session, that nobody waits for it.
     private func cancel(_ sid: String) {
         close(sid)
         connection.send(Message(kind: .rpcTimeout, subject: sid))

@@ -31,7 +31,7 @@ final class ClientFunctions {
     private let context: any UpstreamContext
     private var owners: [ExactString: ClientID] = [:]
     private var open: [Int: Call] = [:]
-    /// Remembered for the router's tracker, and to tell a late answer why it is late.
+    /// Recently ended calls, kept to route the router's tracker events and to explain why a late reply fails.
     private var closed = Deque<(call: Call, wasCutOff: Bool)>()
 
     init(context: any UpstreamContext) { self.context = context }

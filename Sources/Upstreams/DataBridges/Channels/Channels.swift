@@ -15,8 +15,8 @@ final class Channels {
     /// A channel that the session is in.
     private struct Visit {
         var roster = Roster()
-        /// The router lists the members after a join and marks no end. A probe sent behind the join marks it: the list
-        /// is whole when its answer or anything else comes, or at `until`.
+        /// Set while the router lists the members after a join. It marks no end, so the list counts as whole when the
+        /// probe behind the join is answered, when any other message comes, or at `until`.
         var listing: (probe: Int, until: Instant)?
         /// Whether the listener has been told of this visit.
         var isReported = false
@@ -80,7 +80,7 @@ final class Channels {
         remove(feed)
     }
 
-    /// Something arrived that could not be read, and any channel may be the poorer.
+    /// Reports a gap on every channel, since an unreadable event could have been for any of them.
     func reportGap() {
         for destination in listeners.keys.sorted() { report(.gap(.upstream, lost: nil, item: nil), in: destination) }
     }

@@ -12,7 +12,7 @@ struct Membership {
         case joining(Mode, token: String, repeatAt: Instant)
         case online(Mode)
         case leaving(giveUpAt: Instant)
-        /// After a refusal.
+        /// Waits after a refusal before joining again.
         case resting(until: Instant)
     }
 
@@ -21,7 +21,7 @@ struct Membership {
         case join(Mode, token: String)
         case repeatJoin(Mode, token: String)
         case leave
-        /// The membership is out, and its id is spent.
+        /// The session has left, and the membership's id must not be used again.
         case left
         /// Nobody wants the destination any more.
         case forget
@@ -38,7 +38,7 @@ struct Membership {
     var keepUntil: Instant?
     /// Whether it has been online in the mode that is wanted, in this session or an earlier one.
     var isProven = false
-    /// Why a destination that is being tried again is offline, how often in a row it has been refused, and since when.
+    /// While a refused join is retried: the last error, the refusals in a row, and the time of the first.
     private(set) var trouble: (error: ProxyError, count: Int, since: Instant)?
     /// Whether the join under way has been sent more than once.
     private(set) var isJoinRepeated = false

@@ -15,7 +15,7 @@ final class MembershipTable {
         case holdsRefused(Destination, ProxyError)
     }
 
-    /// Channels and RPC servers that nobody listens to.
+    /// The most memberships of channels and RPC servers that nobody listens to.
     static let mostUnlistened = 1000
     private static let retries = Backoff(first: .seconds(2), cap: .seconds(60))
     /// How long an RPC server that has worked is tried while it is denied. A call tries it again at any time.
@@ -159,9 +159,9 @@ final class MembershipTable {
             guard case .joining(let mode, _, _) = membership.state else { return }
             if result.subject == "success" { return membership.admitted(as: mode) }
             let refusal = Refusal(result: result, of: destination, as: mode)
-            // A session holds a name once, so our own earlier membership may be what stands in the way.
+            // A session can join a name only once, so the cause may be an earlier membership that was never left.
             if refusal.isPassing { repeatLeave(of: destination) }
-            // So may the first copy of a repeated join, which the router is still handling and may yet accept.
+            // The first copy of a repeated join may also cause the refusal, and the router may yet accept that copy.
             guard refusal.isPassing, membership.isJoinRepeated else { return refuse(&membership, as: mode, refusal) }
             if mode == .subscribe { changes.append(.listeningDelayed(destination, refusal.error)) }
         }
@@ -191,7 +191,7 @@ final class MembershipTable {
     }
 
     private func nextAction(of membership: inout Membership) -> Membership.Action? {
-        // As in the vendor's libraries, only what was joined before does not wait for `minUptime`.
+        // As in the vendor's libraries, a first join waits for `minUptime`, and a rejoin does not.
         let mayJoin = connection.isEstablished || (membership.isProven && connection.sessionID != nil)
         return membership.next(now: context.now, mayJoin: mayJoin, patience: connection.settings.connectionTimeout)
     }
@@ -260,7 +260,7 @@ final class MembershipTable {
         }
         // A send may be allowed where listening is not, and the other way round.
         if membership.wanted == mode { changes.append(.holdsRefused(membership.destination, error)) }
-        // The shortest of rests, in which the refused requests let go of the membership.
+        // Rest for an instant, so that the refused requests release the membership before it could join again.
         membership.refused(at: context.now, restingFor: .microseconds(1), remembering: nil)
     }
 

@@ -3,7 +3,7 @@ import ProxyProtocol
 /// Why a join did not work.
 struct Refusal: Error {
     let error: ProxyError
-    /// Whether time alone may cure it.
+    /// Whether the refusal is temporary.
     let isPassing: Bool
 }
 

@@ -38,7 +38,7 @@ struct Roster: Codable {
     var count: Int { members.count }
     var sorted: [Member] { members.values.sorted { $0.key < $1.key } }
 
-    /// Nil if the member was there already, just the same.
+    /// Returns nil if the roster had the member already, unchanged.
     mutating func add(_ member: Member) -> PresenceChange? {
         let old = members.updateValue(member, forKey: member.key)
         size += member.size - (old?.size ?? 0)
@@ -60,7 +60,7 @@ struct Roster: Codable {
 }
 
 extension Roster {
-    /// A list, because a dictionary would be written in no fixed order.
+    /// Saved as a list, because a dictionary would be written in no fixed order.
     init(from decoder: any Decoder) throws {
         for member in try [Member](from: decoder) { _ = add(member) }
     }

@@ -40,7 +40,7 @@ final class PendingAnswer {
 }
 
 extension HTTPResponseHead {
-    /// Whether the server has failed or is overloaded, and says nothing against the request.
+    /// Whether the server has failed or is overloaded, so that the same request may succeed later.
     var isPassingFailure: Bool { status >= 500 || status == 408 || status == 429 }
 }
 

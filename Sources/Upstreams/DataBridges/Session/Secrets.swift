@@ -1,7 +1,7 @@
 import UpstreamAPI
 import UpstreamSupport
 
-/// What one attempt has told the router in confidence. The router may quote a key or a token that it did not like.
+/// The keys and tokens that one attempt has sent, for masking: the router may quote one that it refuses.
 struct Secrets {
     private static let mostTokens = 10_000
 

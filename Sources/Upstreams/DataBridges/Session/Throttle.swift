@@ -1,8 +1,8 @@
 import UpstreamAPI
 import UpstreamSupport
 
-/// Says when the next send, call or reply may go. Those are spaced evenly. Joins and the like never wait, but the
-/// router may count them, so they use up the same allowance.
+/// Spaces sends, calls and replies evenly. Joins and leaves never wait, but use up the same allowance, since the router
+/// may count them.
 struct Throttle {
     /// A little over a second, because the network can bunch messages up.
     private static let window = Duration.milliseconds(1050)

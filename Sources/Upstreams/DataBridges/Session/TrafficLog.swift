@@ -2,7 +2,7 @@ import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
-/// Words requests and packets for the debug log.
+/// Describes requests and packets for the debug log.
 enum TrafficLog {
     static func describe(_ message: Message, hidingPayload: Bool = false) -> String {
         let payload = hidingPayload && !message.payload.isEmpty ? "[secret]" : message.text

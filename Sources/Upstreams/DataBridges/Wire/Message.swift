@@ -13,7 +13,7 @@ struct Message: Equatable {
         case functionCall = 44
         case functionReply = 46
         case functionTracker = 48
-        /// From the router: too many calls are unanswered. To it: void them.
+        /// From the router: too many calls are unanswered. To the router: drop the unanswered calls.
         case functionQueue = 50
         case rpcConnect = 53
         case rpcCall = 54

@@ -8,7 +8,7 @@ enum Payload {
         options.value("data").map { Array(($0.string ?? $0.text).utf8) } ?? []
     }
 
-    /// Nothing stops a publisher from sending other bytes, and those reach the app unharmed.
+    /// Bytes that are not UTF-8 reach the app as base64, since a publisher may send any.
     static func members(_ bytes: [UInt8]) -> JSONObject {
         if let text = String(validating: bytes, as: UTF8.self) { return ["data": .string(text)] }
         return ["data": .string(Base64.encode(bytes)), "encoding": "base64"]

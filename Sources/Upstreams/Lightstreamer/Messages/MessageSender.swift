@@ -86,7 +86,7 @@ final class MessageSender {
     }
 
     func wasCut(_ operation: OperationID) {
-        // With no number, the server could not tell a second copy from a new message.
+        // Fire and forget is not resent: without a number, the server could not tell a copy from a new message.
         guard tracker[operation]?.isFireAndForget == true else { return }
         tracker.giveUp(operation, because: ProxyError(.notConnected, "the request failed"))
     }
@@ -109,7 +109,7 @@ final class MessageSender {
     }
 
     func failed(_ position: Sequences.Position, _ fault: ServerFault) {
-        // The first copy is being processed, and its outcome is still to come.
+        // A duplicate's error means that the first copy is being processed, and its outcome is still to come.
         guard !fault.meansDuplicateMessage else { return }
         sequences.settled(position)
         var failed = operations[position].map { [$0] } ?? []

@@ -26,7 +26,7 @@ struct Sequences {
         let issued: UInt32
     }
 
-    /// An app that keeps inventing sequences holds on to no more names than this, beside those in use.
+    /// The most idle sequence names that one app keeps, so that an app which keeps inventing them stays bounded.
     static let keptPerApp = 64
 
     private struct Lane {
