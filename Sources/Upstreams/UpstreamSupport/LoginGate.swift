@@ -39,7 +39,7 @@ public struct LoginGate {
     /// EX_NOPERM, by which a command says that its own login was refused.
     public static let refusalExitStatus = 77
     public static let pauseLength = Duration.seconds(15 * 60)
-    public static let refusalsBeforePause = 3
+    private static let refusalsBeforePause = 3
     private static let longestComplaint = 500
     private static let secretKeys = ["password", "token", "key", "appKey", "appSecret"]
 
