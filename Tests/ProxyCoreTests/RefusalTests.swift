@@ -2,6 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import XCTest
 
+@testable import CoreTestSupport
+
 /// What the core does when the server refuses a subscription.
 final class RefusalTests: XCTestCase {
     private let denied = ProxyError(.refused, "denied", upstream: ["code": -3], keyPath: ["items"])
@@ -141,7 +143,7 @@ final class RefusalTests: XCTestCase {
     }
 
     func testTheRefusedItemOfAListIsFoundWithAFewRequests() throws {
-        for (count, most) in [(2, 3), (10, 6), (1000, 12)] {
+        for (count, most) in [(2, 4), (10, 6), (1000, 12)] {
             for position in [0, 1, count / 2, count - 1] {
                 let items = (0..<count).map { "item\($0)" }
                 requests = []

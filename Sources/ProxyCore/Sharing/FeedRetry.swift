@@ -8,20 +8,18 @@ final class FeedRetry {
     enum Refusal { case lasting, fault, passing }
 
     struct State: Codable {
-        fileprivate var attempts: UInt8 = 0
-        fileprivate var lastRefusal: Instant?
-        /// When the present run of lasting refusals began.
-        fileprivate var refusedSince: Instant?
-        fileprivate var hasSearched = false
+        fileprivate var history = RefusalHistory()
+        /// The attempt after which the items were last searched.
+        fileprivate var searchedAt: Int?
         fileprivate var refusedItem: ExactString?
         /// The cause may be one item or field, so the feed serves only demands that need all of it.
         fileprivate(set) var isSuspect = false
+        /// What the server last said, as against the daemon's own limit.
+        fileprivate(set) var serverError: ProxyError?
     }
 
-    private static let patience = Duration.seconds(15 * 60)
-    private static let backoff = Backoff(first: .seconds(1), cap: .seconds(30))
-    /// A passing error seldom lies in one item, and each demand that asks alone costs a subscription.
-    private static let attemptsBeforeSuspicion = 3
+    /// A search finds nothing while the server refuses everything, so it is repeated after so many attempts.
+    private static let attemptsBetweenSearches = 4
 
     private(set) var state: State
     private unowned let feed: Feed
@@ -30,8 +28,19 @@ final class FeedRetry {
 
     init(feed: Feed, state: State = State()) { (self.feed, self.state) = (feed, state) }
 
-    /// The backoff carries on, in case the server takes the feed only to drop it again.
-    func feedWasConfirmed() { state = State(attempts: state.attempts, lastRefusal: state.lastRefusal) }
+    static func refusal(in event: FeedEvent) -> (error: ProxyError, kind: Refusal)? {
+        switch event {
+        case .refused(let error): (error, .lasting)
+        case .faulted(let error): (error, .fault)
+        case .refusedForNow(let error): (error, .passing)
+        default: nil
+        }
+    }
+
+    func feedWasConfirmed() {
+        state = State(history: state.history)
+        state.history.noteConfirmation()
+    }
 
     func cancel() {
         timer.take()?.cancel()
@@ -39,16 +48,10 @@ final class FeedRetry {
     }
 
     func feedWasRefused(_ error: ProxyError, _ refusal: Refusal) {
-        let now = feed.environment.now
-        if feed.state.error == nil, let last = state.lastRefusal, now - last > Self.backoff.cap * 2 {
-            state.attempts = 0
-        }
-        state.attempts = min(state.attempts, .max - 1) + 1
-        state.lastRefusal = now
-        state.refusedSince = refusal == .lasting ? state.refusedSince ?? now : nil
-        if refusal == .lasting || (refusal == .fault && feed.phase == .unconfirmed)
-            || state.attempts >= Self.attemptsBeforeSuspicion
-        {
+        state.history.note(refusal, at: feed.environment.now)
+        if error.upstream != nil { state.serverError = error }
+        // A passing error seldom lies in one item, and each demand that asks alone costs a subscription.
+        if refusal == .lasting || (refusal == .fault && feed.phase == .unconfirmed) || state.history.isPersistent {
             state.isSuspect = true
         }
         feed.subscription = nil
@@ -58,17 +61,23 @@ final class FeedRetry {
         guard !feed.isReleased else { return }
         guard !feed.uses.isEmpty else { return feed.hub.directory.release(feed) }
         if feed.hasWorked { feed.hub.admission.keepPlace(for: feed) }
-
-        let isForApps = feed.allUses.contains { $0.demand.searchedFeed == nil }
-        guard error.keyPath == ["items"], state.isSuspect, isForApps, !state.hasSearched,
-            feed.table?.items.list?.count ?? 0 > 1
-        else { return failOrRetry(naming(error), refusal) }
-        search = RefusedItemSearch(in: feed, refusedWith: error) { [self] item in
-            (search, state.hasSearched, state.refusedItem) = (nil, true, item)
-            dismissBystanders(isCauseInFeed: false)
+        guard error.keyPath == ["items"], isSearchDue else { return failOrRetry(naming(error), refusal) }
+        search = RefusedItemSearch(in: feed, refusedWith: error) { [self] item, hasAcceptedAny in
+            (search, state.searchedAt, state.refusedItem) = (nil, state.history.attempts, item)
+            dismissBystanders(isCauseInFeed: hasAcceptedAny)
             feed.handle(.delayed(naming(error)))
             failOrRetry(naming(error), refusal)
         }
+    }
+
+    private var isSearchDue: Bool {
+        guard state.isSuspect, state.refusedItem == nil, feed.table?.items.list?.count ?? 0 > 1,
+            feed.allUses.contains(where: { $0.demand.searchedFeed == nil })
+        else { return false }
+        guard let last = state.searchedAt else { return true }
+        // Only demands that are held up by another's item make a further search worth its requests.
+        return !(0..<Self.attemptsBetweenSearches).contains(state.history.attempts &- last)
+            && feed.allUses.contains { !$0.needsAllItems }
     }
 
     /// Each demand that asks alone may take a place. Where places are short, those that have worked stay together
@@ -80,13 +89,11 @@ final class FeedRetry {
     }
 
     private func failOrRetry(_ error: ProxyError, _ refusal: Refusal) {
-        let (feed, now) = (feed, feed.environment.now)
-        let end = state.refusedSince.map { $0 + Self.patience }
-        if let end, end <= now { return feed.fail(error) }
+        let feed = feed
+        guard let delay = state.history.nextDelay(in: feed.environment) else { return feed.fail(error) }
         for use in feed.allUses where refusal != .passing && !use.demand.hasWorked { use.demand.fail(error) }
         guard !feed.isReleased else { return }
-        let delay = Self.backoff.delay(attempt: Int(state.attempts), chance: feed.environment.chance())
-        timer = feed.environment.after(min(delay, end.map { $0 - now } ?? delay)) { feed.hub.admission.add(feed) }
+        timer = feed.environment.after(delay) { feed.hub.admission.add(feed) }
     }
 
     private func naming(_ error: ProxyError) -> ProxyError {

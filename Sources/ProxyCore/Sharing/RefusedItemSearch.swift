@@ -2,22 +2,25 @@ import CoreSupport
 import ProxyProtocol
 
 /// A server refuses a list of items without saying which. This finds one, by subscribing briefly to half of the
-/// suspects at a time. It names an item only if the server refuses it alone and accepts some other.
+/// suspects at a time. It names an item only if the server accepts some other, and after that refuses this one alone.
 final class RefusedItemSearch: DemandListener {
+    /// `hasAcceptedAny` says that the server is not just refusing everything.
+    typealias Completion = (_ refused: ExactString?, _ hasAcceptedAny: Bool) -> Void
+
     /// Less than a `get` waits by default.
     private static let patience = Duration.seconds(8)
 
     private let feed: Feed
     private let error: ProxyError
-    private var completion: ((ExactString?) -> Void)?
+    private var completion: Completion?
     private var suspects: ArraySlice<ExactString>
-    /// Whether the server has refused exactly the suspects.
-    private var areSuspectsRefused = true
+    /// Whether the last request was for exactly the suspects, and was refused after an accepted one.
+    private var areSuspectsProven = false
     private var hasAcceptedAny = false
     private var probe: (demand: Demand, answer: (_ isAccepted: Bool) -> Void)?
     private var timer: Timer?
 
-    init(in feed: Feed, refusedWith error: ProxyError, completion: @escaping (ExactString?) -> Void) {
+    init(in feed: Feed, refusedWith error: ProxyError, completion: @escaping Completion) {
         self.feed = feed
         self.error = error
         self.completion = completion
@@ -35,27 +38,42 @@ final class RefusedItemSearch: DemandListener {
     private func finish(with item: ExactString?) {
         let completion = completion
         cancel()
-        completion?(item)
+        completion?(item, hasAcceptedAny)
     }
 
     private func proceed() {
-        guard completion != nil else { return }
         if suspects.count > 1 {
             let half = suspects.prefix(suspects.count / 2)
             ask(for: half) { [self] isAccepted in
-                (suspects, areSuspectsRefused) = isAccepted ? (suspects.dropFirst(half.count), false) : (half, true)
+                (suspects, areSuspectsProven) =
+                    isAccepted ? (suspects.dropFirst(half.count), false) : (half, hasAcceptedAny)
                 proceed()
             }
-        } else if !areSuspectsRefused {
-            ask(for: suspects) { [self] in finish(with: $0 ? nil : suspects.first) }
-        } else if !hasAcceptedAny {
-            ask(for: feed.table?.items.list?.suffix(1) ?? []) { [self] in finish(with: $0 ? suspects.first : nil) }
-        } else {
+        } else if areSuspectsProven {
             finish(with: suspects.first)
+        } else if hasAcceptedAny {
+            ask(for: suspects) { [self] in finish(with: $0 ? nil : suspects.first) }
+        } else {
+            ask(for: likelyGoodItem) { [self] in $0 ? proceed() : finish(with: nil) }
         }
     }
 
+    /// An item other than the suspect, and if possible one that some app wants without the suspect.
+    private var likelyGoodItem: ArraySlice<ExactString> {
+        let names = feed.table?.items.list ?? []
+        let bystanders = feed.allUses.lazy.compactMap(\.items).filter { [suspects] items in
+            !items.contains { $0.position == suspects.startIndex }
+        }
+        let position = bystanders.min { $0.count < $1.count }?.first?.position ?? names.count - 1
+        return names[position...position]
+    }
+
+    /// A server handles requests side by side, so each waits until the last no longer counts against its quotas.
     private func ask(for items: ArraySlice<ExactString>, answer: @escaping (_ isAccepted: Bool) -> Void) {
+        feed.hub.admission.afterReleases { [self] in if completion != nil { startProbe(items, answer: answer) } }
+    }
+
+    private func startProbe(_ items: ArraySlice<ExactString>, answer: @escaping (_ isAccepted: Bool) -> Void) {
         guard var table = feed.table else { return }
         table.items = .list(Array(items))
         let demand = Demand(hub: feed.hub, request: .table(table), scope: feed.scope)

@@ -85,9 +85,9 @@ public final class Subscription: DemandListener, FlowOwner {
         (request.options.wantsEcho || message.origin != app.id) && request.options.wants(name: message.name)
     }
 
-    /// A line that the view's apps share.
-    @inline(__always) func offer(_ line: Line) {
-        if !queue.extend(by: line) { offerApart(line) }
+    /// A line that the view's apps share. `isEvent` is whether it counts for `staleAfter`.
+    @inline(__always) func offer(_ line: Line, isEvent: Bool = true) {
+        if !queue.extend(by: line) { offerApart(line, isEvent: isEvent) }
     }
 
     /// The line that an item starts with.
@@ -120,8 +120,8 @@ public final class Subscription: DemandListener, FlowOwner {
         if quietWatch?.noteEvent() == true { reportState(asOf: environment.lastNumber - 1) }
     }
 
-    @inline(never) private func offerApart(_ line: Line) {
-        noteEvent()
+    @inline(never) private func offerApart(_ line: Line, isEvent: Bool) {
+        if isEvent { noteEvent() }
         append(line)
     }
 

@@ -71,22 +71,26 @@ final class ViewFanOut: CacheObserver {
 
     @inline(__always) private func encode(_ update: Update) -> Line { view.write { encoder.encode(update, into: &$0) } }
 
-    @inline(__always) private func publish(_ update: Update) {
+    @inline(__always) private func publish(_ update: Update, isEvent: Bool = true) {
         let line = encode(update)
         totals.offered &+= subscriptions.count
-        for subscription in subscriptions { subscription.offer(line) }
+        for subscription in subscriptions { subscription.offer(line, isEvent: isEvent) }
     }
 
     /// An app that got the row's previous version in its snapshot saw it as an ADD, so for that app `command` changes.
     private func publish(_ change: RowChange) {
+        // A second level's snapshot is no event for `staleAfter`: either its ADD was one, or a new session repeats it.
+        let isEvent = !change.isSnapshot
         guard let previous = change.previousVersion, latestJoin >= previous, let marked = change.updateAfterSnapshot
         else {
-            return publish(change.update)
+            return publish(change.update, isEvent: isEvent)
         }
         let hasVeterans = members.contains { $0.joinedAt < previous }
         let (usual, first) = (hasVeterans ? encode(change.update) : nil, encode(marked))
         totals.offered += members.count
-        for member in members { member.subscription.offer(member.joinedAt < previous ? usual ?? first : first) }
+        for member in members {
+            member.subscription.offer(member.joinedAt < previous ? usual ?? first : first, isEvent: isEvent)
+        }
     }
 
     private func publish(_ event: SubscriptionEvent, to isWanted: (Subscription) -> Bool) {

@@ -177,9 +177,11 @@ extension FieldRow: Codable {
 
     public convenience init(from decoder: any Decoder) throws {
         let saved = try Saved(from: decoder)
-        self.init(saved.values)
-        beginUpdate()
-        for field in saved.changed where saved.values.indices.contains(field) { mark(field) }
+        let row = FieldRow(saved.values)
+        row.beginUpdate()
+        for field in saved.changed where saved.values.indices.contains(field) { row.mark(field) }
+        // Spare room would count against `maxKeptEventSize`, and a restart would then drop kept events.
+        self.init(copying: row)
     }
 
     public func encode(to encoder: any Encoder) throws {

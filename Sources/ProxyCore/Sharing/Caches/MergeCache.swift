@@ -36,12 +36,16 @@ public final class MergeCache: ItemCache {
 
     /// The row is the first of a subscription, or follows one that was restored after a hand-over.
     @inline(never) private func adopt(_ incoming: FieldRow, arrivedAt time: Int? = nil) {
-        let previous = exchange(&row, with: incoming)
+        let previous = exchange(&row, with: incoming).flatMap { $0 === incoming ? nil : $0 }
         guard isReady, let previous else {
             let update = Update(row: incoming, time: noteArrival(at: time))
+            // A snapshot's marks say what is new since the last subscription.
+            previous?.absorb(incoming, through: Array(0..<incoming.fieldCount))
+            for field in 0..<incoming.fieldCount {
+                incoming.mark(field, isChanged: !hasSnapshot || previous?.isChanged(field) != false)
+            }
             if !hasSnapshot {
                 isReady = true
-                for field in 0..<incoming.fieldCount { incoming.mark(field) }
                 tellObservers { $0.merged(update) }
             }
             return becomeReady()

@@ -4,14 +4,21 @@ import UpstreamAPI
 /// Decides who gets a place under the vendor's limit. A feed is subscribed alone wherever possible, so that a refusal
 /// has one cause. The last place is kept for packing the MERGE feeds that are known to be good into fewer subscriptions.
 final class Admission {
+    /// A pack may have been refused for a cause that has passed, so its feeds are not kept apart for longer than this.
+    private static let tagLifetime = Duration.seconds(60)
+
     /// False once a hand-over is near.
     var isOpen = true
     var packingPause = PackingPause()
+    var recoveries: [PackRecovery] = []
+    /// When a refused pack last gave feeds tags that keep them apart.
+    var taggedAt: Instant?
     private unowned(unsafe) let hub: FeedHub
     /// Feeds that wait for a place.
     private var queue = Deque<Feed>()
     /// Feeds that have worked and are between two tries. New feeds leave them their places.
     private var awaitingRetry: [FeedID: Feed] = [:]
+    private var awaitingReleases: [() -> Void] = []
     private var isDue = false
 
     init(hub: FeedHub) { self.hub = hub }
@@ -20,15 +27,33 @@ final class Admission {
     var hasAmpleRoom: Bool { freePlaces > hub.demands.count }
 
     private var pool: SubscriptionPool { hub.pool }
-    private var freePlaces: Int { (hub.feedLimit ?? .max) - pool.subscriptions.count - pool.releasing.count }
+    var freePlaces: Int {
+        (hub.feedLimit ?? .max) - pool.subscriptions.count - pool.releasing.count
+            - recoveries.count(where: \.keepsAPlace)
+    }
 
     func add(_ feed: Feed) {
         queue.append(feed)
         admit()
     }
 
-    /// The feeds go ahead of those that wait. Call `admitLater` afterwards.
-    func putFirst(_ feeds: [Feed]) { queue = Deque(feeds + queue) }
+    /// The feeds go ahead of those that wait.
+    func putFirst(_ feeds: [Feed]) {
+        queue = Deque(feeds + queue)
+        admitLater()
+    }
+
+    /// Runs `step` later, once the server has let go of all that was unsubscribed.
+    func afterReleases(_ step: @escaping () -> Void) {
+        awaitingReleases.append(step)
+        admitLater()
+    }
+
+    /// Lets feeds be packed together again that a refused pack had set apart.
+    func forgetTags() {
+        guard taggedAt.take() != nil else { return }
+        for feed in hub.directory.feeds.values { feed.packTag = 0 }
+    }
 
     func keepPlace(for feed: Feed) { awaitingRetry[feed.id] = feed }
 
@@ -37,10 +62,13 @@ final class Admission {
     }
 
     func admitLater() {
-        guard !queue.isEmpty, !exchange(&isDue, with: true) else { return }
+        guard !queue.isEmpty || !awaitingReleases.isEmpty, !exchange(&isDue, with: true) else { return }
         hub.environment.later { [hub] in
-            hub.admission.isDue = false
-            hub.admission.admit()
+            let admission = hub.admission
+            admission.isDue = false
+            admission.admit()
+            guard admission.isOpen, hub.pool.releasing.isEmpty else { return }
+            for step in exchange(&admission.awaitingReleases, with: []) { step() }
         }
     }
 
@@ -86,13 +114,14 @@ final class Admission {
         if free + pool.releasing.count < placesWanted + queue.count - 1, hub.releaseLingeringFeed() { return true }
         guard pool.releasing.isEmpty else { return false }
         guard free == 1 else { return turnAway(feed) }
-        if packingPause.isRunning { return packingPause.isLong && subscribeAlone(feed) }
+        if packingPause.isRunning { return packingPause.isLong && takeLastPlace(for: feed) }
+        if let taggedAt, hub.environment.now - taggedAt > Self.tagLifetime { forgetTags() }
         let sets = packable.grouped(by: \.packKind)
         let company = sets.first { $0[0].packKind == PackKind(feed) } ?? []
         let preferred = sets.flatMap { $0.grouped(by: \.table?.fields) } + sets
         if preferred.contains(where: { pack($0.filter(\.isConfirmed), with: nil) }) { return false }
         if (sets.filter { $0.count > 1 }.flatMap { $0 } + company).contains(where: { !$0.isConfirmed }) { return false }
-        guard pack(company, with: feed) else { return subscribeAlone(feed) }
+        guard pack(company, with: feed) else { return takeLastPlace(for: feed) }
         queue.popFirst()
         return true
     }
@@ -110,9 +139,24 @@ final class Admission {
     private func turnAway(_ feed: Feed) -> Bool {
         queue.popFirst()
         let cause = "all \(hub.feedLimit ?? 0) subscriptions that \(hub.name.quoted) allows are in use"
-        let error = ProxyError(.limit, "\(cause); unsubscribe from something first")
+        let earlier = feed.retry?.state.serverError.map { " (this one lost its place: \($0.message))" } ?? ""
+        let error = ProxyError(.limit, "\(cause); unsubscribe from something first\(earlier)")
         // A feed that lost its place to a refusal goes on trying; one that a lowered limit leaves out does not.
         if feed.phase == .away, feed.retry == nil { feed.fail(error) } else { feed.refuse(error, .lasting) }
+        return true
+    }
+
+    /// Nothing can be packed once the last place is taken, so waiting feeds that have worked take it together.
+    private func takeLastPlace(for feed: Feed) -> Bool {
+        let isTrusted = { (feed: Feed) in !feed.isReleased && feed.hasWorked && feed.retry?.state.isSuspect != true }
+        guard let kind = PackKind(feed), isTrusted(feed) else { return subscribeAlone(feed) }
+        var feeds = queue.filter { isTrusted($0) && PackKind($0) == kind }
+        while feeds.count > 1, !fitInOneRequest(feeds) { feeds.removeLast(feeds.count / 2) }
+        guard feeds.count > 1, let table = UpstreamSubscription.union(of: feeds) else { return subscribeAlone(feed) }
+        let pack = UpstreamSubscription(id: FeedID(hub.environment.nextNumber()), packing: feeds, as: table)
+        for feed in feeds { feed.subscription = pack }
+        queue = Deque(queue.filter { $0.subscription !== pack })
+        pool.subscribe(pack)
         return true
     }
 

@@ -19,6 +19,7 @@ public final class SubscriptionPool {
 
     func remove(_ feed: Feed) {
         hub.admission.stopKeepingPlace(for: feed)
+        for recovery in hub.admission.recoveries { recovery.remove(feed) }
         for subscription in [feed.subscription.take(), repack?.subscription] {
             guard let subscription, subscriptions[subscription.id] != nil else { continue }
             subscription.remove(feed)
@@ -36,6 +37,7 @@ public final class SubscriptionPool {
         repack.take()?.abandon()
         let feeds = subscriptions.sortedValues.flatMap(\.followers)
         (subscriptions, releasing, lastUpdated) = ([:], [], nil)
+        for recovery in hub.admission.recoveries { recovery.cancel() }
         requeue(feeds)
         for feed in feeds { feed.loseSubscription(because: reason) }
     }
@@ -43,15 +45,13 @@ public final class SubscriptionPool {
     /// A repack is not handed over. One that the server has yet to confirm is given up, since its feeds would have a gap.
     public func prepareHandOver() {
         hub.admission.isOpen = false
+        for recovery in hub.admission.recoveries { recovery.cancel() }
         guard let repack, !repack.subscription.isConfirmed else { return finishRepack() }
         unsubscribe(repack.subscription)
         requeue(repack.newcomer.map { [$0] } ?? [])
     }
 
-    private func requeue(_ feeds: [Feed]) {
-        hub.admission.putFirst(feeds.filter { $0.subscription.take() != nil })
-        hub.admission.admitLater()
-    }
+    private func requeue(_ feeds: [Feed]) { hub.admission.putFirst(feeds.filter { $0.subscription.take() != nil }) }
 
     // MARK: Subscriptions
 
@@ -62,6 +62,14 @@ public final class SubscriptionPool {
     }
 
     func restore(_ subscription: UpstreamSubscription) { subscriptions[subscription.id] = subscription }
+
+    /// Subscribes only to learn whether the server accepts the request, and unsubscribes again.
+    func test(_ table: TableRequest, then onAnswer: @escaping (FeedEvent) -> Void) -> UpstreamSubscription {
+        let test = UpstreamSubscription(id: FeedID(hub.environment.nextNumber()), packing: [], as: table)
+        test.onAnswer = onAnswer
+        subscribe(test)
+        return test
+    }
 
     /// Begins to move the feeds of `old`, and one that has no subscription yet, to one subscription of `table`.
     func replace(_ old: [UpstreamSubscription], as table: TableRequest, newcomer: Feed?) {
@@ -79,13 +87,14 @@ public final class SubscriptionPool {
         hub.admission.admitLater()
     }
 
-    private func unsubscribe(_ subscription: UpstreamSubscription) {
+    func unsubscribe(_ subscription: UpstreamSubscription) {
         guard forget(subscription) else { return }
         releasing.insert(subscription.id)
         hub.supplier?.unsubscribe(subscription.id)
     }
 
     @discardableResult private func forget(_ subscription: UpstreamSubscription) -> Bool {
+        subscription.onAnswer = nil
         if lastUpdated === subscription { lastUpdated = nil }
         if repack?.subscription === subscription { repack.take()?.abandon() }
         hub.admission.admitLater()
@@ -109,6 +118,10 @@ public final class SubscriptionPool {
             return
         }
         switch event {
+        case .confirmed where subscription.onAnswer != nil:
+            let onAnswer = subscription.onAnswer
+            unsubscribe(subscription)
+            onAnswer?(event)
         case .confirmed:
             heldConfirmation = (subscription, event)
             hub.environment.later { [hub] in hub.pool.releaseConfirmation() }
@@ -127,19 +140,39 @@ public final class SubscriptionPool {
 
     private func wasRefused(_ subscription: UpstreamSubscription, by event: FeedEvent) {
         let refusedRepack = repack?.subscription === subscription ? repack : nil
+        let onAnswer = subscription.onAnswer
         forget(subscription)
-        if let refusedRepack {
-            if case .refused = event { refusedRepack.keepFeedsApart(in: hub.environment) }
+        if let onAnswer {
+            onAnswer(event)
+        } else if let refusedRepack {
+            if case .refused = event {
+                refusedRepack.keepFeedsApart(in: hub.environment)
+                hub.admission.taggedAt = hub.environment.now
+            }
             hub.admission.packingPause.begin(in: hub)
             requeue(refusedRepack.newcomer.map { [$0] } ?? [])
         } else if subscription.direct == nil {
-            // The server does not say which feed of a pack it refused, so each is tried alone.
-            for feed in subscription.feeds { feed.retry = feed.retry ?? FeedRetry(feed: feed) }
-            subscription.forward(.lost(.upstream))
-            requeue(subscription.feeds.filter(\.hasWorked) + subscription.feeds.filter { !$0.hasWorked })
+            packWasRefused(subscription, by: event)
         } else {
+            // A server that refuses single feeds too may have had nothing against the packs that it refused.
+            hub.admission.forgetTags()
             subscription.forward(event)
         }
+    }
+
+    /// The server does not say which feed of a pack it refused, so each is tried alone if there is room for that.
+    private func packWasRefused(_ pack: UpstreamSubscription, by event: FeedEvent) {
+        for feed in pack.feeds { feed.retry = feed.retry ?? FeedRetry(feed: feed) }
+        pack.forward(.lost(.upstream))
+        let (worked, new) = (pack.followers.filter(\.hasWorked), pack.followers.filter { !$0.hasWorked })
+        guard hub.admission.freePlaces == 1, worked.count > 1, let (error, kind) = FeedRetry.refusal(in: event) else {
+            return requeue(worked + new)
+        }
+        for feed in worked { feed.subscription = nil }
+        let recovery = PackRecovery(worked, refusedWith: error, kind, in: hub)
+        hub.admission.recoveries.append(recovery)
+        requeue(new)
+        recovery.waitAndTest()
     }
 
     /// Call it before anything that apps must not hear ahead of a confirmation.

@@ -31,6 +31,8 @@ public final class UpstreamSubscription {
     /// The upstream's current row of each item, and when it arrived.
     var rows: [(row: FieldRow, time: Int)?] = []
     var isConfirmed = false
+    /// Set if this only tests whether the server accepts the request: it hears the confirmation or the refusal.
+    var onAnswer: ((FeedEvent) -> Void)?
 
     init(id: FeedID, for feed: Feed) {
         self.id = id
@@ -68,7 +70,7 @@ public final class UpstreamSubscription {
         Saved(id: id, feeds: feeds.map(\.id), packed: direct == nil ? table : nil, isConfirmed: isConfirmed)
     }
     var table: TableRequest? { request.table }
-    var packKind: PackKind? { feeds.first.flatMap(PackKind.init) }
+    var packKind: PackKind? { feeds.allSatisfy { PackKind($0) != nil } ? feeds.first.flatMap(PackKind.init) : nil }
     /// The feeds that get their events from here. During a repack, the others still follow an older subscription.
     var followers: [Feed] { feeds.filter { $0.subscription === self } }
 

@@ -35,10 +35,12 @@ private final class CommandItem: SubscribedItem {
     private var known: KnownTable?
     /// How much of a snapshot that is still arriving the app has been given.
     private var snapshotSent = 0
+    /// The app has had the table before, so its snapshot is no sign of life.
+    private let isRepeating: Bool
 
     init?(table item: CachedItem, as start: Start, for subscription: Subscription) {
         guard let cache = item.cache as? CommandCache else { return nil }
-        self.cache = cache
+        (self.cache, isRepeating) = (cache, start != .new)
         super.init(item, as: start, for: subscription)
         owesSnapshot = options.wantsSnapshot || start == .resumed
         guard case .handedOver(let owing) = start else { return }
@@ -55,13 +57,13 @@ private final class CommandItem: SubscribedItem {
     override func observe(_ event: CacheEvent) {
         switch event {
         case .ready:
-            subscription.noteEvent()
+            if !isRepeating { subscription.noteEvent() }
             start()
         case .snapshotGrew:
-            if owesSnapshot { subscription.noteEvent() }
+            if owesSnapshot, !isRepeating { subscription.noteEvent() }
             sendSnapshot()
         case .row(let change):
-            subscription.noteEvent()
+            if !change.isSnapshot { subscription.noteEvent() }
             let key = change.row.key
             if known?.resting[key] != nil { known?.resting[key] = true } else { sendRow(key, change: change) }
         case .rowFailed(let key, let error): subscription.send(.event(.rowFailed(item: name, key: key, error)))

@@ -73,7 +73,8 @@ private final class MergeItem: SubscribedItem {
 
     override func observe(_ event: CacheEvent) {
         if case .ready = event {
-            subscription.noteEvent()
+            // A new session's snapshot that only repeats the old values is no sign of life.
+            if !isCatchingUp || cache.row?.hasChange(among: item.map) == true { subscription.noteEvent() }
             start()
         }
         if case .cleared = event, subscription.bufferSize != nil { flushWaiting() }
