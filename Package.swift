@@ -71,16 +71,18 @@ let testTools: [Target] = [
     .target(name: "TestSupport", dependencies: named(upstreamBase), path: "Tests/TestSupport"),
     .executableTarget(
         name: "simulate", dependencies: named(wholeCore + upstreams), path: "Tests/Simulation"),
+    .target(name: "CoreTestSupport", dependencies: named(wholeCore), path: "Tests/CoreTestSupport"),
     fuzz,
 ]
 
 let tests: [Target] =
     (upstreams + [
-        "UpstreamAPI", "Delivery", "JSONLines", "ProxyProtocol", "ProxyCore", "Codecs", "UpstreamSupport",
+        "ProxyProtocol", "Codecs", "UpstreamSupport",
         "Configuration", "Runtime",
     ]).map {
         .testTarget(name: "\($0)Tests", dependencies: named([$0, "TestSupport"]))
-    } + ["RTProxyClient", "rtctl"].map { .testTarget(name: "\($0)Tests", dependencies: named([$0])) }
+    } + wholeCore.map { .testTarget(name: "\($0)Tests", dependencies: named([$0, "CoreTestSupport", "TestSupport"])) }
+    + ["RTProxyClient", "rtctl"].map { .testTarget(name: "\($0)Tests", dependencies: named([$0])) }
 
 let package = Package(
     name: "rtproxy",

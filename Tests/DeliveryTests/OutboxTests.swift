@@ -3,6 +3,7 @@ import ProxyProtocol
 import TestSupport
 import XCTest
 
+@testable import CoreTestSupport
 @testable import Delivery
 
 final class OutboxTests: XCTestCase {
@@ -11,7 +12,7 @@ final class OutboxTests: XCTestCase {
             var random = SeededRandom(seed: seed)
             let ledger = MemoryLedger()
             var shared = ChunkWriter(ledger: ledger, isPrivate: false)
-            var outbox = Outbox(ledger: ledger, framing: SentenceFraming())
+            var outbox = Outbox(ledger: ledger, framing: WordEncoder())
             var (expected, written): ([UInt8], [UInt8]) = ([], [])
             for step in 0..<300 {
                 let text = Array("\(step)\(String(repeating: "x", count: .random(in: 0..<300, using: &random)))\n".utf8)
@@ -50,7 +51,7 @@ final class OutboxTests: XCTestCase {
     func testABlockedAppDoesNotPinOtherAppsLines() {
         let ledger = MemoryLedger()
         var shared = ChunkWriter(ledger: ledger, isPrivate: false)
-        var outbox = Outbox(ledger: ledger, framing: SentenceFraming())
+        var outbox = Outbox(ledger: ledger, framing: WordEncoder())
         let text = Array(repeating: UInt8(ascii: "x"), count: 100)
         for index in 0..<50_000 {
             let line = shared.write(text.span)

@@ -1,6 +1,8 @@
 import ProxyProtocol
 import XCTest
 
+@testable import CoreTestSupport
+
 final class AccessTests: XCTestCase {
     private let rules: JSON = [
         ["group": 50, "grant": ["subscribe"], "patterns": ["EUR*", "*.x.*"]],

@@ -2,6 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import XCTest
 
+@testable import CoreTestSupport
+
 /// MERGE under `maxFrequency` with a `bufferSize`.
 final class BufferTests: XCTestCase {
     private func start(size: Int, _ top: JSONObject = [:]) throws -> (Rig, ClientID, FeedID) {

@@ -2,6 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import XCTest
 
+@testable import CoreTestSupport
+
 /// The cursors of `live` events and gaps: resuming from one gives what followed that line.
 final class CursorTests: XCTestCase {
     private let raw: JSONObject = ["items": ["a"], "fields": ["v"], "mode": "RAW"]

@@ -1,6 +1,8 @@
 import ProxyProtocol
 import XCTest
 
+@testable import CoreTestSupport
+
 /// What one app does wrong costs no other its subscription.
 final class NeighbourTests: XCTestCase {
     private func book(_ items: JSON, _ more: JSONObject = [:]) -> JSONObject {

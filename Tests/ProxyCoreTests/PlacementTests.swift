@@ -2,6 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import XCTest
 
+@testable import CoreTestSupport
+
 /// Which apps share an upstream subscription, where sharing could change what they see.
 final class PlacementTests: XCTestCase {
     private let item: JSONObject = ["items": ["a"], "fields": ["v"]]

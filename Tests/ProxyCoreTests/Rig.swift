@@ -1,28 +1,22 @@
 import Codecs
 import CoreSupport
-import Delivery
 import ProxyCore
 import ProxyProtocol
 import Sessions
 import UpstreamAPI
 
-/// The daemon with one scripted server, "s", on a clock that the test moves.
-final class Rig: Platform {
-    var now = Instant(microseconds: 0)
-    var wallTime: Int { Int(now.microseconds / 1000) }
-    let hostName = "rig"
-    var configuration: JSONObject
-    /// Apps whose sockets take nothing.
-    var stuck: Set<ClientID> = []
-    private(set) var closed: Set<ClientID> = []
-    private(set) var logged: [String] = []
+@testable import CoreTestSupport
 
-    private var output: [ClientID: [UInt8]] = [:]
+/// The daemon with one scripted server, "s", on a clock that the test moves.
+final class Rig: FakeMachine, Platform {
+    var configuration: JSONObject
+    private var lastApp = 0
     private var made: Daemon?
     private var scripted: ScriptedUpstream?
 
     init(_ top: JSONObject = [:], server: JSONObject = [:], hasHistory: Bool = true) throws {
         configuration = top + ["servers": ["s": .object(["protocol": hasHistory ? "history" : "scripted"] + server)]]
+        super.init()
         made = Daemon(settings: try reloadSettings(), platform: self, ownUser: 1)
         daemon.start()
         scripted = ScriptedUpstream.latest
@@ -32,8 +26,8 @@ final class Rig: Platform {
     var upstream: ScriptedUpstream { scripted.unsafelyUnwrapped }
 
     func connect(user: UInt32 = 1, groups: [UInt32] = []) -> ClientID {
-        let app = ClientID(output.count + 1)
-        output[app] = []
+        lastApp += 1
+        let app = ClientID(lastApp)
         daemon.clientConnected(app, peer: Peer(pid: 1, user: user, groups: groups))
         return app
     }
@@ -47,7 +41,7 @@ final class Rig: Platform {
 
     func read(_ app: ClientID) throws -> [JSON] {
         advance(by: .zero)
-        return try (output.updateValue([], forKey: app) ?? []).split(separator: 0x0A).map {
+        return try takeOutput(of: app).utf8.split(separator: 0x0A).map {
             try JSONReader.parse(Array($0))
         }
     }
@@ -73,29 +67,7 @@ final class Rig: Platform {
         daemon.clientBecameWritable(app)
     }
 
-    func write(_ pieces: UnsafeBufferPointer<OutputPiece>, to client: ClientID) -> Int? {
-        guard !stuck.contains(client) else { return 0 }
-        let bytes = pieces.flatMap { UnsafeBufferPointer(start: $0.start, count: $0.count) }
-        output[client]? += bytes
-        return bytes.count
-    }
-
-    func reloadSettings() throws(ProxyError) -> ProxySettings {
-        try ProxySettings(
-            reading: OptionReader(configuration), protocols: [ScriptedUpstream.self, ScriptedHistory.self],
-            directory: "/")
-    }
-
-    func close(_ client: ClientID) { closed.insert(client) }
-    func log(_ entry: LogEntry) { logged.append(entry.message) }
-    func userID(named name: String) -> UInt32? { UInt32(name) }
-    func groupID(named name: String) -> UInt32? { UInt32(name) }
-    func random() -> UInt64 { 1 << 20 }
-
-    func open(_ link: LinkID, _ request: LinkRequest, network: NetworkSettings) {}
-    func send(_ payload: [UInt8], as kind: PayloadKind, on link: LinkID) {}
-    func close(_ link: LinkID) {}
-    func watch(_ client: ClientID, reading: Bool, writing: Bool) {}
+    func reloadSettings() throws(ProxyError) -> ProxySettings { try ProxySettings(configuration) }
     func keepCrashNotes(_ notes: [UInt8]) {}
 }
 

@@ -2,6 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import XCTest
 
+@testable import CoreTestSupport
+
 final class SnapshotTests: XCTestCase {
     private func trades(_ items: JSON, _ more: JSONObject = ["snapshot": "yes"]) -> JSONObject {
         ["items": items, "fields": ["v"], "mode": "DISTINCT"] + more

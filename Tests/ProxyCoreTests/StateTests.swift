@@ -2,6 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import XCTest
 
+@testable import CoreTestSupport
+
 /// Why a subscription is not live: the server's error, or `staleAfter`.
 final class StateTests: XCTestCase {
     private let price: JSONObject = ["items": ["a"], "fields": ["v"]]

@@ -2,6 +2,8 @@ import ProxyProtocol
 import UpstreamAPI
 import XCTest
 
+@testable import CoreTestSupport
+
 final class TimingTests: XCTestCase {
     private func table(_ mode: String, _ more: JSONObject = [:]) -> JSONObject {
         ["items": ["i"], "fields": mode == "COMMAND" ? ["key", "command", "v"] : ["v"], "mode": .string(mode)] + more

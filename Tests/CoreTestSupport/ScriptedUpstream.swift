@@ -1,6 +1,5 @@
 import ProxyProtocol
 import UpstreamAPI
-import XCTest
 
 /// An upstream that only records what it is asked; the test speaks for its server.
 class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, OperatingUpstream {
@@ -13,6 +12,9 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
     private(set) var feeds: [FeedID: FeedRequest] = [:]
     fileprivate(set) var backlogTickets: [Int] = []
     var answers = true
+    var connectsAtOnce = true
+    /// For each operation, whether the server was waking.
+    private(set) var wasWaking: [Bool] = []
     var feedLimit: Int?
     var loginsPausedUntil: Instant?
     private var rows: [FeedID: FieldRow] = [:]
@@ -30,7 +32,7 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
 
     /// Confirms the newest feed.
     @discardableResult func confirm() throws -> FeedID {
-        let id = try XCTUnwrap(feeds.keys.max())
+        guard let id = feeds.keys.max() else { throw ProxyError(.unknownSub, "there is no feed") }
         guard case .table(let table)? = feeds[id], case .list(let fields) = table.fields,
             case .list(let items) = table.items
         else {
@@ -46,13 +48,13 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
     }
 
     func update(_ feed: FeedID, _ values: String...) {
-        guard let row = rows[feed] else { return XCTFail("the feed was not confirmed") }
+        guard let row = rows[feed] else { preconditionFailure("the feed was not confirmed") }
         row.beginUpdate()
         for (field, value) in values.enumerated() { row.set(field, to: value) }
         context.update(feed, item: 0, row: row)
     }
 
-    func connect() { context.report(.status(UpstreamStatus(.connected))) }
+    func connect() { context.report(.status(UpstreamStatus(connectsAtOnce ? .connected : .connecting))) }
     func disconnect() {
         loginsPausedUntil = nil
         context.report(.status(UpstreamStatus(.closed)))
@@ -73,7 +75,8 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
         let name = (operation.arguments.object["function"] ?? operation.arguments.object["channel"])?.string
         let (isSend, names) = (operation.name == "send", name.map { AccessNames.these([$0]) } ?? .unbounded)
         let access = operation.name == "unregister" ? AccessNeed.anyGrant : .grant(isSend ? .send : .register, names)
-        return PreparedOperation(access, isSend: isSend) { [self] _ in
+        return PreparedOperation(access, isSend: isSend, wakesServer: access != .anyGrant) { [self] isWaking in
+            wasWaking.append(isWaking)
             if operation.name == "register" { functions[operation.client, default: []].insert(name ?? "") }
             if operation.name == "unregister" { functions[operation.client]?.remove(name ?? "") }
             if answers { context.report(.reply(operation.id)) }
