@@ -27,7 +27,8 @@ final class Scenario {
         world.trace("\(machine.plan)")
         machine.start()
         makeTrouble()
-        for step in [calmDown, publishOnceMore, joinLate, leave, stop] where world.violation == nil { step() }
+        for step in [calmDown, publishOnceMore, probeOperations, joinLate, leave, wakeBySending, stop]
+        where world.violation == nil { step() }
     }
 
     // MARK: Trouble
@@ -36,6 +37,8 @@ final class Scenario {
         let duration = machine.plan.duration
         repeatWhileTroubled(times: dice.roll(20...90), publishSome)
         repeatWhileTroubled(times: dice.roll(8...40), useAnApp)
+        if machine.plan.usesOperations { repeatWhileTroubled(times: dice.roll(8...30), useAnOperation) }
+        if machine.plan.hasAccessRules { repeatWhileTroubled(times: dice.roll(1...6), changeRules) }
         if !machine.plan.faults.isEmpty {
             repeatWhileTroubled(times: dice.roll(2...14)) { [self] in inject(dice.pick(machine.plan.faults)) }
         }
@@ -80,10 +83,14 @@ final class Scenario {
         return Wish(account: account, kind: kind, dice: dice)
     }
 
+    func someApp() -> App? {
+        if livingApps.count >= 5 || dice.chance(70), let app = dice.pickIfAny(livingApps) { return app }
+        return machine.connectApp(
+            isPrompt: dice.chance(50), as: machine.plan.hasAccessRules ? dice.pick(User.all) : .root)
+    }
+
     private func useAnApp() {
-        let isNew = livingApps.count < 5 && dice.chance(30)
-        guard let app = (isNew ? nil : dice.pickIfAny(livingApps)) ?? machine.connectApp(isPrompt: dice.chance(50))
-        else { return }
+        guard let app = someApp() else { return }
         let (witness, wish) = (app.witness!, randomWish())
         switch dice.roll(0...9) {
         case 0, 1: if let subscription = dice.pickIfAny(witness.active) { witness.unsubscribe(subscription) }
@@ -101,7 +108,7 @@ final class Scenario {
     func send(from app: App) {
         let account = dice.pick(machine.accounts)
         var options = JSONObject()
-        if dice.chance(50) { options["queue"] = JSON(dice.chance(70)) }
+        if dice.chance(50) { options[queueKey(at: account)] = JSON(dice.chance(70)) }
         if dice.chance(30) { options["timeout"] = JSON(dice.pick([3, 10])) }
         if !(account.server is LightstreamerServer) {
             options = options + destination(at: account)
@@ -123,7 +130,7 @@ final class Scenario {
     // MARK: Calm
 
     /// Runs until there is no complaint, and fails with it if that takes too long.
-    private func wait(seconds: Int, for promise: Promise, _ complaint: () -> String?) {
+    func wait(seconds: Int, for promise: Promise, _ complaint: () -> String?) {
         let end = world.now + seconds * 1000
         var step = 250
         while world.violation == nil, let complaint = complaint() {
@@ -133,10 +140,14 @@ final class Scenario {
         }
     }
 
-    private func arrears(excusingGaps: Bool) -> String? {
+    func arrears(excusingGaps: Bool) -> String? {
         for app in livingApps where !app.witness.unanswered.isEmpty {
             return "app \(app.id) has no reply to \(app.witness.unanswered)"
         }
+        for role in livingApps.flatMap(\.witness.roles) {
+            if let arrears = role.arrears { return "for app \(role.app.id) at \(role.account.name), \(arrears)" }
+        }
+        if let arrears = machine.servers.lazy.compactMap(\.arrears).first { return arrears }
         return subscriptions.lazy.compactMap { $0.arrears(at: self.world.now, excusingGaps: excusingGaps) }.first
     }
 
@@ -192,7 +203,7 @@ final class Scenario {
         wait(seconds: 8, for: .shared) { held { $0.kind == .merge || $0.kind == .command } }
         for app in livingApps { app.die() }
         machine.run(for: 31000)
-        wait(seconds: 40, for: .shared) { held { _ in true } }
+        wait(seconds: 40, for: .shared) { held { _ in true } ?? arrears(excusingGaps: false) }
         machine.connectApp(isPrompt: true)?.witness.ask(["op": "status"]) { [self] status in
             let servers = status["servers"]?.array ?? []
             let counts = servers.flatMap { [$0["subscriptions"], $0["upstreamSubscriptions"]] } + [status["buffered"]]
@@ -206,5 +217,6 @@ final class Scenario {
         machine.end(by: .stop, thenStarts: false)
         machine.run(for: 6000)
         for app in machine.apps { app.witness.checkSends() }
+        for role in machine.apps.flatMap(\.witness.roles) { role.checkOutcomes() }
     }
 }

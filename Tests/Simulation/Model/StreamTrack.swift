@@ -73,7 +73,7 @@ struct StreamTrack: Track {
 
     private mutating func readPresence(_ line: JSON, in subscription: SubscriptionModel) {
         subscription.require(subscription.wish.wantsPresence, .asIfAlone, "presence was not asked for")
-        let member = line["member"]?.string ?? ""
+        let member = Topic.memberKey(in: line)
         members[member] = line["action"]?.string == "leave" ? nil : (line["data"]?["v"] ?? line["data"])?.string ?? ""
     }
 

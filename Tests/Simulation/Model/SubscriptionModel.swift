@@ -21,6 +21,7 @@ final class SubscriptionModel {
     /// With `since`, only an app that had got no further than `live` is.
     let isOwedSnapshot: Bool
     let askedAt: Int
+    private let rulesVersion: Int
     unowned let app: App
     var sub: Int?
     var isOver = false
@@ -47,6 +48,7 @@ final class SubscriptionModel {
         self.machine = machine
         world = machine.world
         askedAt = world.now
+        rulesVersion = machine.rules.version
         isResumed = bookmark != nil
         isOwedSnapshot = bookmark?.isOwedSnapshot ?? wish.wantsSnapshot
         isCountExact = bookmark == nil && !wish.wantsPresence
@@ -62,6 +64,10 @@ final class SubscriptionModel {
     }
 
     var label: String { "app \(app.id) sub \(sub ?? 0) \(JSON.object(wish.request))" }
+
+    private var mayBeRevoked: Bool {
+        machine.rules.verdicts(on: wish.need, of: app.user, since: rulesVersion).contains(false)
+    }
 
     func require(_ holds: Bool, _ promise: Promise, _ complaint: @autoclosure () -> String) {
         world.require(holds, promise, "\(complaint()): \(label) read \(line)")
@@ -88,7 +94,10 @@ final class SubscriptionModel {
         guard tracks.first is StreamTrack else { return require(line["cursor"] == nil, .socketProtocol, "a cursor") }
         guard let cursor = line["cursor"]?.string else {
             // The middle of a snapshot has no cursor, and lines that are shed take the following cursors with them.
-            let isExcused = wish.wantsSnapshot || (app.witness.mayOverflow && machine.plan.totalBuffer < 1 << 20)
+            // Nor has the count of dropped lines that a revoked subscription gets just before it fails.
+            let isExcused =
+                wish.wantsSnapshot || (app.witness.mayOverflow && machine.plan.totalBuffer < 1 << 20)
+                || (line["reason"] == "slow" && mayBeRevoked)
             return require(!isOwedOne || isExcused, .inOrder, "no cursor")
         }
         if isOwedOne { world.count("cursor without an event") }
@@ -104,6 +113,7 @@ final class SubscriptionModel {
             case "refused": wish.isBad || (wish.topics.contains(where: \.wasRevoked) && !hasBeenLive)
             case "limit": wish.account.feedLimit != nil
             case "session_limit": machine.plan.hasRivalAccounts
+            case "forbidden": mayBeRevoked
             default: false
             }
         world.count("failed: \(error?["code"]?.string ?? "")")

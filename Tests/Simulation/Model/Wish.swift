@@ -47,6 +47,8 @@ struct Wish {
     }
 
     var topics: [Topic] { names.compactMap(account.server.topic) }
+    /// A second level can reach any item.
+    var need: Need { Need(account: account, grant: "subscribe", names: secondLevelFields.isEmpty ? names : nil) }
     var isBad: Bool { (names + fields).contains { $0.hasPrefix("bad") } || (isUnfiltered && hasCappedItem) }
     var hasCappedItem: Bool { topics.contains { $0.frequencyCap != nil } }
     /// Events may wait in the app's buffer although it reads at once.

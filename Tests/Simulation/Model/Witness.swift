@@ -15,6 +15,7 @@ final class Witness {
     }
 
     private(set) var subscriptions: [SubscriptionModel] = []
+    private(set) var roles: [Role] = []
     private(set) var askedToBeCutOff = false
     private unowned let app: App
     private let machine: Machine
@@ -23,11 +24,14 @@ final class Witness {
     private var awaited: [Int: (JSON) -> Void] = [:]
     private var bySub: [Int: SubscriptionModel] = [:]
     private var sends: [Send] = []
+    /// The app has read all that the daemon said under earlier versions of the access rules.
+    private var rulesVersion: Int
 
     init(app: App, machine: Machine) {
         self.app = app
         self.machine = machine
         world = machine.world
+        rulesVersion = machine.rules.version
     }
 
     var unanswered: [Int] { awaited.keys.sorted() }
@@ -42,23 +46,82 @@ final class Witness {
                 && subscriptions.contains { $0.isResumed && $0.wish.kind == .channel })
     }
 
-    func ask(_ request: JSONObject, then handle: @escaping (JSON) -> Void = { _ in }) {
+    /// `handle` gets the parts of a reply too.
+    func ask(_ request: JSONObject, needing need: Need? = nil, then handle: @escaping (JSON) -> Void = { _ in }) {
         lastRequest += 1
-        awaited[lastRequest] = handle
+        awaited[lastRequest] = { [self, version = machine.rules.version] reply in
+            if let need, reply.errorCode != "bad_request" {
+                let verdicts = machine.rules.verdicts(on: need, of: app.user, since: version)
+                world.require(
+                    verdicts.contains(reply.errorCode != "forbidden"), .accessRules,
+                    "app \(app.id) got \(reply) for \(JSON.object(request))")
+            }
+            handle(reply)
+        }
         app.write(["id": JSON(lastRequest)] + request)
     }
 
     func read(_ line: JSON) {
-        guard line["event"] != nil else {
-            guard let handle = line["id"]?.int.flatMap({ awaited.removeValue(forKey: $0) }) else {
+        guard let event = line["event"]?.string else {
+            guard let id = line["id"]?.int, let handle = awaited[id] else {
                 return world.fail(.socketProtocol, "app \(app.id) got a reply to nothing: \(line)")
             }
+            if line["more"] == nil { awaited[id] = nil }
             return handle(line)
+        }
+        if line["sub"] == nil, let role = roles.first(where: { $0.account.name == line["server"]?.string }) {
+            return role.read(event, line)
         }
         guard let subscription = line["sub"]?.int.flatMap({ bySub[$0] }), !subscription.isOver else {
             return world.fail(.socketProtocol, "app \(app.id) got an event of no subscription: \(line)")
         }
         subscription.read(line)
+    }
+
+    func role(at account: Account) -> Role? {
+        if let known = roles.first(where: { $0.account === account }) { return known }
+        let role = account.server.makeRole(for: app, at: account)
+        if let role { roles.append(role) }
+        return role
+    }
+
+    // MARK: Access rules
+
+    /// The daemon ends such an app's connection.
+    var mayHoldSomethingRevoked: Bool {
+        roles.flatMap(\.holdings).contains {
+            $0.state != .absent
+                && machine.rules.verdicts(on: $0.need, of: app.user, since: rulesVersion).contains(false)
+        }
+    }
+
+    func mayHaveGrant(for need: Need) -> Bool {
+        machine.rules.verdicts(on: need, of: app.user, since: rulesVersion).contains(true)
+    }
+
+    /// The reply to a request made now shows the app where the new rules begin among its lines.
+    func rulesChanged() {
+        let version = machine.rules.version
+        ask(["op": world.dice.chance(25) ? "status" : "ping"]) { [self] reply in
+            rulesVersion = version
+            checkRevocations()
+            guard let shown = reply["servers"]?.array?.map({ $0["name"]?.string }) else { return }
+            for account in machine.accounts {
+                let visibility = machine.rules.visibility(of: account, to: app.user, since: version)
+                world.require(
+                    visibility.contains(shown.contains(account.name)), .accessRules, "app \(app.id) sees \(shown)")
+            }
+        }
+    }
+
+    func checkRevocations() {
+        guard machine.plan.hasAccessRules else { return }
+        for model in active where model.sub != nil && !mayHaveGrant(for: model.wish.need) {
+            world.fail(.accessRules, "\(model.label) outlasts its grant")
+        }
+        for holding in roles.flatMap(\.holdings) where holding.state == .held && !mayHaveGrant(for: holding.need) {
+            world.fail(.accessRules, "app \(app.id) keeps \(holding.name) without the grant")
+        }
     }
 
     // MARK: Subscriptions
@@ -69,7 +132,7 @@ final class Witness {
         askedToBeCutOff = askedToBeCutOff || wish.disconnectsOnOverflow
         var request: JSONObject = ["op": "subscribe"] + wish.request
         request["since"] = bookmark.map { JSON($0.cursor) }
-        ask(request) { [self] reply in
+        ask(request, needing: wish.need) { [self] reply in
             guard let sub = reply["sub"]?.int else { return model.failed(reply["error"]) }
             world.require(bySub.updateValue(model, forKey: sub) == nil, .socketProtocol, "sub \(sub) is used twice")
             model.sub = sub
@@ -100,7 +163,7 @@ final class Witness {
         let request: JSONObject = [
             "op": "get", "server": JSON(wish.account.name), "items": JSON(wish.names), "fields": JSON(wish.fields),
         ]
-        ask(request) { [self] reply in
+        ask(request, needing: Need(account: wish.account, grant: "subscribe", names: wish.names)) { [self] reply in
             guard let updates = reply["updates"]?.array else { return }
             world.count("get")
             world.require(updates.count == wish.names.count, .asIfAlone, "a get of \(wish.names) gave \(reply)")
@@ -116,7 +179,7 @@ final class Witness {
 
     // MARK: Sends
 
-    func send(to account: Account, options: JSONObject) {
+    func send(to account: Account, options: JSONObject, then handle: @escaping (JSON) -> Void = { _ in }) {
         let index = sends.count
         let payload = "send-\(app.id)-\(index)" + (world.dice.chance(8) ? "!" : "")
         let isOrdered = options["sequence"]?.string != "UNORDERED_MESSAGES" && options["fireAndForget"] == nil
@@ -126,10 +189,13 @@ final class Witness {
             Send(
                 payload: payload, account: account, lane: isOrdered ? lane : nil, deadline: deadline,
                 followsOnlyOutcomes: sends.allSatisfy { $0.reply != nil }))
-        ask(["op": "send", "server": JSON(account.name), "data": JSON(payload)] + options) { [self] reply in
+        let need = Need(account: account, grant: "send", names: options["channel"]?.string.map { [$0] })
+        ask(["op": "send", "server": JSON(account.name), "data": JSON(payload)] + options, needing: need) {
+            [self] reply in
             sends[index].reply = reply
             world.count("send: " + (reply["error"]?["code"]?.string ?? "ok"))
             checkOutcome(of: sends[index], isFinal: false)
+            handle(reply)
         }
     }
 
@@ -162,7 +228,7 @@ final class Witness {
         case nil where reply["acknowledged"]?.bool == false:
             isTrue = receipt != nil || !isFinal || !machine.plan.faults.isEmpty
         case nil: isTrue = receipt?.position != nil && reply["response"]?.string ?? send.payload == send.payload
-        case "not_connected", "timeout", "session_limit", "limit": isTrue = receipt == nil
+        case "not_connected", "timeout", "session_limit", "limit", "forbidden": isTrue = receipt == nil
         case "refused": isTrue = receipt?.position == nil
         case "outcome_unknown": isTrue = !machine.plan.faults.isEmpty || world.now >= send.deadline
         default: isTrue = false

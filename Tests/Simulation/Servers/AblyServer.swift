@@ -20,6 +20,8 @@ final class AblyServer: Server {
     private var requests = RateWindow()
     /// Other clients of the account may have used up its request rate.
     private var rateLimitedUntil = 0
+    /// Other clients may have filled the channels with members.
+    private var fullUntil = 0
 
     init(machine: Machine) {
         super.init(machine: machine, host: "ably.test", credentialName: "token")
@@ -34,6 +36,7 @@ final class AblyServer: Server {
             if !account.usesCommand { account.settings["key"] = JSON(account.fixedSecret) }
             account.feedLimit = dice.chance(15) ? 2 : nil
             account.settings["maxChannels"] = account.feedLimit.map { JSON($0) }
+            if dice.chance(50) { account.settings["clientId"] = "bot" }
             account.patience = AblySession.heartbeat + 5000
             accounts.append(account)
         }
@@ -59,11 +62,77 @@ final class AblyServer: Server {
     }
 
     func presence(_ name: String, _ member: Topic.Member, action: Int) -> JSON {
-        [
+        if let message = member.message { return .object(message.overridden(by: ["action": JSON(action)])) }
+        return [
             "action": JSON(action), "clientId": JSON(name), "connectionId": "other", "id": "other:\(member.serial):0",
             "data": JSON(member.data), "timestamp": JSON(world.wallTime),
         ]
     }
+
+    // MARK: The daemon's own members
+
+    override func makeRole(for app: App, at account: Account) -> Role? {
+        MemberRole(app: app, account: account, ably: self)
+    }
+
+    override func actUnasked() {
+        guard world.isTroubled, machine.plan.faults.contains(.serverError), dice.chance(30) else { return }
+        fullUntil = world.now + dice.roll(100...8000)
+    }
+
+    /// A member that no app holds, or that an earlier connection has left behind.
+    override var arrears: String? {
+        let roles = machine.apps.filter(\.isAlive).flatMap(\.witness.roles)
+        for topic in topics {
+            for key in topic.members.keys.sorted() {
+                guard let message = topic.members[key]?.message else { continue }
+                let owner = sessions.first { $0.isConnected && $0.id == message["connectionId"]?.string }?.account
+                let name = "\(topic.name) \(message["clientId"]?.string ?? "")"
+                if !roles.contains(where: { $0.account === owner && $0.state(of: name) != .absent }) {
+                    return "no app holds \(key), which is in \(topic.name)"
+                }
+            }
+        }
+        return nil
+    }
+
+    /// The data of the members of the account's connection, by "CHANNEL MEMBER".
+    func ownMembers(of account: Account) -> [String: String] {
+        let connection = sessions.last { $0.account === account && $0.isConnected }?.id
+        var members: [String: String] = [:]
+        for topic in topics {
+            for member in topic.members.values {
+                guard let message = member.message, message["connectionId"]?.string == connection else { continue }
+                members["\(topic.name) \(message["clientId"]?.string ?? "")"] = member.data
+            }
+        }
+        return members
+    }
+
+    /// Takes an enter, update or leave that has its `id`, `clientId` and `connectionId`. Returns the code of a refusal.
+    func changeMember(_ message: JSONObject, on topic: Topic) -> Int? {
+        let key = "\(message["clientId"]?.string ?? "")@\(message["connectionId"]?.string ?? "")"
+        let (isLeaving, isPresent) = (message["action"] == 3, topic.members[key] != nil)
+        guard isLeaving || isPresent || fullUntil <= world.now else { return 91003 }
+        guard isPresent || !isLeaving else { return nil }
+        let stamped = message.overridden(by: ["timestamp": JSON(world.wallTime)])
+        let member = Topic.Member(data: message["data"]?.string ?? "", serial: 0, message: stamped)
+        topic.members[key] = isLeaving ? nil : member
+        log(["action": 14, "presence": [presence(key, member, action: isLeaving ? 3 : isPresent ? 4 : 2)]], on: topic)
+        return nil
+    }
+
+    func removeMembers(of connection: String, from topics: [Topic]) {
+        for topic in topics {
+            for key in topic.members.keys.sorted() where key.hasSuffix("@" + connection) {
+                lastNumber += 1
+                let message = topic.members[key]?.message ?? [:]
+                _ = changeMember(message.overridden(by: ["action": 3, "id": "server:\(lastNumber)"]), on: topic)
+            }
+        }
+    }
+
+    // MARK: Messages and connections
 
     /// Returns false for a refusal.
     func publish(_ message: JSON, on channel: String, from session: String) -> Bool {

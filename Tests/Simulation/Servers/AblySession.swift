@@ -6,18 +6,21 @@ import UpstreamAPI
 final class AblySession {
     static let heartbeat = 6000
     private static let stateLifetime = 20000
+    /// How long the members of a connection stay after its socket has gone.
+    private static let memberLifetime = 15000
     private static let (hasPresence, hasBacklog, resumed, allModes) = (1, 2, 4, 983_040)
 
     let id: String
     private(set) var connection: Connection?
     private(set) var attached: [Topic] = []
-    private let account: Account
+    let account: Account
     private let server: AblyServer
     private let world: World
     private var secret = ""
     private var sockets = 0
     private var nextSerial = 0
-    private var refusedSerials: Set<Int> = []
+    /// The error code for each serial that was refused.
+    private var refusals: [Int: Int] = [:]
     private var skipped: Topic?
     private var frames = RateWindow()
 
@@ -29,6 +32,7 @@ final class AblySession {
     }
 
     var key: String { "\(id)!\(World.secret)" }
+    private var identity: String? { connection?.request.query["clientId"] }
     var isConnected: Bool { connection?.isOpenAtDaemon == true }
 
     // MARK: The connection
@@ -55,6 +59,9 @@ final class AblySession {
     func drop() {
         connection.take()?.end()
         (attached, skipped) = ([], nil)
+        world.after(Self.memberLifetime) { [self, sockets] in
+            if sockets == self.sockets { server.removeMembers(of: id, from: server.topics) }
+        }
         world.after(Self.stateLifetime) { [self, sockets] in
             if sockets == self.sockets {
                 self.sockets += 1
@@ -75,7 +82,8 @@ final class AblySession {
     private func authorize(_ secret: String, error: JSON?) {
         self.secret = secret
         let details: JSON = [
-            "connectionKey": JSON(key), "clientId": "*", "maxMessageSize": 65536, "maxInboundRate": 50,
+            "connectionKey": JSON(key), "clientId": JSON(identity ?? "*"), "maxMessageSize": 65536,
+            "maxInboundRate": 50,
             "connectionStateTtl": JSON(Self.stateLifetime), "maxIdleInterval": JSON(Self.heartbeat),
         ]
         let greeting: JSON = [
@@ -97,13 +105,14 @@ final class AblySession {
         case 7:
             send(["action": 8])
             server.forget(self)
+            server.removeMembers(of: id, from: server.topics)
         case 10:
             let rewind = frame["params"]?["rewind"]?.string.flatMap { Int($0) }
             attach(channel, from: frame["channelSerial"]?.string.flatMap { Int($0) }, rewind: rewind)
         case 12:
-            attached.removeAll { $0.name == channel }
+            detach(channel)
             send(["action": 13, "channel": JSON(channel)])
-        case 15: publish(frame, on: channel)
+        case 14, 15: publish(frame, on: channel)
         case 17:
             let token = frame["auth"]?["accessToken"]?.string ?? ""
             world.count("token renewed in place")
@@ -113,15 +122,28 @@ final class AblySession {
     }
 
     private func publish(_ frame: JSON, on channel: String) {
-        let (serial, messages) = (frame["msgSerial"]?.int ?? -1, frame["messages"]?.array ?? [])
+        let (serial, messages) = (frame["msgSerial"]?.int ?? -1, (frame["messages"] ?? frame["presence"])?.array ?? [])
         for message in messages { server.saw(message["data"]?.string ?? "") }
         if serial >= nextSerial {
             nextSerial = serial + 1
-            if !messages.allSatisfy({ server.publish($0, on: channel, from: id) }) { refusedSerials.insert(serial) }
+            if frame["action"] == 14 {
+                refusals[serial] = changeMember(messages[0], on: channel, serial: serial)
+            } else if !messages.allSatisfy({ server.publish($0, on: channel, from: id) }) {
+                refusals[serial] = 40160
+            }
         }
         let range: JSONObject = ["msgSerial": JSON(serial), "count": 1]
-        let refusal: JSONObject = ["action": 2, "error": AblyServer.error(40160, status: 401)]
-        send((refusedSerials.contains(serial) ? refusal : ["action": 1]) + range)
+        let refusal = refusals[serial].map { code -> JSONObject in ["action": 2, "error": AblyServer.error(code)] }
+        send((refusal ?? ["action": 1]) + range)
+    }
+
+    /// Returns the code of a refusal.
+    private func changeMember(_ message: JSON, on channel: String, serial: Int) -> Int? {
+        guard let name = message["clientId"]?.string ?? identity else { return 91000 }
+        guard name == identity ?? name else { return 40012 }
+        guard let topic = attached.first(where: { $0.name == channel }) else { return 91001 }
+        let sender: JSONObject = ["id": "\(id):\(serial):0", "clientId": JSON(name), "connectionId": JSON(id)]
+        return server.changeMember(sender.overridden(by: message.object ?? [:]), on: topic)
     }
 
     // MARK: Channels
@@ -134,7 +156,7 @@ final class AblySession {
 
     func failChannel(_ error: JSON, by action: Int = 9) {
         guard let topic = world.dice.pickIfAny(attached) else { return }
-        attached.removeAll { $0 === topic }
+        detach(topic.name)
         send(["action": JSON(action), "channel": JSON(topic.name), "error": error])
     }
 
@@ -149,6 +171,11 @@ final class AblySession {
         }
     }
 
+    private func detach(_ channel: String) {
+        attached.removeAll { $0.name == channel }
+        server.removeMembers(of: id, from: server.topics.filter { $0.name == channel })
+    }
+
     private func attach(_ channel: String, from serial: Int?, rewind: Int?) {
         account.subscribeRequests += 1
         let isNew = serial == nil && !attached.contains { $0.name == channel }
@@ -156,6 +183,7 @@ final class AblySession {
         let topic = server.topic(channel)
         let refusal = topic.map(server.refusal(ofSubscriptionTo:)) ?? .final
         guard let topic, refusal == nil else {
+            detach(channel)
             let code = refusal == .final ? 40160 : world.dice.pick(AblyServer.curableForChannels)
             return send(["action": 9, "channel": JSON(channel), "error": AblyServer.error(code)])
         }

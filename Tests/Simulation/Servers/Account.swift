@@ -42,7 +42,7 @@ final class Account {
         fixedSecret = "app.\(name)-key:\(World.secret)"
         lifetime = world.dice.pick([8000, 20000, 3_600_000])
         self.settings["linger"] = JSON(world.dice.pick([0, 2, 30]))
-        self.settings["connect"] = world.dice.chance(15) ? "on-demand" : "always"
+        self.settings["connect"] = world.dice.chance(20) ? "on-demand" : "always"
         if usesCommand { self.settings["credentialsCommand"] = JSON(["login", name]) }
     }
 

@@ -2,38 +2,13 @@ import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
-/// The dataBridges router over Engine.IO 4: logins, channels and presence. Nothing resumes.
+/// The dataBridges router over Engine.IO 4: logins, channels, presence and calls. Nothing resumes.
 final class DataBridgesServer: Server {
-    private final class Session {
-        let id: String
-        let connection: Connection
-        let account: Account
-        var seats: [(sid: String, topic: Topic, listens: Bool)] = []
-        /// The channels whose join is still being handled.
-        var joining: Set<String> = []
-        /// The arguments of an event whose attachment comes next.
-        var header: [JSON]?
-
-        init(id: String, connection: Connection, account: Account) {
-            self.id = id
-            self.connection = connection
-            self.account = account
-        }
-
-        func send(
-            _ type: Int, _ subject: String?, sid: String? = nil, payload: String = "", more: [Int: String] = [:],
-            arrived: (() -> Void)? = nil
-        ) {
-            var arguments = (0...15).map { JSON(more[$0]) }
-            arguments[0...4] = [JSON(type), JSON(subject), .null, JSON(sid), ["_placeholder": true, "num": 0]]
-            connection.send("451-" + JSON.array(["db"] + arguments).text)
-            connection.send(Array(payload.utf8), as: .binary, arrived: arrived)
-        }
-    }
-
     private static let pingInterval = 6000
 
-    private var sessions: [Session] = []
+    private(set) lazy var procedures = DataBridgesProcedures(router: self)
+    private(set) lazy var functions = DataBridgesFunctions(router: self)
+    private var sessions: [DataBridgesSession] = []
     private var lastNumber = 0
     /// Whether an account may have one session, which a dead link holds until the router notices.
     private var limitsConnections = false
@@ -56,14 +31,32 @@ final class DataBridgesServer: Server {
     }
 
     override var subscribedTopics: [Topic] {
-        sessions.filter(\.connection.isOpenAtDaemon).flatMap(\.seats).map(\.topic)
+        sessions.filter(\.connection.isOpenAtDaemon).flatMap(\.channels).map(\.topic)
+    }
+
+    override var arrears: String? { functions.arrears }
+
+    /// The one that the daemon is using.
+    func session(of account: Account) -> DataBridgesSession? {
+        sessions.last { $0.account === account && $0.isGreeted && $0.connection.isOpenAtDaemon }
+    }
+
+    override func makeRole(for app: App, at account: Account) -> Role? {
+        CallRole(app: app, account: account, router: self)
+    }
+
+    override func actUnasked() {
+        guard let session = dice.pickIfAny(sessions.filter(\.isGreeted)) else { return }
+        for _ in 0..<dice.pick([1, 1, 3]) { functions.call(dice.pick(DataBridgesFunctions.names), in: session) }
+        if dice.chance(5) { session.send(50, nil) }
     }
 
     override func distribute(_ topic: Topic) {
         let event = topic.events[topic.latest]
         for session in sessions {
-            for seat in session.seats where seat.topic === topic && seat.listens {
-                session.send(16, event["name"], sid: seat.sid, payload: event["data"] ?? "", more: [5: topic.name])
+            for channel in session.channels where channel.topic === topic && channel.listens {
+                session.send(
+                    16, event["name"], sid: channel.sid, payload: event["data"] ?? "", more: [5: JSON(topic.name)])
             }
         }
     }
@@ -75,8 +68,8 @@ final class DataBridgesServer: Server {
         let member = topic.members[name] ?? Topic.Member(data: "v\(lastNumber)", serial: lastNumber)
         topic.members[name] = leaver == nil ? member : nil
         for session in sessions {
-            for seat in session.seats where seat.topic === topic {
-                session.send(leaver == nil ? 17 : 18, nil, sid: seat.sid, more: describe(name, member, on: topic))
+            for channel in session.channels where channel.topic === topic {
+                session.send(leaver == nil ? 17 : 18, nil, sid: channel.sid, more: describe(name, member, on: topic))
             }
         }
     }
@@ -104,7 +97,7 @@ final class DataBridgesServer: Server {
             return world.fail(.vendorProtocol, "no session key")
         }
         lastNumber += 1
-        let session = Session(id: "session\(lastNumber)", connection: connection, account: account)
+        let session = DataBridgesSession(id: "session\(lastNumber)", connection: connection, account: account)
         let isTurnedAway = limitsConnections && sessions.contains { $0.account === account }
         guard !isTurnedAway else { return turnAway(session) }
         sessions.append(session)
@@ -125,7 +118,7 @@ final class DataBridgesServer: Server {
         connection.send(#"0{"sid":"e","upgrades":[],"pingInterval":\#(Self.pingInterval),"pingTimeout":3000}"#)
     }
 
-    private func turnAway(_ session: Session) {
+    private func turnAway(_ session: DataBridgesSession) {
         world.count("login beside an orphan")
         shakeHands(on: session.connection)
         session.send(0, "concurrent_connection_limit")
@@ -151,28 +144,30 @@ final class DataBridgesServer: Server {
         connection.answer(status: 200, answer.text)
     }
 
-    private func receive(_ bytes: [UInt8], as kind: PayloadKind, in session: Session) {
+    private func receive(_ bytes: [UInt8], as kind: PayloadKind, in session: DataBridgesSession) {
         if kind == .binary, let arguments = session.header.take() {
             handle(arguments, payload: bytes.text, in: session)
         } else if bytes.starts(with: "451-".utf8), let event = try? JSONReader.parse(Array(bytes[4...])).array {
             session.header = Array(event.dropFirst())
         } else if bytes.starts(with: "40".utf8) {
             session.connection.send(#"40{"sid":"s"}"#)
+            session.isGreeted = true
             session.send(0, "connection:success", payload: session.id, arrived: { session.account.hasWorked = true })
         } else {
             world.require(["3", "41"].contains(bytes.text), .vendorProtocol, "the packet \(bytes.text)")
         }
     }
 
-    private func handle(_ arguments: [JSON], payload: String, in session: Session) {
+    private func handle(_ arguments: [JSON], payload: String, in session: DataBridgesSession) {
         let (type, sid, name) = (arguments[0].int ?? -1, arguments[3].string ?? "", arguments[5].string ?? "")
-        let seat = session.seats.first { $0.topic.name == name }
+        let channel = session.channels.first { $0.topic.name == name }
         switch type {
-        case 0: if arguments[1].string == "rttping" { session.send(0, "rttpong", more: [9: arguments[9].text]) }
-        case 11, 12:
-            session.account.subscribeRequests += 1
-            guard seat == nil, !session.joining.contains(name) else {
-                return session.send(type, "fail_error", sid: sid)
+        case 0: if arguments[1].string == "rttping" { session.send(0, "rttpong", more: [9: JSON(arguments[9].text)]) }
+        case 11, 12, 53:
+            if type != 53 { session.account.subscribeRequests += 1 }
+            guard channel == nil, !session.joining.contains(name) else {
+                guard type == 53 else { return session.send(type, "fail_error", sid: sid) }
+                return procedures.refuseConnection("fail_error", sid: sid, in: session)
             }
             guard world.isTroubled, !machine.plan.faults.isEmpty, dice.chance(15) else {
                 return join(name, type: type, sid: sid, in: session)
@@ -184,31 +179,37 @@ final class DataBridgesServer: Server {
                 join(name, type: type, sid: sid, in: session)
             }
         case 13:
-            session.send(13, seat?.sid == sid ? "success" : "fail_error", sid: sid)
-            session.seats.removeAll { $0.sid == sid }
+            session.send(13, channel?.sid == sid ? "success" : "fail_error", sid: sid)
+            session.channels.removeAll { $0.sid == sid }
         case 16:
             saw(payload)
-            guard let topic = seat?.topic else { return world.fail(.sendTellsTruth, "\(payload) went to no channel") }
+            guard let topic = channel?.topic else {
+                return world.fail(.sendTellsTruth, "\(payload) went to no channel")
+            }
             carryOut(payload, in: session.id)
             topic.append(["name": arguments[1].string ?? "", "data": payload])
             distribute(topic)
+        case 46: functions.receiveReply(arguments, payload: payload, in: session)
+        case 54: procedures.call(name, payload: payload, sid: sid, in: session)
+        case 59: world.count("abandoned call")
         default: world.fail(.vendorProtocol, "the event \(arguments)")
         }
     }
 
-    private func join(_ name: String, type: Int, sid: String, in session: Session) {
+    private func join(_ name: String, type: Int, sid: String, in session: DataBridgesSession) {
+        guard type != 53 else { return procedures.connect(to: name, sid: sid, in: session) }
         guard let topic = topic(name) else { return session.send(type, "access_denied", sid: sid) }
         if let refusal = refusal(ofSubscriptionTo: topic) {
             return session.send(type, refusal == .curable ? "fail_error" : "access_denied", sid: sid)
         }
-        session.seats.append((sid, topic, type == 11))
+        session.channels.append((sid, topic, type == 11))
         session.send(type, "success", sid: sid)
         for (name, member) in topic.members.sorted(by: { $0.key < $1.key }) {
             session.send(17, nil, sid: sid, more: describe(name, member, on: topic))
         }
     }
 
-    private func describe(_ name: String, _ member: Topic.Member, on topic: Topic) -> [Int: String] {
-        [5: topic.name, 12: "s\(member.serial)#nodejs#192.0.2.7##\(name)", 13: #"{"v":"\#(member.data)"}"#]
+    private func describe(_ name: String, _ member: Topic.Member, on topic: Topic) -> [Int: JSON] {
+        [5: JSON(topic.name), 12: "s\(member.serial)#nodejs#192.0.2.7##\(name)", 13: JSON(#"{"v":"\#(member.data)"}"#)]
     }
 }

@@ -13,6 +13,7 @@ final class LightstreamerServer: Server {
     }
 
     let adapter: LightstreamerAdapter
+    let push: LightstreamerPush
     /// How much of what it has sent it can send again.
     let recoveryBytes: Int
     private var sessions: [LightstreamerSession] = []
@@ -21,6 +22,7 @@ final class LightstreamerServer: Server {
 
     init(machine: Machine) {
         adapter = LightstreamerAdapter(machine: machine)
+        push = LightstreamerPush(world: machine.world)
         recoveryBytes = machine.world.dice.pick([0, 200, 1600, 1600, 1600])
         super.init(machine: machine, host: "push.test", credentialName: "password")
         let items: [(String, Topic.Kind)] = [
@@ -49,7 +51,17 @@ final class LightstreamerServer: Server {
         }
     }
 
-    override var subscribedTopics: [Topic] { sessions.filter(\.isBound).flatMap(\.subscriptions.topics) }
+    /// Devices stay registered when apps leave, and so do the subscriptions that report on them.
+    override var subscribedTopics: [Topic] {
+        sessions.filter(\.isBound).flatMap(\.subscriptions.topics).filter { push.item($0.name) == nil }
+    }
+
+    /// Under a limit, the subscriptions that report on devices could keep apps from their places for good.
+    override func makeRole(for app: App, at account: Account) -> Role? {
+        account.feedLimit == nil ? PushRole(app: app, account: account, push: push) : nil
+    }
+
+    override func actUnasked() { push.changeSomeStatus(on: self) }
 
     override func distribute(_ topic: Topic) {
         for session in sessions { session.subscriptions.distribute(topic) }
@@ -120,7 +132,7 @@ final class LightstreamerServer: Server {
     private func carryOut(_ requests: [[String: String]], session id: String?, on connection: Connection) {
         var unanswered = requests.count
         for request in dice.shuffled(requests) {
-            if let payload = request["LS_message"] { saw(payload) }
+            if let payload = request["LS_message"] ?? request["PN_notificationFormat"] { saw(payload) }
             world.after(dice.pick([0, 0, 0, 1, 3])) { [self] in
                 perform(request, session: request["LS_session"] ?? id, on: connection) { answer in
                     let number = request["LS_reqId"] ?? ""
@@ -150,6 +162,8 @@ final class LightstreamerServer: Server {
         case "add": return session.subscriptions.add(request, then: answer)
         case "delete": return answer(Answer(refusal: session.subscriptions.delete(request)))
         case "reconf": return answer(Answer(refusal: session.subscriptions.reconfigure(request)))
+        case "register", "activate", "pn_reconf", "deactivate", "reset_badge":
+            return answer(Answer(refusal: push.perform(request, in: session)))
         case "force_rebind": session.forceRebind(request, askedOn: connection)
         case "destroy": session.end(code: 31)
         case "constrain": session.reportBandwidth()

@@ -59,6 +59,9 @@ final class LightstreamerSession {
 
     var isBound: Bool { bind?.connection.isOpenAtDaemon == true }
 
+    /// Whether it is the newest that the daemon knows of.
+    var isCurrent: Bool { !isOver && start == account.sessionStart }
+
     func canRecover(from count: Int) -> Bool {
         let missed = lines[..<linesSent].dropFirst(count).reduce(0) { $0 + $1.text.utf8.count }
         return server.recoveryBytes > 0 && missed <= server.recoveryBytes

@@ -62,7 +62,8 @@ final class LightstreamerSubscriptions {
         let (server, account) = (session.server, session.account)
         let names = (request["LS_group"] ?? "").split(separator: " ").map(String.init)
         let fields = (request["LS_schema"] ?? "").split(separator: " ").map(String.init)
-        let items = names.compactMap(server.topic)
+        let items = names.compactMap(
+            request["LS_data_adapter"] == LightstreamerPush.adapter ? server.push.item : server.topic)
         guard items.count == names.count else { return 21 }
         guard !fields.contains("bad") else { return 23 }
         let refusals = items.compactMap(server.refusal(ofSubscriptionTo:))

@@ -37,7 +37,7 @@ final class LightstreamerTable {
             switch topic.kind {
             case .merge: if topic.hasSnapshot { send(topic.events[topic.latest], of: item) }
             case .command:
-                for row in Topic.keys.compactMap({ topic.row($0, at: topic.latest) }) {
+                for row in topic.rowKeys.compactMap({ topic.row($0, at: topic.latest) }) {
                     var event = topic.events[row]
                     event.values["command"] = "ADD"
                     send(event, of: item)

@@ -67,6 +67,12 @@ class Server {
     func loseSessions() {}
     /// The topics that the daemon's current sessions are subscribed to.
     var subscribedTopics: [Topic] { [] }
+    /// The model of an app that uses the protocol's own operations.
+    func makeRole(for app: App, at account: Account) -> Role? { nil }
+    /// Does something to what apps hold through those operations.
+    func actUnasked() {}
+    /// What the daemon still owes the server for those operations.
+    var arrears: String? { nil }
 
     // MARK: Refusals that last a while
 

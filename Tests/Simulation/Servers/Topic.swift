@@ -1,3 +1,5 @@
+import ProxyProtocol
+
 /// An item or a channel, with all that ever happened to it: the truth that apps' views are held against.
 final class Topic {
     enum Kind { case merge, distinct, raw, command, channel }
@@ -16,6 +18,8 @@ final class Topic {
     struct Member: Equatable {
         var data: String
         var serial: Int
+        /// The Ably presence message of a member that the daemon has entered.
+        var message: JSONObject?
     }
 
     /// The keys of COMMAND tables, which are MERGE items too.
@@ -27,7 +31,9 @@ final class Topic {
     let name: String
     let kind: Kind
     private(set) var events = [Event(values: ["n": "0"])]
+    /// By name, followed by `@` and the connection if the daemon has entered it.
     var members: [String: Member] = [:]
+    var rowKeys = Topic.keys
     /// The wall times at which the daemon received something of this topic.
     var arrivals: Set<Int> = []
     /// The server has refused subscriptions to it, for whatever reason.
@@ -45,6 +51,12 @@ final class Topic {
         self.name = name
         self.kind = kind
         self.world = world
+    }
+
+    /// The key in `members` of one that an app is told of.
+    static func memberKey(in line: JSON) -> String {
+        let (name, connection) = (line["member"]?.string ?? "", line["connectionId"]?.string ?? "other")
+        return connection == "other" ? name : "\(name)@\(connection)"
     }
 
     var latest: Int { events.count - 1 }

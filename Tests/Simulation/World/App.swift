@@ -7,8 +7,10 @@ final class App {
     let id: ClientID
     /// It reads everything at once, so what it knows is what the daemon has decided.
     let isPrompt: Bool
+    let user: User
     private(set) var witness: Witness!
     private(set) var isAlive = true
+    private(set) var isKnownToDaemon = true
     var stalledUntil = 0
 
     private let machine: Machine
@@ -18,10 +20,10 @@ final class App {
     private var partialLine: [UInt8] = []
     private var unsent: [UInt8] = []
     private var interest = (reading: true, writing: false)
-    private var isKnownToDaemon = true
     private var isDue = false
 
-    init(id: ClientID, isPrompt: Bool, machine: Machine) {
+    init(id: ClientID, isPrompt: Bool, user: User, machine: Machine) {
+        self.user = user
         self.id = id
         self.isPrompt = isPrompt
         self.machine = machine
@@ -60,9 +62,9 @@ final class App {
 
     func closedByDaemon() {
         let isExplained =
-            !isAlive || (witness.mayOverflow && witness.askedToBeCutOff)
+            !isAlive || witness.mayHoldSomethingRevoked || (witness.mayOverflow && witness.askedToBeCutOff)
             || (!isPrompt && machine.plan.totalBuffer < 1 << 20)
-        world.require(isExplained, .nobodyWaits, "app \(id) was cut off")
+        world.require(isExplained, .nobodyWaits, "app \(id) was cut off without cause")
         loseSocket()
     }
 

@@ -14,6 +14,7 @@ final class Machine: Platform {
 
     let world: World
     var plan: Plan
+    let rules = AccessRules()
     let hostName = "simulated"
     private(set) var servers: [Server] = []
     private(set) var daemon: Daemon?
@@ -30,6 +31,9 @@ final class Machine: Platform {
         self.world = world
         self.plan = plan
         servers = plan.vendors.map { $0.makeServer(on: self) }
+        for account in accounts where plan.hasAccessRules && world.dice.chance(60) {
+            rules.rewrite(for: account, dice: world.dice)
+        }
     }
 
     var accounts: [Account] { servers.flatMap(\.accounts) }
@@ -98,12 +102,12 @@ final class Machine: Platform {
         if thenStarts { world.after(world.dice.pick([5, 50, 400])) { [self] in start(inheriting: inheritance) } }
     }
 
-    func connectApp(isPrompt: Bool) -> App? {
+    func connectApp(isPrompt: Bool, as user: User = .root) -> App? {
         guard isRunning else { return nil }
         lastClient += 1
-        let app = App(id: ClientID(lastClient), isPrompt: isPrompt, machine: self)
+        let app = App(id: ClientID(lastClient), isPrompt: isPrompt, user: user, machine: self)
         apps.append(app)
-        daemon?.clientConnected(app.id, peer: Peer(pid: Int32(lastClient), user: 0, groups: [0]))
+        daemon?.clientConnected(app.id, peer: Peer(pid: Int32(lastClient), user: user.id, groups: user.groups))
         return app
     }
 
@@ -117,13 +121,14 @@ final class Machine: Platform {
     var wallTime: Int { world.wallTime }
 
     func random() -> UInt64 { world.dice.next() }
-    func userID(named name: String) -> UInt32? { nil }
-    func groupID(named name: String) -> UInt32? { nil }
+    func userID(named name: String) -> UInt32? { User.numbersByName[name] }
+    func groupID(named name: String) -> UInt32? { User.numbersByName[name] }
     func keepCrashNotes(_ notes: [UInt8]) { crashNotes = notes }
 
     func reloadSettings() throws(ProxyError) -> ProxySettings {
         let protocols: [any Upstream.Type] = [LightstreamerUpstream.self, AblyUpstream.self, DataBridgesUpstream.self]
         for account in accounts { account.settingsWereRead() }
+        if rules.takeEffect() { for app in apps where app.isAlive { app.witness.rulesChanged() } }
         return try ProxySettings(reading: OptionReader(configuration), protocols: protocols, directory: "/")
     }
 

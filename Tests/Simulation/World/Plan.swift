@@ -27,6 +27,10 @@ struct Plan {
     /// Hands the daemon what arrives on connections that it has closed.
     let deliversLateEvents: Bool
     let hasRivalAccounts: Bool
+    /// Apps run as several users, under rules that change.
+    let hasAccessRules: Bool
+    /// Apps use RPC, client functions, presence and push notifications.
+    let usesOperations: Bool
     let policy: String
     var sessionLimit: Int
     var clientBuffer: Int { didSet { smallestClientBuffer = min(smallestClientBuffer, clientBuffer) } }
@@ -44,6 +48,8 @@ struct Plan {
         latency = dice.pick([2, 40, 300])
         deliversLateEvents = dice.chance(30)
         hasRivalAccounts = dice.chance(20)
+        hasAccessRules = dice.chance(30)
+        usesOperations = dice.chance(hasAccessRules ? 70 : 40)
         policy = dice.pick(["BLOCK", "USE-POLLING"])
         sessionLimit = dice.pick([1, 1, 2])
         clientBuffer = dice.pick([600, 2000, 8000, 1 << 20])

@@ -11,6 +11,12 @@ enum Promise: String {
     case sendTellsTruth = "6 a send tells the truth"
     case keepsTrying = "7 it keeps trying, politely"
     case noSecrets = "8 no secrets"
+    case accessRules = "access rules"
+    case calls = "RPC"
+    case functions = "client functions"
+    case presence = "apps' own presence"
+    case push = "push notifications"
+    case budgets = "budgets return to zero"
     case sessionLimit = "the session limit"
     case socketProtocol = "the socket protocol"
     case vendorProtocol = "the vendor's protocol"
@@ -100,6 +106,15 @@ extension [UInt8] {
     var text: String { String(decoding: self, as: UTF8.self) }
 }
 
+extension JSONObject {
+    /// Unlike `+`, it repeats no key.
+    func overridden(by changes: JSONObject) -> JSONObject {
+        changes.members.reduce(into: self) { $0[$1.key] = $1.value }
+    }
+}
+
 extension JSON {
+    /// Nil for a reply that is `ok`.
+    var errorCode: String? { self["error"]?["code"]?.string }
     var strings: [String] { array?.compactMap(\.string) ?? [] }
 }

@@ -1,0 +1,101 @@
+import Codecs
+import ProxyProtocol
+
+/// The application's servers, which call the client functions of the daemon's sessions and check what comes back.
+final class DataBridgesFunctions {
+    struct Reply {
+        let text: String
+        let isLast: Bool
+        let isException: Bool
+        /// The daemon has told the app that it was not sent.
+        var isRefused = false
+    }
+
+    final class Call {
+        /// Its reply id, and its payload too.
+        let id: String
+        let function: String
+        let session: DataBridgesSession
+        var callee: App?
+        /// The app has chosen never to answer.
+        var isIgnored = false
+        /// What the app has asked the daemon to send.
+        var replies: [Reply] = []
+        fileprivate(set) var wasTracked = false
+        fileprivate var hasArrived = false
+        /// The app that was sure to have the function when the call reached the daemon.
+        fileprivate var owner: App?
+        fileprivate var repliesReceived = 0
+        fileprivate var isEnded = false
+
+        fileprivate init(id: String, function: String, session: DataBridgesSession) {
+            self.id = id
+            self.function = function
+            self.session = session
+        }
+    }
+
+    static let names = ["status", "report"]
+
+    private(set) var calls: [Call] = []
+    private unowned let router: Server
+    private let world: World
+
+    init(router: Server) {
+        self.router = router
+        world = router.world
+    }
+
+    /// A call that the daemon has and must still end.
+    var arrears: String? {
+        let open = calls.first { call in
+            call.hasArrived && !call.isEnded && call.session.connection.isOpenAtDaemon
+                && !(call.isIgnored && call.callee?.isAlive == true)
+        }
+        return open.map { "\($0.id) has no last reply" }
+    }
+
+    func call(_ function: String, in session: DataBridgesSession) {
+        let call = Call(id: "ask\(calls.count)", function: function, session: session)
+        calls.append(call)
+        session.send(44, function, sid: "0", payload: call.id, more: [2: JSON(call.id)]) { [router] in
+            call.hasArrived = true
+            call.owner = router.machine.apps.first { app in
+                app.isAlive
+                    && app.witness.roles.contains { $0.account === session.account && $0.state(of: function) == .held }
+            }
+        }
+    }
+
+    func receiveReply(_ arguments: [JSON], payload: String, in session: DataBridgesSession) {
+        guard let call = calls.first(where: { $0.id == arguments[1].string }), call.session === session, !call.isEnded
+        else { return world.fail(.functions, "a reply to no open call of this session: \(arguments)") }
+        call.isEnded = arguments[6].bool == true
+        let thrown = arguments[2] == "EXP" ? try? JSONReader.parse(Array(payload.utf8)) : nil
+        if let code = thrown?["c"]?.string, code != "E7" { return checkDaemonsException(code, to: call) }
+        let text = thrown?["m"]?.string ?? payload
+        // A slow app may not have read yet that a reply was too large.
+        let next = call.replies[call.repliesReceived...].firstIndex { !$0.isRefused && $0.text.utf8.count < 1_000_000 }
+        guard let next, call.replies[next].text == text, call.replies[next].isLast == call.isEnded,
+            call.replies[next].isException == (thrown != nil)
+        else { return world.fail(.functions, "\(text.prefix(40)) is not the next reply to \(call.id)") }
+        call.repliesReceived = next + 1
+        router.saw("\(call.id)-reply-\(next)")
+        guard arguments[7].bool == true, world.dice.chance(30) else { return }
+        // The caller has gone.
+        call.wasTracked = true
+        session.send(48, call.id, more: [2: "RE_12616"])
+    }
+
+    private func checkDaemonsException(_ code: String, to call: Call) {
+        world.count("exception: \(code)")
+        let isExplained =
+            switch code {
+            case "UNKNOWN_FUNCTION": call.callee == nil && call.owner == nil
+            case "CALLEE_GONE": (call.callee ?? call.owner)?.isAlive != true
+            case "CALLEE_BUSY": call.callee == nil && call.owner?.witness.mayOverflow != false
+            default: false
+            }
+        world.require(isExplained && call.isEnded, .functions, "\(call.id) of \(call.function) got \(code)")
+    }
+}
