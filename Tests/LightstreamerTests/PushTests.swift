@@ -112,6 +112,34 @@ final class PushTests: XCTestCase {
         XCTAssertEqual(statuses(next), ["P TRIGGERED"])
     }
 
+    func testRefusedReportsAreAskedForAgain() throws {
+        let dialogue = try Dialogue.connected()
+        try dialogue.perform("mpn.register", phone)
+        _ = dialogue.requests()
+        dialogue.say("MPNREG,D,MPN_INTERNAL")
+        for pause in [0.0, 1] {
+            for request in dialogue.requests() { dialogue.say("REQERR,\(request.id),66,failure") }
+            dialogue.advance(pause)
+        }
+        XCTAssertEqual(dialogue.reply(try dialogue.perform("mpn.list"))?.error?.code, .refused)
+        let numbers = Dictionary(uniqueKeysWithValues: dialogue.requests().map { ($0["group"], $0["subId"] ?? "") })
+        let (status, list) = (try XCTUnwrap(numbers["DEV-D"]), try XCTUnwrap(numbers["SUBS-D"]))
+        dialogue.say("SUBOK,\(status),1,2", "U,\(status),1,SUSPENDED|1", "SUBCMD,\(list),1,2,1,2", "EOS,\(list),1")
+        XCTAssertEqual(dialogue.reply(try dialogue.perform("mpn.list"))?.members["device"]?["status"], "SUSPENDED")
+    }
+
+    func testALateOrRepeatedMPNREGAnswersNoOtherToken() throws {
+        let dialogue = try Dialogue.connected()
+        let hurried = try dialogue.perform("mpn.register", phone + ["timeout": 1])
+        var other = phone
+        other["deviceToken"] = "11ee"
+        let next = try dialogue.perform("mpn.register", other)
+        dialogue.advance(1)
+        XCTAssertEqual(dialogue.reply(hurried)?.error?.code, .outcomeUnknown)
+        for device in ["D", "D", "E"] { dialogue.say("MPNREG,\(device),MPN_INTERNAL") }
+        XCTAssertEqual(dialogue.reply(next)?.members, ["deviceId": "E"])
+    }
+
     func testReportsTakePlacesUnderMaxSubscriptions() throws {
         XCTAssertEqual(try registered(["maxSubscriptions": 40]).upstream.feedLimit, 37)
     }

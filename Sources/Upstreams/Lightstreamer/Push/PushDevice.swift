@@ -91,6 +91,12 @@ struct PushRegistration: Codable, Equatable {
     }
 }
 
+/// A registration that was sent and given up. It is made again before any other, which its late MPNREG would seem to answer.
+struct UnansweredRegistration: Codable {
+    let registration: PushRegistration
+    let previousToken: String?
+}
+
 /// A phone that this server has registered, and what the server says about it.
 final class PushDevice: Codable {
     let id: String

@@ -8,6 +8,7 @@ final class PushDevices {
         var devices: [PushDevice] = []
         /// The apps that get `mpn` events, each with the grants that entitle it to them.
         var watchers: [ClientID: [Grant]] = [:]
+        var unanswered: UnansweredRegistration?
     }
 
     private static let mostSubscriptions = 10_000
@@ -25,6 +26,7 @@ final class PushDevices {
 
     func device(_ id: String?) -> PushDevice? { all.first { $0.id == id } }
     func takeOver(_ saved: State) { state = saved }
+    func noteUnanswered(_ registration: UnansweredRegistration?) { state.unanswered = registration }
 
     func registered(_ id: String, adapter: String, as registration: PushRegistration, replacing previous: String?) {
         for old in all where old.id != id && old.registration.appID == registration.appID {
@@ -80,6 +82,7 @@ final class PushDevices {
             }
         case (.list, .snapshotCleared):
             for (id, _) in device.subscriptions(matching: .all) { remove(id, from: device) }
+        case (.list, .confirmed): device.listError = nil
         case (.list, .lost): forgetList(of: device)
         case (.list, .refused(let error)), (.list, .faulted(let error)): device.listError = error
         case (.details(_, let id), .refused), (.details(_, let id), .faulted):

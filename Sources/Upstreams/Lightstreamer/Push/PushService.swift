@@ -78,11 +78,15 @@ final class PushService {
     }
 
     private var renewal: PushRequest? {
-        devices.all.first { $0.adapter == nil && $0.listError == nil }.map {
+        func request(_ registration: PushRegistration, replacing previous: String?, deviceID: String?) -> PushRequest {
             PushRequest(
-                action: .register($0.registration, previousToken: nil), deviceID: $0.id,
+                action: .register(registration, previousToken: previous), deviceID: deviceID,
                 deadline: context.now + PushRequest.patience)
         }
+        return devices.state.unanswered.map { request($0.registration, replacing: $0.previousToken, deviceID: nil) }
+            ?? devices.all.first { $0.adapter == nil && $0.listError == nil }.map {
+                request($0.registration, replacing: nil, deviceID: $0.id)
+            }
     }
 
     private func isReady(_ request: PushRequest) -> Bool {
@@ -157,6 +161,9 @@ final class PushService {
         let device = devices.device(current?.deviceID)
         switch (notice, current?.action) {
         case (.registered(let id, let adapter), .register(let registration, let previous)?):
+            // A request that is sent again after a cut may be answered twice, and the second time seem to answer the next.
+            let knownToken = devices.device(id)?.registration.token
+            guard knownToken == nil || [registration.token, previous].contains(knownToken) else { return }
             devices.registered(id, adapter: adapter, as: registration, replacing: previous)
             finish(["deviceId": .string(id)])
         case (.activated(currentSubscription, let id), .subscribe(let details, _)?):
@@ -175,6 +182,7 @@ final class PushService {
     private func finish(_ members: JSONObject = [:], error: ProxyError? = nil) {
         guard let request = current.take() else { return }
         requests.ledger.withdraw(.push)
+        if request.operation == nil { devices.noteUnanswered(nil) }
         if let operation = request.operation {
             context.report(.reply(operation, members: members, error: error))
         } else if let error, let device = devices.device(request.deviceID) {
@@ -198,6 +206,7 @@ final class PushService {
 
     func sessionEnded() {
         abortAll("the session ended")
+        devices.noteUnanswered(nil)
         for device in devices.all {
             (device.adapter, device.listError) = (nil, nil)
             devices.forgetList(of: device)
@@ -206,6 +215,9 @@ final class PushService {
 
     private func giveUp(_ cause: String, unsentCode: ErrorCode) {
         let wasSent = requests.ledger.wasEverSent(.push)
+        if wasSent, current?.operation != nil, case .register(let registration, let previous) = current?.action {
+            devices.noteUnanswered(UnansweredRegistration(registration: registration, previousToken: previous))
+        }
         finish(
             error: wasSent
                 ? ProxyError(.outcomeUnknown, "the push request was sent, and \(cause) before it was answered")

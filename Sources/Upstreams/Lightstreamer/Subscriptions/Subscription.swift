@@ -55,7 +55,7 @@ final class Subscription {
     /// A copy of `state.liveFeed` for the hot path: the core's feed that gets the updates.
     private(set) var liveFeed: FeedID?
     var items: [Item] = []
-    /// How many times in a row its data was unusable, and the last time.
+    /// How many times in a row its data was unusable or a push report was refused, and the last time.
     var breakages: (count: Int, last: Instant)?
     var pausedUntil: Instant?
 

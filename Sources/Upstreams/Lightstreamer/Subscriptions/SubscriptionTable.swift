@@ -186,6 +186,12 @@ final class SubscriptionTable {
             subscription.state.isUnfilteredBarred = true
             // The filtering is reported now, so that apps which need unfiltered data can leave before it starts.
             report(.granted(frequency: nil, filtered: true), to: subscription.state.owner)
+        } else if case .push = subscription.state.owner {
+            // The core asks again for its own feeds, but nobody else would for the reports on a device.
+            pauseIfFailingOften(subscription)
+            report(
+                .faulted(fault.requestError(server: common.name, what: "the subscription")),
+                to: subscription.state.owner)
         } else {
             var error = fault.requestError(server: common.name, what: "the subscription")
             if fault.mayLieInOneItem { error.keyPath = ["items"] }
@@ -271,6 +277,13 @@ final class SubscriptionTable {
     /// ends the whole session here, which would cost every other app a gap.
     @inline(never)
     func renew(_ subscription: Subscription, after fault: ServerFault) {
+        pauseIfFailingOften(subscription)
+        context.log(.warning, .protocol, "\(fault.unusableLineError) (error 61); renewing \(subscription.summary)")
+        delete(subscription)
+        report(.lost(.upstream), to: subscription.state.owner)
+    }
+
+    private func pauseIfFailingOften(_ subscription: Subscription) {
         let now = context.now
         let earlier = subscription.breakages.flatMap { now - $0.last < .seconds(300) ? $0.count : nil } ?? 0
         subscription.breakages = (earlier + 1, now)
@@ -278,9 +291,6 @@ final class SubscriptionTable {
             let backoff = Backoff(first: .milliseconds(100), cap: .seconds(60), steadyAttempts: 5)
             subscription.pausedUntil = now + backoff.delay(attempt: earlier, chance: context.randomFraction())
         }
-        context.log(.warning, .protocol, "\(fault.unusableLineError) (error 61); renewing \(subscription.summary)")
-        delete(subscription)
-        report(.lost(.upstream), to: subscription.state.owner)
     }
 
     // MARK: Sessions
