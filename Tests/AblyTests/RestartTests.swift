@@ -49,6 +49,17 @@ final class RestartTests: XCTestCase {
         XCTAssertEqual(new.takeFeed(), ["live", "gap restart"])
     }
 
+    func testAppsHearThatTheirMembersDidNotOutlastARestartWithOtherSettings() throws {
+        let (old, new) = (try Rig.attached(), try Rig(["address": "https://other.test"]))
+        old.presence("enter", "bot")
+        old.acknowledge(0)
+        try new.upstream.takeOverHoldings(old.upstream.handOver())
+        guard case .clientEvent(ClientID(1), "membership", let members)? = new.context.events.last else {
+            return XCTFail("the app was not told")
+        }
+        XCTAssertEqual([members["member"], members["state"]], ["bot", "failed"])
+    }
+
     func testStateThatCannotBeUsedIsRefused() throws {
         let saved = try Rig.attached().upstream.handOver()
         XCTAssertThrowsError(try Rig().upstream.takeOver(Array(saved.dropLast())))

@@ -223,6 +223,13 @@ final class ConnectionTests: XCTestCase {
         XCTAssertNil(rig.error(of: rig.ask("respond", ["call": rig.callFunction("f")], client: 9)))
     }
 
+    func testFunctionsOutlastARestartWithOtherSettings() throws {
+        let (old, new) = (try Rig.connected(), try Rig(["appKey": "other"]))
+        old.ask("register", ["function": "f"], client: 9)
+        try new.upstream.takeOverHoldings(old.upstream.handOver())
+        XCTAssertEqual(new.upstream.lastingAccess(of: ClientID(9)), [.grant(.register, .these(["f"]))])
+    }
+
     func testBadSettingsNameTheirKey() {
         let faults: [JSONObject] = [
             ["address": .null], ["address": "wss://a.test"], ["appKey": .null], ["appKey": " "], ["engineIO": 5],

@@ -112,6 +112,19 @@ final class PushTests: XCTestCase {
         XCTAssertEqual(statuses(next), ["P TRIGGERED"])
     }
 
+    func testARestartWithOtherSettingsKeepsWatchersAndTheDevicesOfTheSameAccount() throws {
+        let saved = try registered().upstream.handOver()
+        for (options, requests, news) in [(JSONObject(), ["register"], []), (["user": "other"], [], ["D UNKNOWN"])] {
+            let next = try Dialogue(options)
+            try next.upstream.takeOverHoldings(saved)
+            next.upstream.connect()
+            next.acceptSession()
+            XCTAssertEqual(next.requests().compactMap { $0["op"] }, requests)
+            XCTAssertEqual(statuses(next), news)
+            XCTAssertEqual(next.upstream.lastingAccess(of: ClientID(1)), [.grant(.send, .unbounded)])
+        }
+    }
+
     func testRefusedReportsAreAskedForAgain() throws {
         let dialogue = try Dialogue.connected()
         try dialogue.perform("mpn.register", phone)

@@ -270,23 +270,24 @@ public final class Server {
     }
 
     /// Starts from the status that the last process had announced, and gives its session to the new upstream. If the
-    /// settings have changed or the upstream cannot have the session, it starts afresh.
+    /// settings have changed or the upstream cannot have the session, it starts afresh with what apps hold.
     public func takeOver(_ state: State, from bytes: SavedBytes, isPresent: (ClientID) -> Bool) throws(UnreadableState)
     {
         (status, isHeldClosed) = (state.status, state.isHeldClosed)
         let (fingerprint, saved) = (try bytes.load(state.fingerprint), try state.upstream.map(bytes.load))
-        guard fingerprint == settings.fingerprint, let saved, (try? session.network?.takeOver(saved)) != nil else {
+        if fingerprint == settings.fingerprint, let saved, (try? session.network?.takeOver(saved)) != nil {
+            if let slot = state.slot { services.slots.restore(slot, for: name) }
+            if status.state == .connected { setStatus(UpstreamStatus(.connecting)) }
+            hub.limitChanged()
+        } else {
             environment.log(
                 .info, .session, server: name, "the session of the last process cannot be resumed; starting a new one")
             session.end()
             replaceSession(because: .restart)
             if let note = state.crashNote { endSession(note: note, fingerprint: fingerprint) }
-            return
+            if let saved { try? session.network?.takeOverHoldings(saved) }
         }
-        if let slot = state.slot { services.slots.restore(slot, for: name) }
         session.operators = Set(state.operators)
         for gone in state.operators where !isPresent(gone) { _ = session.clientLeft(gone) }
-        if status.state == .connected { setStatus(UpstreamStatus(.connecting)) }
-        hub.limitChanged()
     }
 }

@@ -133,6 +133,9 @@ public protocol NetworkUpstream: Upstream {
     /// which then recovers the session. Where that fails the feeds are `lost(.restart)`. If this throws, the core
     /// starts afresh with another new upstream.
     func takeOver(_ saved: [UInt8]) throws
+    /// Called on a new upstream in place of `takeOver` if the session cannot be resumed, as under other settings. Keeps
+    /// what apps hold, such as registered functions, or tells them that it is gone.
+    func takeOverHoldings(_ saved: [UInt8]) throws
     /// Called before `connect` with the last `UpstreamEvent.crashNote` of an earlier process: end that session.
     /// If the settings have changed since, what the note holds may go only to the server that it came from.
     func endAbandonedSession(note: String, hasSameSettings: Bool)
@@ -143,4 +146,5 @@ extension NetworkUpstream {
 
     public func expectLingeringSession() {}
     public func prepareHandOver() {}
+    public func takeOverHoldings(_ saved: [UInt8]) {}
 }

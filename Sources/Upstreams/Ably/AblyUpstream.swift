@@ -278,6 +278,11 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         channels.restore(saved.channels)
     }
 
+    public func takeOverHoldings(_ bytes: [UInt8]) throws {
+        let error = ProxyError(.notConnected, "the daemon has restarted with other settings; enter the member again")
+        channels.dropMembers(of: try Saving.load(HandOver.self, from: bytes).channels, error)
+    }
+
     public func endAbandonedSession(note: String, hasSameSettings: Bool) {
         if hasSameSettings { connection.endAbandonedSession(note: note) }
     }

@@ -261,11 +261,17 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         connection.reportCrashNote()
     }
 
+    public func takeOverHoldings(_ bytes: [UInt8]) throws { try restoreFunctions(Saving.load(Saved.self, from: bytes)) }
+
+    private func restoreFunctions(_ saved: Saved) throws(ProxyError) {
+        for entry in saved.functions { try functions.register(entry.function.text, for: entry.client) }
+    }
+
     public func takeOver(_ bytes: [UInt8]) throws {
         let saved = try Saving.load(Saved.self, from: bytes)
         reconnector.gate.state = saved.login
         connection.reportCrashNote()
-        for entry in saved.functions { try functions.register(entry.function.text, for: entry.client) }
+        try restoreFunctions(saved)
         for destination in saved.rpcServers { memberships.keep(destination) }
         for listener in saved.listeners {
             channels.add(listener)

@@ -262,6 +262,14 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         }
     }
 
+    public func takeOverHoldings(_ bytes: [UInt8]) throws {
+        let saved = try Saving.load(Saved.self, from: bytes)
+        push.devices.takeOver(saved.push)
+        push.sessionEnded()
+        // A device's token must not go to another account's server.
+        if saved.account != settings.account { push.devices.forgetAll() }
+    }
+
     public func endAbandonedSession(note: String, hasSameSettings: Bool) {
         connection.endAbandonedSession(note: note, isSameLogin: hasSameSettings)
     }

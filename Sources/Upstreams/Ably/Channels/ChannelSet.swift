@@ -41,6 +41,11 @@ final class ChannelSet {
         channels.filter { !$0.value.presence.state.local.names(ownedBy: client).isEmpty }.keys.sorted()
     }
 
+    /// Tells the apps that had members on an earlier process's channels that those are gone.
+    func dropMembers(of saved: [Channel.Saved], _ error: ProxyError) {
+        for entry in saved { Channel(entry, services: services).presence.channelFailed(error) }
+    }
+
     func restore(_ saved: [Channel.Saved]) {
         for entry in saved {
             channels[entry.name] = Channel(entry, services: services)

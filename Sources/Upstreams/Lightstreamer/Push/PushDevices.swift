@@ -47,6 +47,13 @@ final class PushDevices {
         follow(.list(device: id), of: device)
     }
 
+    func forgetAll() {
+        for device in exchange(&state.devices, with: []) {
+            device.status = "UNKNOWN"
+            announce(device)
+        }
+    }
+
     private func follow(_ feed: PushFeed, of device: PushDevice) {
         guard let adapter = device.adapter else { return }
         subscriptions.subscribe(.push(feed), to: feed.request(adapter: adapter))
