@@ -204,6 +204,10 @@ final class Scenario {
         for app in livingApps { app.die() }
         machine.run(for: 31000)
         wait(seconds: 40, for: .shared) { held { _ in true } ?? arrears(excusingGaps: false) }
+        wait(seconds: 60, for: .budgets) {
+            let held = machine.daemon?.heldResources ?? [:]
+            return held.isEmpty ? nil : "all apps have left, and the daemon holds \(held.sorted { $0.key < $1.key })"
+        }
         machine.connectApp(isPrompt: true)?.witness.ask(["op": "status"]) { [self] status in
             let servers = status["servers"]?.array ?? []
             let counts = servers.flatMap { [$0["subscriptions"], $0["upstreamSubscriptions"]] } + [status["buffered"]]
