@@ -162,4 +162,103 @@ BUGS = [
         "refusal != .passing && !use.demand.hasWorked",
         "refusal != .passing",
     ),
+    Bug(
+        "the bytes of a written reply are never given back",
+        "Upstreams/UpstreamSupport/SendQueue.swift",
+        "size -= removed.reduce(0) { $0 + $1.size }",
+        "size -= removed.reduce(0) { $0 + ($1.deadline == nil ? 0 : $1.size) }",
+    ),
+    Bug(
+        "mpn.watch outlasts its grant",
+        "Upstreams/Lightstreamer/LightstreamerUpstream.swift",
+        "watchers[client]?.map { .grant($0, .unbounded) }",
+        "watchers[client]?.filter { $0 == .send }.map { .grant($0, .unbounded) }",
+    ),
+    Bug(
+        "enqueueWhileDisconnected is an unknown key to a waking server",
+        "Upstreams/Lightstreamer/LightstreamerUpstream.swift",
+        "{ [messages] in\n                messages.send(message, isServerWaking: $0)",
+        "{ [messages] isWaking throws(ProxyError) in\n"
+        'if isWaking, operation.arguments.object["enqueueWhileDisconnected"] != nil {\n'
+        'throw ProxyError(.badRequest, "unknown key") }\n'
+        "messages.send(message, isServerWaking: isWaking)",
+    ),
+    Bug(
+        "a member that has left still costs its app the connection",
+        "Upstreams/Ably/Channels/ChannelSet.swift",
+        "!$0.value.presence.state.local.names(ownedBy: client).isEmpty",
+        "$0.value.isNeeded",
+    ),
+    Bug(
+        "a send does not wait for the server that it wakes",
+        "Upstreams/Lightstreamer/Messages/MessageSender.swift",
+        "message.waitsForConnection ?? isServerWaking",
+        "message.waitsForConnection ?? false",
+    ),
+    Bug(
+        "a subscription outlasts its grant",
+        "ProxyCore/Apps/AppRegistry.swift",
+        "in subscriptions + app.gets",
+        "in subscriptions.prefix(0) + app.gets",
+    ),
+    Bug(
+        "a rule's patterns are ignored",
+        "ProxyCore/Sessions/ServerAccess.swift",
+        "{ $0.covers(name) }",
+        "{ $0.covers(name) || name != nil }",
+    ),
+    Bug(
+        "a function outlasts its grant",
+        "Upstreams/DataBridges/DataBridgesUpstream.swift",
+        "functions.registrations.filter { $0.client == client }",
+        "functions.registrations.filter { _ in false }",
+    ),
+    Bug(
+        "a call that its session cut off is called unsent",
+        "Upstreams/DataBridges/Calls/Calls.swift",
+        'disconnected("DBNET_RPC_CALL").error(.outcomeUnknown',
+        'disconnected("DBNET_RPC_CALL").error(.notConnected',
+    ),
+    Bug(
+        "the open calls of an app that leaves get no exception",
+        "Upstreams/DataBridges/DataBridgesUpstream.swift",
+        "in functions.clientLeft(client) {",
+        "in functions.clientLeft(client).prefix(0) {",
+    ),
+    Bug(
+        "the members of an app that leaves stay",
+        "Upstreams/Ably/AblyUpstream.swift",
+        "channels.changeAll { $0.presence.clientLeft(client) }",
+        "",
+    ),
+    Bug(
+        "members are not entered again",
+        "Upstreams/Ably/Presence/ChannelPresence.swift",
+        "reenter(state.local.entered)",
+        "",
+    ),
+    Bug(
+        "a new session does not register devices again",
+        "Upstreams/Lightstreamer/Push/PushService.swift",
+        "(device.adapter, device.listError) = (nil, nil)",
+        "",
+    ),
+    Bug(
+        "a refused push report is not asked for again",
+        "Upstreams/Lightstreamer/Subscriptions/SubscriptionTable.swift",
+        "} else if case .push = subscription.state.owner {",
+        "} else if case .push = subscription.state.owner, !fault.isFailure {",
+    ),
+    Bug(
+        "a restart with other settings forgets what apps hold",
+        "ProxyCore/Sessions/Server.swift",
+        "if let saved { try? session.network?.takeOverHoldings(saved) }",
+        "",
+    ),
+    Bug(
+        "an app that has left still counts as using its server",
+        "ProxyCore/Sessions/UpstreamSession.swift",
+        "guard operators.remove(client) != nil else",
+        "guard operators.contains(client) else",
+    ),
 ]
