@@ -1,5 +1,4 @@
 import Codecs
-import ProxyCore
 import ProxyProtocol
 import UpstreamAPI
 import XCTest

@@ -51,7 +51,7 @@ final class PlumbingTests: XCTestCase {
         }
     }
 
-    func testAParcelCarriesConnectionsInOrderAndOnlyOnce() throws {
+    func testABundleCarriesConnectionsInOrderAndOnlyOnce() throws {
         let files = try (0..<300).map { try MemoryFile(named: "test", holding: Array(String($0).utf8)) }
         let clients = files.enumerated().map { (id: ClientID($0), descriptor: $1.descriptor) }
         let sealed = try HandOverBundle(state: [1, 2, 3], lastClient: ClientID(999), clients: clients).seal()

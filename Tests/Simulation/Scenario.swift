@@ -20,6 +20,8 @@ final class Scenario {
         }
     }
 
+    var faults: FaultInjector { FaultInjector(scenario: self) }
+    private var operations: OperationSteps { OperationSteps(scenario: self) }
     var livingApps: [App] { machine.apps.filter(\.isAlive) }
     private var subscriptions: [SubscriptionModel] { livingApps.flatMap(\.witness.active) }
 
@@ -27,7 +29,9 @@ final class Scenario {
         world.trace("\(machine.plan)")
         machine.start()
         makeTrouble()
-        for step in [calmDown, publishOnceMore, probeOperations, joinLate, leave, wakeBySending, stop]
+        for step in [
+            calmDown, publishOnceMore, operations.probeOperations, joinLate, leave, operations.wakeBySending, stop,
+        ]
         where world.violation == nil { step() }
     }
 
@@ -37,10 +41,10 @@ final class Scenario {
         let duration = machine.plan.duration
         repeatWhileTroubled(times: dice.roll(20...90), publishSome)
         repeatWhileTroubled(times: dice.roll(8...40), useAnApp)
-        if machine.plan.usesOperations { repeatWhileTroubled(times: dice.roll(8...30), useAnOperation) }
-        if machine.plan.hasAccessRules { repeatWhileTroubled(times: dice.roll(1...6), changeRules) }
+        if machine.plan.usesOperations { repeatWhileTroubled(times: dice.roll(8...30), operations.useAnOperation) }
+        if machine.plan.hasAccessRules { repeatWhileTroubled(times: dice.roll(1...6), operations.changeRules) }
         if !machine.plan.faults.isEmpty {
-            repeatWhileTroubled(times: dice.roll(2...14)) { [self] in inject(dice.pick(machine.plan.faults)) }
+            repeatWhileTroubled(times: dice.roll(2...14)) { [self] in faults.inject(dice.pick(machine.plan.faults)) }
         }
         world.every(1500...2500) { [self] in
             for subscription in subscriptions { subscription.checkFreshness() }
@@ -122,6 +126,10 @@ final class Scenario {
         app.witness.send(to: account, options: options)
     }
 
+    func queueKey(at account: Account) -> String {
+        account.server is LightstreamerServer && dice.chance(50) ? "enqueueWhileDisconnected" : "queue"
+    }
+
     func destination(at account: Account) -> JSONObject {
         account.server is LightstreamerServer
             ? [:] : ["channel": JSON(dice.pick(account.server.topics).name), "name": "tick"]
@@ -157,12 +165,12 @@ final class Scenario {
         wait(seconds: 10, for: .keepsTrying) { machine.isRunning ? nil : "the daemon is not running" }
         if machine.plan.hasRivalAccounts {
             machine.plan.sessionLimit = 2
-            reload()
+            faults.reload()
         }
-        for account in machine.accounts where account.isDisconnectedByOperator { command("connect", account) }
+        for account in machine.accounts where account.isDisconnectedByOperator { faults.command("connect", account) }
         // Long enough for every pause to end and every dead connection to be noticed.
         machine.run(for: machine.plan.faults.isEmpty ? 1000 : 45000)
-        for account in machine.accounts where account.mayNeedOperator { command("connect", account) }
+        for account in machine.accounts where account.mayNeedOperator { faults.command("connect", account) }
         wait(seconds: machine.accounts.contains(where: \.hasBeenRefused) ? 2000 : 200, for: .keepsTrying) {
             subscriptions.contains(where: \.lacksPlace) ? nil : arrears(excusingGaps: true)
         }

@@ -1,13 +1,19 @@
 import ProxyProtocol
 import UpstreamAPI
 
-extension Scenario {
+/// Makes each kind of fault happen.
+struct FaultInjector {
+    let scenario: Scenario
+    private var world: World { scenario.world }
+    private var machine: Machine { scenario.machine }
+    private var dice: Dice { scenario.dice }
+
     func inject(_ fault: Fault) {
         world.trace("fault: \(fault)")
         world.count("fault: \(fault)")
         let server = dice.pick(machine.servers)
         let connection = dice.pickIfAny(machine.openConnections)
-        let app = dice.pickIfAny(livingApps)
+        let app = dice.pickIfAny(scenario.livingApps)
         let until = world.now + dice.pick([300, 3000, 9000, 25000])
         switch fault {
         case .cut: connection?.cut()
@@ -34,7 +40,8 @@ extension Scenario {
             server.suspendSubscriptions(dice.pick(Refusal.allCases), until: until)
             if dice.chance(70) { server.loseSessions() }
         case .lostSend: app.map(loseSend)
-        case .appStalls: for app in livingApps where !app.isPrompt && dice.chance(70) { app.stalledUntil = until }
+        case .appStalls:
+            for app in scenario.livingApps where !app.isPrompt && dice.chance(70) { app.stalledUntil = until }
         case .appFloods: app.map(flood)
         case .appDies: app?.die()
         case .reload: changeSettings()
@@ -64,9 +71,11 @@ extension Scenario {
         let account = dice.pick(machine.accounts)
         let connections = machine.openConnections.filter { $0.server === account.server }
         for connection in connections { connection.silence(bothWays: true) }
-        app.witness.send(to: account, options: destination(at: account) + ["timeout": 1])
-        world.after(1500) { [self] in
-            if app.isAlive { app.witness.send(to: account, options: destination(at: account) + ["queue": true]) }
+        app.witness.send(to: account, options: scenario.destination(at: account) + ["timeout": 1])
+        world.after(1500) {
+            if app.isAlive {
+                app.witness.send(to: account, options: scenario.destination(at: account) + ["queue": true])
+            }
         }
     }
 
@@ -75,8 +84,8 @@ extension Scenario {
         for _ in 0..<(kind == 0 ? 60 : 10) {
             switch kind {
             case 0: app.witness.ask(["op": "ping"])
-            case 1: send(from: app)
-            default: app.witness.subscribe(randomWish())
+            case 1: scenario.send(from: app)
+            default: app.witness.subscribe(scenario.randomWish())
             }
         }
         if kind == 2 { world.after(dice.roll(0...500)) { app.witness.active.forEach(app.witness.unsubscribe) } }

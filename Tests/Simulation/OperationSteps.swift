@@ -1,17 +1,26 @@
 import ProxyProtocol
 
 /// The vendors' own operations, access rules, and servers that connect on demand.
-extension Scenario {
+struct OperationSteps {
+    let scenario: Scenario
+    private var world: World { scenario.world }
+    private var machine: Machine { scenario.machine }
+    private var dice: Dice { scenario.dice }
+
     func useAnOperation() {
         let account = dice.pick(machine.accounts)
         guard dice.chance(70) else { return account.server.actUnasked() }
-        guard let role = someApp()?.witness.role(at: account) else { return }
+        guard let role = scenario.someApp()?.witness.role(at: account) else { return }
         for _ in 0..<dice.pick([1, 1, 3]) { role.act() }
     }
 
     func changeRules() {
         machine.rules.rewrite(for: dice.pick(machine.accounts), dice: dice)
-        if dice.chance(40), machine.plan.faults.contains(.handOver) { machine.end(by: .handOver) } else { reload() }
+        if dice.chance(40), machine.plan.faults.contains(.handOver) {
+            machine.end(by: .handOver)
+        } else {
+            scenario.faults.reload()
+        }
     }
 
     /// Whatever apps still hold must work, and the servers' answers must be exact.
@@ -19,25 +28,21 @@ extension Scenario {
         guard machine.plan.usesOperations else { return }
         for server in machine.servers { for _ in 0..<3 { server.actUnasked() } }
         machine.run(for: 2000)
-        wait(seconds: 60, for: .keepsTrying) { arrears(excusingGaps: true) }
-        for role in livingApps.flatMap(\.witness.roles) { role.probe() }
-        wait(seconds: 120, for: .keepsTrying) { arrears(excusingGaps: true) }
+        scenario.wait(seconds: 60, for: .keepsTrying) { scenario.arrears(excusingGaps: true) }
+        for role in scenario.livingApps.flatMap(\.witness.roles) { role.probe() }
+        scenario.wait(seconds: 120, for: .keepsTrying) { scenario.arrears(excusingGaps: true) }
     }
 
     /// A send wakes a server that connects on demand, and waits for it unless it says otherwise.
     func wakeBySending() {
         let sleepers = machine.accounts.filter { $0.settings["connect"] == "on-demand" && !$0.hasBeenRefused }
         guard let account = dice.pickIfAny(sleepers), let app = machine.connectApp(isPrompt: true) else { return }
-        var options = destination(at: account)
-        if dice.chance(70) { options[queueKey(at: account)] = true }
-        app.witness.send(to: account, options: options + ["timeout": 100]) { [self] reply in
+        var options = scenario.destination(at: account)
+        if dice.chance(70) { options[scenario.queueKey(at: account)] = true }
+        app.witness.send(to: account, options: options + ["timeout": 100]) { reply in
             let isAnswered = reply.errorCode == nil || reply.errorCode == "refused"
             world.require(isAnswered, .sendTellsTruth, "a send that woke \(account.name) got \(reply)")
         }
-        wait(seconds: 101, for: .keepsTrying) { arrears(excusingGaps: true) }
-    }
-
-    func queueKey(at account: Account) -> String {
-        account.server is LightstreamerServer && dice.chance(50) ? "enqueueWhileDisconnected" : "queue"
+        scenario.wait(seconds: 101, for: .keepsTrying) { scenario.arrears(excusingGaps: true) }
     }
 }
