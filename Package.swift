@@ -65,21 +65,18 @@ let fuzz: Target =
     Context.environment["RTPROXY_FUZZ"] == nil
     ? .testTarget(name: "FuzzTests", dependencies: fuzzed, path: "Tests/Fuzz", exclude: ["Entry.swift", "Inputs"])
     : .executableTarget(
-        name: "fuzz", dependencies: fuzzed, path: "Tests/Fuzz", exclude: ["KeptInputTests.swift", "Inputs"])
+        name: "fuzz", dependencies: fuzzed, path: "Tests/Fuzz",
+        exclude: ["KeptInputTests.swift", "SavedStateTests.swift", "Inputs"])
 
 let testTools: [Target] = [
     .target(name: "TestSupport", dependencies: named(upstreamBase), path: "Tests/TestSupport"),
-    .executableTarget(
-        name: "simulate", dependencies: named(wholeCore + upstreams), path: "Tests/Simulation"),
+    .executableTarget(name: "simulate", dependencies: named(wholeCore + upstreams), path: "Tests/Simulation"),
     .target(name: "CoreTestSupport", dependencies: named(wholeCore), path: "Tests/CoreTestSupport"),
     fuzz,
 ]
 
 let tests: [Target] =
-    (upstreams + [
-        "ProxyProtocol", "Codecs", "UpstreamSupport",
-        "Configuration", "Runtime",
-    ]).map {
+    (upstreams + ["ProxyProtocol", "Codecs", "UpstreamSupport", "Configuration", "Runtime"]).map {
         .testTarget(name: "\($0)Tests", dependencies: named([$0, "TestSupport"]))
     } + wholeCore.map { .testTarget(name: "\($0)Tests", dependencies: named([$0, "CoreTestSupport", "TestSupport"])) }
     + ["RTProxyClient", "rtctl"].map { .testTarget(name: "\($0)Tests", dependencies: named([$0])) }

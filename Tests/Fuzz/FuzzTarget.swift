@@ -32,7 +32,7 @@ enum FuzzTarget: String, CaseIterable {
         // The pure parsers take two arguments, either side of the first newline.
         let cut = input.firstIndex(of: 0x0A) ?? input.count
         let (first, second) = (Array(input[..<cut]), Array(input.dropFirst(cut + 1)))
-        let vendor = Stage.Vendor.allCases[Int(input.first ?? 0) % Stage.Vendor.allCases.count]
+        let vendor = Stage.Vendor(selectedBy: input.first ?? 0)
         switch self {
         case .tlcp: return Self.perform(input, with: .lightstreamer)
         case .ably: return Self.perform(input, with: .ably)

@@ -4,7 +4,7 @@ import XCTest
 final class KeptInputTests: XCTestCase {
     func testEveryKeptInputRunsToItsEnd() {
         for target in FuzzTarget.allCases {
-            XCTAssertTrue(target == .state || !target.inputs.isEmpty, "\(target) has no inputs")
+            XCTAssertFalse(target.inputs.isEmpty, "\(target) has no inputs")
             for input in target.inputs { target.run(input.bytes) }
         }
     }

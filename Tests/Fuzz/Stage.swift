@@ -19,7 +19,11 @@ import UpstreamAPI
 ///
 /// The run traps if the app ever gets a line that is not a JSON object, or the daemon never comes to rest.
 final class Stage: Platform {
-    enum Vendor: CaseIterable { case lightstreamer, ably, dataBridges }
+    enum Vendor: CaseIterable {
+        case lightstreamer, ably, dataBridges
+
+        init(selectedBy byte: UInt8) { self = Self.allCases[Int(byte) % Self.allCases.count] }
+    }
 
     static let app = ClientID(1)
 
@@ -27,6 +31,7 @@ final class Stage: Platform {
     var wallTime: Int { 1_700_000_000_000 + Int(now.microseconds / 1000) }
     let hostName = "stage"
     private(set) var lines: [JSON] = []
+    private(set) var logged: [String] = []
     private(set) lazy var daemon = makeDaemon()
 
     private let vendor: Vendor
@@ -165,7 +170,7 @@ final class Stage: Platform {
     func send(_ payload: [UInt8], as kind: PayloadKind, on link: LinkID) {}
     func watch(_ client: ClientID, reading: Bool, writing: Bool) {}
     func close(_ client: ClientID) {}
-    func log(_ entry: LogEntry) {}
+    func log(_ entry: LogEntry) { logged.append(entry.message) }
     func userID(named name: String) -> UInt32? { nil }
     func groupID(named name: String) -> UInt32? { nil }
     func keepCrashNotes(_ notes: [UInt8]) {}
