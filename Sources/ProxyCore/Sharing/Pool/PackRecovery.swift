@@ -36,7 +36,8 @@ final class PackRecovery {
         history.note(refusal.kind, at: environment.now)
         for feed in feeds { feed.handle(.delayed(refusal.error)) }
         guard let delay = history.nextDelay(in: environment) else {
-            return finish(refusing: []).forEach { $0.fail(refusal.error) }
+            for feed in finish(refusing: []) { feed.fail(refusal.error) }
+            return
         }
         timer = environment.after(delay) { [self] in
             (untested, testsLeft) = (Deque([feeds]), Self.mostTestsInARound)
