@@ -105,7 +105,8 @@ def running(
         middle = stack.enter_context(
             subprocess.Popen([*wrapper, *launch.command], stdout=log, stderr=log, env=env or {})
         )
-        stack.callback(middle.kill)
+        # A profiler writes its results only if it is asked to stop.
+        stack.callback(middle.terminate if wrapper else middle.kill)
         try:
             _wait_until(lambda: middle.poll() is not None or _listens(launch.address), "it to listen")
             if middle.returncode is not None:
