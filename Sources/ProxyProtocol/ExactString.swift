@@ -9,7 +9,10 @@ public struct ExactString: Hashable, Comparable, Sendable, CustomStringConvertib
     public var description: String { text }
 
     public static func == (left: Self, right: Self) -> Bool {
-        left.text.utf8.count == right.text.utf8.count && left.text.utf8.elementsEqual(right.text.utf8)
+        guard left.text.utf8.count == right.text.utf8.count else { return false }
+        // Comparing the UTF-8 views themselves takes several times as long.
+        var (left, right) = (left.text, right.text)
+        return left.withUTF8 { bytes in right.withUTF8 { bytes.elementsEqual($0) } }
     }
 
     public static func < (left: Self, right: Self) -> Bool {
