@@ -124,6 +124,67 @@ final class PresenceTests: XCTestCase {
         XCTAssertEqual([rig.outcome(leave)] + accepted(rig), ["timeout", "2 bot", "3 bot"])
     }
 
+    func testAMemberGoesAlthoughItsLeaveGotNoAnswer() throws {
+        let rig = try Rig.attached()
+        rig.presence("enter", "bot")
+        _ = accepted(rig)
+        let leave = hurried("leave", in: rig)
+        _ = rig.takeFrames()
+        rig.advance(1)
+        XCTAssertEqual([rig.outcome(leave)] + accepted(rig), ["outcome_unknown", "3 bot"])
+    }
+
+    func testAMemberGoesAlthoughItsAppLeftBeforeItWasEntered() throws {
+        let rig = try Rig.connected()
+        rig.subscribe()
+        rig.presence("enter", "bot", client: 2)
+        _ = hurried("update", in: rig)
+        rig.upstream.clientLeft(ClientID(2))
+        rig.advance(2)
+        rig.attached(serial: "s0")
+        XCTAssertEqual(accepted(rig), ["2 bot", "3 bot"])
+    }
+
+    func testAMemberGivenUpDuringAnOutageGoesOnceTheConnectionIsResumed() throws {
+        for leavesWhileSuspended in [false, true] {
+            let rig = try Rig.connected()
+            rig.presence("enter", "bot")
+            rig.attached(serial: "s0")
+            _ = accepted(rig)
+            rig.cut()
+            if !leavesWhileSuspended { rig.upstream.clientLeft(ClientID(1)) }
+            rig.advance(until: .suspended)
+            if leavesWhileSuspended { rig.presence("leave", "bot") }
+            rig.advance(until: .connecting)
+            rig.accept("c1")
+            rig.attached(serial: "s0")
+            XCTAssertEqual(accepted(rig) + accepted(rig), ["3 bot", "detach"])
+        }
+    }
+
+    func testAMemberWhoseEnterARestartInterruptedGoesAfterIt() throws {
+        let (old, new) = (try Rig.connected(), try Rig())
+        let enter = old.presence("enter", "bot")
+        old.attached(serial: "s0")
+        new.context.now = old.context.now
+        try new.upstream.takeOver(old.upstream.handOver())
+        new.upstream.connect()
+        new.accept("c1")
+        new.attached(serial: "s0")
+        XCTAssertEqual(
+            [old.outcome(enter)] + accepted(new) + accepted(new), ["outcome_unknown", "2 bot", "3 bot", "detach"])
+    }
+
+    func testADetachingChannelDoesNotTakeBackAPlaceThatAFeedHasNow() throws {
+        let rig = try Rig.connected(["maxChannels": 1])
+        rig.presence("enter", "bot")
+        rig.attached(serial: "s0")
+        rig.upstream.clientLeft(ClientID(1))
+        XCTAssertEqual(accepted(rig) + accepted(rig), ["2 bot", "3 bot", "detach"])
+        rig.subscribe("other")
+        XCTAssertEqual(rig.outcome(rig.presence("enter", "bot", client: 2)), "limit")
+    }
+
     func testAMemberWhoseUpdateGotNoAnswerIsEnteredAgainUnderANewID() throws {
         let rig = try Rig.attached()
         rig.presence("enter", "bot", data: "old")

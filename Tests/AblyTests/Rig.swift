@@ -132,6 +132,11 @@ final class Rig {
         context.advance(by: .milliseconds(Int((seconds * 1000).rounded())), waking: upstream)
     }
 
+    func advance(until wanted: ConnectionState) {
+        for _ in 0..<1000 where state != wanted { advance(1) }
+        XCTAssertEqual(state, wanted)
+    }
+
     // MARK: The server
 
     func receive(text: String) { upstream.link(sockets.last?.link ?? LinkID(0), receivedText: text) }

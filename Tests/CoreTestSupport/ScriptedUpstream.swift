@@ -13,6 +13,7 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
     fileprivate(set) var backlogTickets: [Int] = []
     var answers = true
     var connectsAtOnce = true
+    var closesAtOnce = true
     /// For each operation, whether the server was waking.
     private(set) var wasWaking: [Bool] = []
     var feedLimit: Int?
@@ -57,7 +58,7 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
     func connect() { context.report(.status(UpstreamStatus(connectsAtOnce ? .connected : .connecting))) }
     func disconnect() {
         loginsPausedUntil = nil
-        context.report(.status(UpstreamStatus(.closed)))
+        context.report(.status(UpstreamStatus(closesAtOnce ? .closed : .closing)))
     }
     func subscribe(_ feed: FeedID, to table: TableRequest) { feeds[feed] = .table(table) }
     func subscribe(_ feed: FeedID, to channel: ChannelRequest) { feeds[feed] = .channel(channel) }

@@ -56,6 +56,21 @@ final class ServerTests: XCTestCase, ServerObserver {
         XCTAssertEqual(server.heldResources.values.max(), 0)
     }
 
+    func testASendToAnOnDemandServerThatIsClosingWaitsForItsNextSession() throws {
+        let (registry, server, upstream) = try start(["connect": "on-demand", "linger": 5])
+        (upstream.connectsAtOnce, upstream.closesAtOnce) = (false, false)
+        try ask(server, "send")
+        registry.clientLeft(ClientID(1))
+        machine.advance(by: .seconds(5), in: environment)
+        try ask(server, "send", client: 2)
+        XCTAssertEqual(answers, ["ok"])
+        upstream.context.report(.status(UpstreamStatus(.closed)))
+        environment.settle()
+        XCTAssertEqual(states, ["s connecting", "s closing", "s closed", "s connecting"])
+        XCTAssertEqual(answers, ["ok", "ok"])
+        XCTAssertEqual(upstream.wasWaking, [true, true])
+    }
+
     func testSendsAndOtherRequestsHaveALimitEach() throws {
         let (registry, server, upstream) = try start()
         upstream.answers = false

@@ -126,6 +126,11 @@ public final class Server {
         }
     }
 
+    /// Whether an on-demand server was woken while it was closing, and has yet to begin connecting.
+    var isReopening: Bool {
+        settings.connect == .onDemand && (session.state == .closing && connectsWhenClosed || !session.postponed.isEmpty)
+    }
+
     private var isInDemand: Bool { hub.isInUse || !session.operators.isEmpty }
 
     // MARK: The session limit
@@ -208,6 +213,8 @@ public final class Server {
 
     /// Takes new settings of the same protocol, with a new session only if the old one cannot take them.
     func apply(_ new: ServerSettings) {
+        // What they take must be known when the new access rules are applied.
+        session.runPostponed()
         let old = exchange(&settings, with: new)
         access = ServerAccess(settings: new, users: services.platform, log: environment.log)
         if !new.vendor.apply(to: session.upstream, previous: old.vendor) {
@@ -259,6 +266,7 @@ public final class Server {
 
     /// Has the upstream leave its session open and answer its operations. The server is of no use afterwards.
     public func handOver(into bytes: SavedBytes) -> State {
+        session.runPostponed()
         var state = State(
             name: name, protocolName: settings.protocolName, fingerprint: bytes.store(settings.fingerprint),
             crashNote: session.crashNote, status: status, isHeldClosed: isHeldClosed,

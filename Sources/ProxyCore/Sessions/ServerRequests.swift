@@ -42,10 +42,10 @@ public struct ServerRequests {
             return answer(.last([:], error: error))
         }
         session.operators.insert(operation.client)
-        do {
-            try prepared.run(server.settings.connect == .onDemand && server.isMakingFirstAttempt)
-        } catch {
-            session.operations.finish(operation.id, error: error)
+        if prepared.wakesServer, server.isReopening {
+            session.postponed.append((operation, prepared))
+        } else {
+            session.run(prepared, as: operation.id)
         }
     }
 

@@ -11,6 +11,8 @@ final class UpstreamSession: UpstreamContext {
     private(set) var crashNote: String?
     /// The apps that have asked for an operation, and may own something upstream.
     var operators: Set<ClientID> = []
+    /// Operations that woke the server while it was closing, which its upstream would refuse until it has closed.
+    var postponed: [(operation: Operation, prepared: PreparedOperation)] = []
     /// False once the upstream hands over, since what it then says of itself is no news for apps.
     var reportsStatus = true
 
@@ -61,6 +63,7 @@ final class UpstreamSession: UpstreamContext {
     func callNetwork(_ action: @escaping (any NetworkUpstream) -> Void) { call { $0.network.map(action) } }
 
     func retire() {
+        runPostponed()
         isRetired = true
         call { $0.upstream.disconnect() }
     }
@@ -75,11 +78,29 @@ final class UpstreamSession: UpstreamContext {
 
     // MARK: Apps
 
+    func run(_ prepared: PreparedOperation, as id: OperationID) {
+        do {
+            try prepared.run(server.settings.connect == .onDemand && server.isMakingFirstAttempt)
+        } catch {
+            operations.finish(id, error: error)
+        }
+    }
+
+    func runPostponed() {
+        for (operation, prepared) in exchange(&postponed, with: []) { run(prepared, as: operation.id) }
+    }
+
     /// Returns whether the app had asked for an operation here.
     func clientLeft(_ client: ClientID) -> Bool {
         clientsWithoutRoom.remove(client)
         guard operators.remove(client) != nil else { return false }
-        call { $0.operating?.clientLeft(client) }
+        call { session in
+            // Nothing of the app's may begin after the upstream has heard that it left.
+            let own = session.postponed.filter { $0.operation.client == client }
+            session.postponed.removeAll { $0.operation.client == client }
+            for (operation, prepared) in own { session.run(prepared, as: operation.id) }
+            session.operating?.clientLeft(client)
+        }
         return true
     }
 
@@ -144,6 +165,7 @@ final class UpstreamSession: UpstreamContext {
         case .status(let status):
             state = status.state
             if isRetired { services.retiring.endIfAtRest(self) } else if reportsStatus { server.setStatus(status) }
+            if state != .closing, !postponed.isEmpty { call { $0.runPostponed() } }
         case .property(let name, let value):
             guard !isRetired else { return }
             services.observer?.server(server, announces: "property", ["name": .string(name), "value": value])

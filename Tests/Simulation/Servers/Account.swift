@@ -85,9 +85,12 @@ final class Account {
     /// An operator's command or new settings may cut a pause short.
     func forgetRefusals() { refusals = [] }
 
-    func settingsWereRead() {
+    func settingsWereRead(byNewProcess: Bool) {
         let current = ["caFile", "forcedTransport"].map { settings[$0] }
-        if exchange(&sessionSettings, with: current) != current { forgetRefusals() }
+        guard exchange(&sessionSettings, with: current) != current else { return }
+        forgetRefusals()
+        // It knows only that the settings differ, so the credentials may be new.
+        if byNewProcess { hasWorked = false }
     }
 
     func daemonRestarted(keepingState: Bool) {

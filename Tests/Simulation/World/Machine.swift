@@ -127,7 +127,7 @@ final class Machine: Platform {
 
     func reloadSettings() throws(ProxyError) -> ProxySettings {
         let protocols: [any Upstream.Type] = [LightstreamerUpstream.self, AblyUpstream.self, DataBridgesUpstream.self]
-        for account in accounts { account.settingsWereRead() }
+        for account in accounts { account.settingsWereRead(byNewProcess: daemon == nil) }
         if rules.takeEffect() { for app in apps where app.isAlive { app.witness.rulesChanged() } }
         return try ProxySettings(reading: OptionReader(configuration), protocols: protocols, directory: "/")
     }

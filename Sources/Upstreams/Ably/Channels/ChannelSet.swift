@@ -75,7 +75,9 @@ final class ChannelSet {
     func perform(_ request: PresenceRequest) throws(ProxyError) {
         let limit = environment.settings.maxChannels
         let channel = channels[request.channel] ?? Channel(request.channel, services: services)
-        if channels[request.channel] == nil, request.action != .leave, channels.count >= limit {
+        // A channel that is still detaching may have lost its place to another already.
+        let others = channels.count - (channels[request.channel] == nil ? 0 : 1)
+        if !channel.isNeeded, !channel.awaitsPlace, request.action != .leave, others >= limit {
             guard awaitingPlace.count < limit else { throw noPlace }
             channel.awaitsPlace = true
             awaitingPlace.append(channel.name)

@@ -7,6 +7,8 @@ final class ChannelPresence {
     struct State: Codable {
         var members = PresenceSet()
         var local = LocalMembers()
+        /// Members that were given up and that Ably may still have, because their leave could not be sent.
+        var unsentLeaves: Set<ExactString>?
     }
 
     /// Bounds the members that wait here while the server is away. Ably itself allows far fewer on a channel.
@@ -32,7 +34,7 @@ final class ChannelPresence {
     }
 
     var requestCount: Int { gets.count + framesUnderWay }
-    var needsAttachment: Bool { state.local.count > 0 || requestCount > 0 }
+    var needsAttachment: Bool { state.local.count > 0 || requestCount > 0 || state.unsentLeaves != nil }
     var deadline: Instant? { Instant.earliest(gets.lazy.map(\.deadline).min(), retries?.at) }
 
     var isOverfull: Bool {
@@ -69,7 +71,7 @@ final class ChannelPresence {
             if error == nil { cameBack(name) }
             switch state.local.settle(name, for: request.client, operation: request.operation, data: data, error: error)
             {
-            case .leave: submit(.leave, name)
+            case .leave: submitLeave(name)
             case .enter(let data): reenter(name, data)
             case nil: break
             }
@@ -78,7 +80,7 @@ final class ChannelPresence {
 
     func clientLeft(_ client: ClientID) {
         for name in state.local.names(ownedBy: client) where state.local.release(name, from: client) {
-            submit(.leave, name)
+            submitLeave(name)
         }
     }
 
@@ -86,6 +88,7 @@ final class ChannelPresence {
     func attached(_ frame: Frame) -> [PresenceChange] {
         granted = frame.flags
         retries = nil
+        for name in state.unsentLeaves.take()?.sorted() ?? [] { repeatLeave(name) }
         reenter(state.local.entered)
         state.members.beginSync(id: nil)
         return frame.flags.contains(.hasPresence) ? [] : endSync()
@@ -111,6 +114,9 @@ final class ChannelPresence {
     func channelWentAway(_ error: ProxyError) {
         failRequests(error)
         retries = nil
+        // A suspended connection may be resumed with its members. Otherwise they go with the connection or a DETACH,
+        // or the next sync finds them.
+        if services.connection.state != .suspended { state.unsentLeaves = nil }
         for name in state.local.entered { wentAway(name, error) }
     }
 
@@ -135,14 +141,34 @@ final class ChannelPresence {
             throw ProxyError(.forbidden, "another app entered \(name.text.quoted), and only that app can remove it")
         }
         try services.publishQueue.checkSize(Self.size(of: request.content, name))
-        guard state.local.release(name, from: request.client), !isAway else {
-            return environment.reply(request.operation)
+        if state.local.release(name, from: request.client) {
+            guard isAway else { return submitLeave(name, request.content, request) }
+            leaveOnceAttached(name)
         }
-        submit(.leave, name, request.content, request) { [self] error in
-            // The app has given the member up, so it must go although the app's own frame was never sent.
-            guard error?.code == .timeout else { return }
-            if state.local.contains(name) { state.local.doubt(name) } else { submit(.leave, name) }
+        environment.reply(request.operation)
+    }
+
+    /// A member that was given up must go, so its leave is repeated until Ably answers, also after a restart.
+    private func submitLeave(_ name: ExactString, _ fields: JSONObject = [:], _ request: PresenceRequest? = nil) {
+        guard services.publishQueue.isOpen else { return leaveOnceAttached(name) }
+        submit(.leave, name, fields, request) { [self] error in
+            switch error?.code {
+            case .timeout, .outcomeUnknown: repeatLeave(name)
+            case .notConnected: leaveOnceAttached(name)
+            default: break
+            }
         }
+    }
+
+    private func repeatLeave(_ name: ExactString) {
+        if state.local.contains(name) { state.local.doubt(name) } else { submitLeave(name) }
+    }
+
+    private func leaveOnceAttached(_ name: ExactString) {
+        guard services.connection.state.acceptsRequests || services.connection.state == .suspended else { return }
+        var names = state.unsentLeaves.take() ?? []
+        names.insert(name)
+        state.unsentLeaves = names
     }
 
     private func endSync() -> [PresenceChange] {
@@ -150,7 +176,7 @@ final class ChannelPresence {
         // A leave that could not be sent at the time has left its member behind on a resumed connection.
         for member in state.members.present where member.connectionID == services.connection.session?.id {
             let name = ExactString(member.clientID)
-            if !state.local.contains(name) { submit(.leave, name) }
+            if !state.local.contains(name) { submitLeave(name) }
         }
         answerGets()
         return changes

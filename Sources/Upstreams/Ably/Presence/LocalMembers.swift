@@ -89,7 +89,9 @@ struct LocalMembers: Codable {
         let reenters = member.owesReentry && member.pending.isEmpty
         if reenters { member.owesReentry = false }
         members[name] = member.claims.isEmpty ? nil : member
-        if member.claims.isEmpty { return member.entered != nil || member.isInDoubt ? .leave : nil }
+        // An enter whose app has left may still be under way.
+        let mayBePresent = member.entered != nil || member.isInDoubt || !member.pending.isEmpty
+        if member.claims.isEmpty { return mayBePresent ? .leave : nil }
         return reenters ? member.entered.map(FollowUp.enter) : nil
     }
 
