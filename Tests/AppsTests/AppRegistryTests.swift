@@ -52,7 +52,9 @@ final class AppRegistryTests: XCTestCase {
     private func register(_ app: App) throws {
         let operation = UpstreamAPI.Operation(
             id: OperationID(1), client: app.id, name: "register", arguments: OptionReader(["function": "f"]))
-        servers.all[0].requests.run(try servers.all[0].requests.prepare(operation), for: operation, size: 1) { _ in }
+        servers.all[0].requests.run(
+            try servers.all[0].requests.prepare(operation), for: operation, as: app.identity, size: 1
+        ) { _ in }
     }
 
     func testConnectionsAreLimitedForEachUserAndInAll() {

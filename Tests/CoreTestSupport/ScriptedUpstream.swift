@@ -84,6 +84,10 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
         }
     }
 
+    func withdraw(_ operations: Set<OperationID>, because error: ProxyError) {
+        for operation in operations.sorted() { context.report(.reply(operation, error: error)) }
+    }
+
     func lastingAccess(of client: ClientID) -> [AccessNeed] {
         functions[client]?.map { .grant(.register, .these([$0])) } ?? []
     }

@@ -1,3 +1,4 @@
+import CoreSupport
 import ProxyProtocol
 import Sessions
 import UpstreamAPI
@@ -34,7 +35,8 @@ final class ServerTests: XCTestCase, ServerObserver {
         let operation = UpstreamAPI.Operation(
             id: OperationID(environment.nextNumber()), client: ClientID(client), name: name,
             arguments: OptionReader([:]))
-        server.requests.run(try server.requests.prepare(operation), for: operation, size: 10) { [self] in
+        let identity = Identity(peer: Peer(pid: 1, user: 0, groups: []), isAdministrator: true)
+        server.requests.run(try server.requests.prepare(operation), for: operation, as: identity, size: 10) { [self] in
             if case .last(_, let error) = $0 { answers.append(error?.code.rawValue ?? "ok") }
         }
     }

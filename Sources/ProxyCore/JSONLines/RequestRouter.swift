@@ -128,6 +128,8 @@ final class RequestRouter {
         let prepared = try server.requests.prepare(operation)
         // An app may finish with what it owns, such as a call that it was given, whatever the rules are by now.
         if prepared.access != .anyGrant { try request.require(prepared.access, on: server) }
-        server.requests.run(prepared, for: operation, size: request.size, answer: request.responder.awaitAnswers())
+        server.requests.run(
+            prepared, for: operation, as: request.app.identity, size: request.size,
+            answer: request.responder.awaitAnswers())
     }
 }

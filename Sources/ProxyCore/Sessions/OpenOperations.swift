@@ -13,6 +13,8 @@ public enum OperationAnswer {
 final class OpenOperations {
     private struct Entry {
         let client: ClientID
+        let identity: Identity
+        let access: AccessNeed
         /// The size of the request, if it is a send.
         let sendSize: Int?
         let answer: (OperationAnswer) -> Void
@@ -31,7 +33,10 @@ final class OpenOperations {
     var isEmpty: Bool { entries.isEmpty }
     var waitingSends: Int { sends.count }
 
-    func add(_ operation: Operation, sendSize: Int?, answer: @escaping (OperationAnswer) -> Void) throws(ProxyError) {
+    func add(
+        _ operation: Operation, needing access: AccessNeed, as identity: Identity, sendSize: Int?,
+        answer: @escaping (OperationAnswer) -> Void
+    ) throws(ProxyError) {
         let limits = environment.limits
         if let sendSize {
             guard sends.admits(sendSize, from: operation.client, limits: limits) else {
@@ -42,7 +47,13 @@ final class OpenOperations {
         } else if count - waitingSends >= limits.waitingSends {
             throw ProxyError(.limit, "too many requests are waiting for \(serverName.quoted) (maxWaitingSends)")
         }
-        entries[operation.id] = Entry(client: operation.client, sendSize: sendSize, answer: answer)
+        entries[operation.id] = Entry(
+            client: operation.client, identity: identity, access: access, sendSize: sendSize, answer: answer)
+    }
+
+    /// Those that need a grant which the rules do not give, even if their app has left.
+    func forbidden(by rules: ServerAccess) -> Set<OperationID> {
+        Set(entries.filter { $1.access != .anyGrant && !rules.allows($1.access, to: $1.identity) }.keys)
     }
 
     func pass(part members: JSONObject, to id: OperationID) { entries[id]?.answer(.part(members)) }

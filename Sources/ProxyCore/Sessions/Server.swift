@@ -217,10 +217,14 @@ public final class Server {
         session.runPostponed()
         let old = exchange(&settings, with: new)
         access = ServerAccess(settings: new, users: services.platform, log: environment.log)
+        withdrawForbiddenOperations()
         if !new.vendor.apply(to: session.upstream, previous: old.vendor) {
             environment.log(.info, .session, server: name, "the new settings need a new session")
+            let (holdings, operators) = (session.network?.releaseHoldings(), session.operators)
             services.retiring.add(session)
             replaceSession(because: .reconnect)
+            session.operators = operators
+            if let holdings { try? session.network?.takeOverHoldings(holdings) }
             start()
         } else if new.network != old.network {
             // The upstream stays, and with it what apps have registered there.
@@ -230,6 +234,12 @@ public final class Server {
             if session.isAtRest { start() } else { demandDecreased() }
         }
         hub.limitChanged()
+    }
+
+    private func withdrawForbiddenOperations() {
+        let forbidden = session.operations.forbidden(by: access)
+        let error = ProxyError(.forbidden, "the rules of \(name.quoted) no longer allow this request")
+        if !forbidden.isEmpty { session.operating?.withdraw(forbidden, because: error) }
     }
 
     private func replaceSession(because reason: GapReason) {

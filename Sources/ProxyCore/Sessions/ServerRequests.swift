@@ -1,3 +1,4 @@
+import CoreSupport
 import ProxyProtocol
 import UpstreamAPI
 
@@ -33,11 +34,14 @@ public struct ServerRequests {
 
     /// Runs an operation of `size` bytes that the app is allowed. `answer` gets a last answer exactly once.
     public func run(
-        _ prepared: PreparedOperation, for operation: Operation, size: Int, answer: @escaping (OperationAnswer) -> Void
+        _ prepared: PreparedOperation, for operation: Operation, as identity: Identity, size: Int,
+        answer: @escaping (OperationAnswer) -> Void
     ) {
         do {
             if prepared.wakesServer { try server.noteDemand() }
-            try session.operations.add(operation, sendSize: prepared.isSend ? size : nil, answer: answer)
+            try session.operations.add(
+                operation, needing: prepared.access, as: identity, sendSize: prepared.isSend ? size : nil,
+                answer: answer)
         } catch {
             return answer(.last([:], error: error))
         }

@@ -92,6 +92,8 @@ public protocol OperatingUpstream: Upstream {
     func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation
     /// Whether an operation that names no server, such as the answer to a call, is meant for this upstream.
     func owns(_ operation: Operation) -> Bool
+    /// The rules no longer allow these operations. Ends with `error` those that are unsent or that go on reading.
+    func withdraw(_ operations: Set<OperationID>, because error: ProxyError)
     /// The access behind all that the app holds or is about to hold here beyond a request's end, such as a registered
     /// function. When the rules change, an app that has lost any of it is disconnected.
     func lastingAccess(of client: ClientID) -> [AccessNeed]
@@ -133,7 +135,9 @@ public protocol NetworkUpstream: Upstream {
     /// which then recovers the session. Where that fails the feeds are `lost(.restart)`. If this throws, the core
     /// starts afresh with another new upstream.
     func takeOver(_ saved: [UInt8]) throws
-    /// Called on a new upstream in place of `takeOver` if the session cannot be resumed, as under other settings. Keeps
+    /// Called before a reload replaces this upstream. Gives up what apps hold, and returns what its successor may keep.
+    func releaseHoldings() -> [UInt8]?
+    /// Called on a new upstream with those bytes, or in place of `takeOver` if the session cannot be resumed. Keeps
     /// what apps hold, such as registered functions, or tells them that it is gone.
     func takeOverHoldings(_ saved: [UInt8]) throws
     /// Called before `connect` with the last `UpstreamEvent.crashNote` of an earlier process: end that session.
@@ -146,5 +150,6 @@ extension NetworkUpstream {
 
     public func expectLingeringSession() {}
     public func prepareHandOver() {}
+    public func releaseHoldings() -> [UInt8]? { nil }
     public func takeOverHoldings(_ saved: [UInt8]) {}
 }

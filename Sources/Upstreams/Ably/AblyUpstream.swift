@@ -185,7 +185,10 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         case "presence":
             let request = try PresenceRequest(operation, identity: connection.identity, in: environment)
             return PreparedOperation(.grant(request.action == .get ? .subscribe : .send, request.channel.accessNames)) {
-                [channels] _ throws(ProxyError) in try channels.perform(request)
+                [channels] isWaking throws(ProxyError) in
+                var request = request
+                request.isServerWaking = isWaking
+                try channels.perform(request)
             }
         case "history":
             let request = try HistoryRequest(operation)
@@ -195,6 +198,14 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
                 try histories.start(request, for: operation, attachSerial: attached?.position.attachSerial)
             }
         default: return PreparedOperation(.anyGrant) { [pings] _ throws(ProxyError) in try pings.start(operation) }
+        }
+    }
+
+    public func withdraw(_ operations: Set<OperationID>, because error: ProxyError) {
+        acting {
+            publishQueue.withdraw(operations, error)
+            histories.withdraw(operations, error)
+            channels.changeAll { $0.presence.failGets(error) { operations.contains($0.request.operation) } }
         }
     }
 
@@ -276,6 +287,12 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         authenticator.gate.state = saved.login
         publishQueue.state = saved.publishQueue
         channels.restore(saved.channels)
+    }
+
+    public func releaseHoldings() -> [UInt8]? {
+        let error = ProxyError(.notConnected, "the server has other settings now; enter the member again")
+        acting { channels.changeAll { $0.presence.channelFailed(error) } }
+        return nil
     }
 
     public func takeOverHoldings(_ bytes: [UInt8]) throws {

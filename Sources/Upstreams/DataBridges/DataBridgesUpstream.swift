@@ -207,6 +207,11 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         try handler.prepare(operation).followed { [self] in settle() }
     }
 
+    public func withdraw(_ operations: Set<OperationID>, because error: ProxyError) {
+        queue.withdraw(operations, error)
+        settle()
+    }
+
     public func lastingAccess(of client: ClientID) -> [AccessNeed] {
         functions.registrations.filter { $0.client == client }.map {
             OperationHandler.access(toRegister: $0.function.text)

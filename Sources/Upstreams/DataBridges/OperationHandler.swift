@@ -97,9 +97,9 @@ struct OperationHandler {
     }
 
     private func ping(_ operation: Operation) -> PreparedOperation {
-        PreparedOperation(.anyGrant) { _ throws(ProxyError) in
+        PreparedOperation(.anyGrant) { isServerWaking throws(ProxyError) in
             try queue.add(
-                .init(job: .ping, operation: operation.id), in: .upstream,
+                .init(job: .ping, operation: operation.id, outlastsSession: isServerWaking), in: .upstream,
                 timeout: connection.settings.connectionTimeout)
         }
     }

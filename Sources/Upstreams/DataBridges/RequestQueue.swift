@@ -116,6 +116,10 @@ final class RequestQueue {
         tracker.giveUpAll(because: cause) { !$0.isWritten }
     }
 
+    func withdraw(_ operations: Set<OperationID>, _ error: ProxyError) {
+        tracker.giveUpAll(because: error) { !$0.isWritten && $0.payload.operation.map(operations.contains) == true }
+    }
+
     func refuse(_ destination: Destination, _ error: ProxyError) {
         tracker.giveUpAll(because: error) { $0.payload.destination == destination }
     }

@@ -166,7 +166,9 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
                 messages.send(message, isServerWaking: $0)
             }
         case "ping":
-            return PreparedOperation(.anyGrant) { [bandwidth] _ throws(ProxyError) in try bandwidth.ping(operation) }
+            return PreparedOperation(.anyGrant) { [bandwidth] isWaking throws(ProxyError) in
+                try bandwidth.ping(operation, isServerWaking: isWaking)
+            }
         case "options": return answer(.anyGrant, with: liveOptions.options)
         case "set": return answer(.administrator, with: liveOptions.set)
         case "cookies": return answer(.administrator, with: liveOptions.cookies)
@@ -174,8 +176,14 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         }
     }
 
+    public func withdraw(_ operations: Set<OperationID>, because error: ProxyError) {
+        messages.withdraw(operations, error)
+        push.withdraw(operations, error)
+        flush()
+    }
+
     public func lastingAccess(of client: ClientID) -> [AccessNeed] {
-        push.devices.state.watchers[client]?.map { .grant($0, .unbounded) } ?? []
+        push.grants(of: client).map { .grant($0, .unbounded) }
     }
 
     public var heldResources: [String: Int] {
@@ -188,7 +196,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
 
     public func clientLeft(_ client: ClientID) {
         messages.clientLeft(client)
-        push.devices.stopWatching(client)
+        push.clientLeft(client)
     }
 
     // MARK: Reload and restart
@@ -262,8 +270,20 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         }
     }
 
+    /// The members of `Saved` that outlast a session.
+    private struct Holdings: Codable {
+        var account: JSON
+        var push: PushDevices.State
+    }
+
+    public func releaseHoldings() -> [UInt8]? {
+        push.abortAll("the session ended")
+        defer { push.devices.takeOver(PushDevices.State()) }
+        return Saving.bytes(of: Holdings(account: settings.account, push: push.devices.state))
+    }
+
     public func takeOverHoldings(_ bytes: [UInt8]) throws {
-        let saved = try Saving.load(Saved.self, from: bytes)
+        let saved = try Saving.load(Holdings.self, from: bytes)
         push.devices.takeOver(saved.push)
         push.sessionEnded()
         // A device's token must not go to another account's server.

@@ -65,3 +65,20 @@ def test_an_app_that_loses_its_grant_is_disconnected(lightstreamer, start_manage
         admin.event("mpn", status="REGISTERED")
         assert [line for line in app.read_to_end() if line.get("event") == "mpn"] == []
         bystander.barrier()
+
+
+def test_an_app_whose_registration_was_refused_holds_nothing(lightstreamer, start_managed, folder):
+    manager = start_managed(allow=rules("subscribe", "send"))
+    admin = manager.app()
+    admin.ok("watch", server="prices")
+    admin.event("state", state="connected")
+    with connect_as_nobody(manager, folder) as app:
+        lightstreamer.configure(mpn_enabled=False)
+        assert app.error("mpn.register", server="prices", **DEVICE)["code"] == "refused"
+        lightstreamer.configure(mpn_enabled=True)
+        admin.ok("mpn.register", server="prices", **DEVICE)
+        table = table_for("lightstreamer", lightstreamer.address, "prices", allow=rules("subscribe"))
+        manager.config_path.write_text(table)
+        admin.ok("reload")
+        app.barrier()
+        assert app.seen("mpn") == []

@@ -11,6 +11,8 @@ final class ChannelPresence {
         var unsentLeaves: Set<ExactString>?
     }
 
+    typealias Get = (request: PresenceRequest, deadline: Instant)
+
     /// Bounds the members that wait here while the server is away. Ably itself allows far fewer on a channel.
     private static let maxLocalMembers = 20_000
     private static let maxWaiting = 10_000
@@ -18,7 +20,7 @@ final class ChannelPresence {
     var state = State()
     private let channel: ChannelName
     private let services: ChannelServices
-    private var gets: [(request: PresenceRequest, deadline: Instant)] = []
+    private var gets: [Get] = []
     private var framesUnderWay = 0
     /// Members whose re-entry was refused for a temporary cause.
     private var retries: (names: Set<ExactString>, at: Instant)?
@@ -61,7 +63,8 @@ final class ChannelPresence {
         guard state.local.contains(name) || state.local.count < Self.maxLocalMembers else {
             throw ProxyError(.limit, "\(Self.maxLocalMembers) members are entered on this channel already")
         }
-        guard environment.settings.queueMessages || services.connection.state == .connected else {
+        guard environment.settings.queueMessages || request.isServerWaking || services.connection.state == .connected
+        else {
             throw services.connection.unavailable
         }
         try services.publishQueue.checkRoom(for: Self.size(of: request.content, name))
@@ -104,7 +107,7 @@ final class ChannelPresence {
 
     func wake() {
         let error = ProxyError(.timeout, "the members of \(channel.text.quoted) did not come in time")
-        failGets(error) { $0 <= environment.now }
+        failGets(error) { $0.deadline <= environment.now }
         guard let (names, due) = retries, due <= environment.now else { return }
         retries = nil
         reenter(names.sorted())
@@ -131,9 +134,9 @@ final class ChannelPresence {
         if framesUnderWay > 0 { services.publishQueue.failWaiting(in: lane, error) }
     }
 
-    private func failGets(_ error: ProxyError, whereDeadline matches: (Instant) -> Bool = { _ in true }) {
-        for get in gets where matches(get.deadline) { environment.reply(get.request.operation, error: error) }
-        gets.removeAll { matches($0.deadline) }
+    func failGets(_ error: ProxyError, where matches: (Get) -> Bool = { _ in true }) {
+        for get in gets where matches(get) { environment.reply(get.request.operation, error: error) }
+        gets.removeAll(where: matches)
     }
 
     private func leave(_ name: ExactString, _ request: PresenceRequest, isAway: Bool) throws(ProxyError) {
@@ -151,7 +154,9 @@ final class ChannelPresence {
     /// A member that was given up must go, so its leave is repeated until Ably answers, also after a restart.
     private func submitLeave(_ name: ExactString, _ fields: JSONObject = [:], _ request: PresenceRequest? = nil) {
         guard services.publishQueue.isOpen else { return leaveOnceAttached(name) }
-        submit(.leave, name, fields, request) { [self] error in
+        submit(.leave, name, fields, request) { [self, earlierFailures = failures.count] error in
+            // A channel that fails takes its members with it.
+            guard failures.count == earlierFailures else { return }
             switch error?.code {
             case .timeout, .outcomeUnknown: repeatLeave(name)
             case .notConnected: leaveOnceAttached(name)

@@ -14,6 +14,7 @@ struct PresenceRequest {
     /// `data`, `encoding` and `extras`, as they go on the wire.
     let content: JSONObject
     let deadline: Instant?
+    var isServerWaking = false
 
     init(_ operation: Operation, identity: String?, in environment: Environment) throws(ProxyError) {
         var options = operation.arguments

@@ -89,6 +89,15 @@ final class HistoryStreams {
         for stream in streams[client] ?? [] { end(stream, of: client, error: error) }
     }
 
+    func withdraw(_ operations: Set<OperationID>, _ error: ProxyError) {
+        for client in streams.keys.sorted() {
+            for stream in streams[client] ?? [] where operations.contains(stream.operation) {
+                end(stream, of: client, error: error)
+            }
+            advance(client)
+        }
+    }
+
     func cancelAll(_ error: ProxyError) {
         for client in streams.keys.sorted() { cancel(for: client, error) }
     }

@@ -10,7 +10,8 @@ final class PublishQueue {
     /// Gets the message's `serial`, if Ably gave one, or the error. It runs once, and never inside `submit`.
     typealias Completion = (JSONObject, ProxyError?) -> Void
 
-    private typealias Item = (outgoing: Outgoing, completion: Completion)
+    /// Only an app's `send` has an `operation` here.
+    private typealias Item = (outgoing: Outgoing, operation: OperationID?, completion: Completion)
 
     struct State: Codable {
         fileprivate var nextSerial = 0
@@ -88,15 +89,18 @@ final class PublishQueue {
             throw connection.unavailable
         }
         if mayEcho(outgoing.channel) { state.origins.remember(operation.client, as: request.messageID) }
-        submit(outgoing, in: .app(operation.client), deadline: request.deadline) {
+        submit(outgoing, for: operation.id, in: .app(operation.client), deadline: request.deadline) {
             [environment, id = operation.id, messageID = request.messageID] members, error in
             environment.reply(id, ["messageId": JSON(messageID)] + members, error: error)
         }
     }
 
     /// Call `flush` afterwards.
-    func submit(_ outgoing: Outgoing, in lane: Lane, deadline: Instant?, then: @escaping Completion) {
-        tracker.add((outgoing, then), size: outgoing.size, in: lane, deadline: deadline)
+    func submit(
+        _ outgoing: Outgoing, for operation: OperationID? = nil, in lane: Lane, deadline: Instant?,
+        then: @escaping Completion
+    ) {
+        tracker.add((outgoing, operation, then), size: outgoing.size, in: lane, deadline: deadline)
     }
 
     /// Ends the sends whose time is up, and writes what the rate allows.
@@ -157,6 +161,10 @@ final class PublishQueue {
 
     func failWaiting(in lane: Lane, _ error: ProxyError) {
         tracker.giveUpAll(because: error) { !$0.isWritten && $0.lane == lane }
+    }
+
+    func withdraw(_ operations: Set<OperationID>, _ error: ProxyError) {
+        tracker.giveUpAll(because: error) { !$0.isWritten && $0.payload.operation.map(operations.contains) == true }
     }
 
     /// Answers every send before a hand-over. Written frames stay, so that the next process skips no serial.

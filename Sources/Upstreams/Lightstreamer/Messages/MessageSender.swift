@@ -133,6 +133,10 @@ final class MessageSender {
         tracker.giveUpAll(because: ProxyError(.notConnected, cause)) { $0.isWritten || matches($0.payload) }
     }
 
+    func withdraw(_ operations: Set<OperationID>, _ error: ProxyError) {
+        tracker.giveUpAll(because: error) { !$0.isWritten && operations.contains($0.payload.operation) }
+    }
+
     var deadline: Instant? { tracker.deadline }
 
     func wake() { tracker.expire(at: context.now) }

@@ -17,6 +17,8 @@ final class PushService {
     private var current: PushRequest?
     /// The `LS_subId` of the current request, if it subscribes.
     private var currentSubscription = 0
+    /// The apps whose registrations are under way. Each becomes a watcher unless its own fails.
+    private var registrants: [OperationID: ClientID] = [:]
 
     init(connection: Connection, requests: RequestChannel, subscriptions: SubscriptionTable) {
         self.connection = connection
@@ -35,20 +37,36 @@ final class PushService {
         }
         let request = try PushRequest(operation, now: context.now)
         return PreparedOperation(request.access, wakesServer: request.access != .administrator) {
-            [self] _ throws(ProxyError) in try add(request, from: operation.client)
+            [self] isServerWaking throws(ProxyError) in
+            if !isServerWaking, let error = connection.unavailability { throw error }
+            try add(request, for: operation)
         }
     }
 
-    private func add(_ request: PushRequest, from client: ClientID) throws(ProxyError) {
-        if let error = connection.unavailability { throw error }
+    /// The grants by which the app gets `mpn` events, or is about to.
+    func grants(of client: ClientID) -> [Grant] {
+        let isRegistering = current?.operation.flatMap { registrants[$0] } == client
+        return devices.state.watchers[client, default: []] + (isRegistering ? [.send] : [])
+    }
+
+    func clientLeft(_ client: ClientID) {
+        devices.stopWatching(client)
+        registrants = registrants.filter { $0.value != client }
+    }
+
+    func withdraw(_ operations: Set<OperationID>, _ error: ProxyError) {
+        fail(waiting.removeAll { $0.payload.operation.map(operations.contains) == true }, error)
+    }
+
+    private func add(_ request: PushRequest, for operation: Operation) throws(ProxyError) {
         if case .register(let registration, let previous) = request.action {
             let isKnown = devices.all.contains { [registration.token, previous].contains($0.registration.token) }
             guard isKnown || devices.all.count < Self.mostDevices else {
                 throw ProxyError(.limit, "\(Self.mostDevices) devices are registered, which is the most for one server")
             }
-            devices.addWatcher(client, by: .send)
+            registrants[operation.id] = operation.client
         }
-        waiting.append(request, in: .app(client), deadline: request.deadline)
+        waiting.append(request, in: .app(operation.client), deadline: request.deadline)
     }
 
     private func chooseDevice(_ id: String?) throws(ProxyError) -> PushDevice {
@@ -164,6 +182,7 @@ final class PushService {
             // A request that is sent again after a cut may be answered twice, and the second time seem to answer the next.
             let knownToken = devices.device(id)?.registration.token
             guard knownToken == nil || [registration.token, previous].contains(knownToken) else { return }
+            addRegistrantAsWatcher()
             devices.registered(id, adapter: adapter, as: registration, replacing: previous)
             finish(["deviceId": .string(id)])
         case (.activated(currentSubscription, let id), .subscribe(let details, _)?):
@@ -179,12 +198,27 @@ final class PushService {
         }
     }
 
+    private func addRegistrantAsWatcher() {
+        if let operation = current?.operation, let client = registrants[operation] {
+            devices.addWatcher(client, by: .send)
+        }
+    }
+
+    private func fail(_ requests: [SendQueue<PushRequest>.Entry], _ error: ProxyError) {
+        for case let operation? in requests.map(\.payload.operation) { reply(to: operation, [:], error) }
+    }
+
+    private func reply(to operation: OperationID, _ members: JSONObject, _ error: ProxyError?) {
+        registrants[operation] = nil
+        context.report(.reply(operation, members: members, error: error))
+    }
+
     private func finish(_ members: JSONObject = [:], error: ProxyError? = nil) {
         guard let request = current.take() else { return }
         requests.ledger.withdraw(.push)
         if request.operation == nil { devices.noteUnanswered(nil) }
         if let operation = request.operation {
-            context.report(.reply(operation, members: members, error: error))
+            reply(to: operation, members, error)
         } else if let error, let device = devices.device(request.deviceID) {
             context.log(.warning, .subscriptions, "a push device could not be registered again: \(error.message)")
             device.listError = error
@@ -198,10 +232,7 @@ final class PushService {
     func abortAll(_ cause: String) {
         if current?.operation == nil { current = nil }
         giveUp(cause, unsentCode: .notConnected)
-        let error = ProxyError(.notConnected, "\(cause) before the push request was sent")
-        for case let operation? in waiting.removeAll().map(\.payload.operation) {
-            context.report(.reply(operation, error: error))
-        }
+        fail(waiting.removeAll(), ProxyError(.notConnected, "\(cause) before the push request was sent"))
     }
 
     func sessionEnded() {
@@ -217,6 +248,7 @@ final class PushService {
         let wasSent = requests.ledger.wasEverSent(.push)
         if wasSent, current?.operation != nil, case .register(let registration, let previous) = current?.action {
             devices.noteUnanswered(UnansweredRegistration(registration: registration, previousToken: previous))
+            addRegistrantAsWatcher()
         }
         finish(
             error: wasSent
@@ -228,9 +260,7 @@ final class PushService {
 
     func wake() {
         let error = ProxyError(.timeout, "its timeout passed before the push request could be carried out")
-        for case let operation? in waiting.removeExpired(at: context.now).map(\.payload.operation) {
-            context.report(.reply(operation, error: error))
-        }
+        fail(waiting.removeExpired(at: context.now), error)
         if let current, current.deadline <= context.now { giveUp("its timeout passed", unsentCode: .timeout) }
     }
 }

@@ -34,11 +34,11 @@ final class BandwidthControl {
         sendNext()
     }
 
-    func ping(_ operation: Operation) throws(ProxyError) {
+    func ping(_ operation: Operation, isServerWaking: Bool) throws(ProxyError) {
         var arguments = operation.arguments
         let due = context.now + (try arguments.positiveDuration("timeout") ?? .seconds(10))
         try arguments.finish()
-        if let error = connection.unavailability { throw error }
+        if !isServerWaking, let error = connection.unavailability { throw error }
         waiting.append(Ping(operation: operation.id, deadline: due))
         deadline = earlier(deadline, due)
         sendNext()
