@@ -134,6 +134,16 @@ final class PresenceTests: XCTestCase {
         XCTAssertEqual([rig.outcome(leave)] + accepted(rig), ["outcome_unknown", "3 bot"])
     }
 
+    func testALeaveIsNotRepeatedOnAChannelThatHasFailed() throws {
+        let rig = try Rig.attached()
+        rig.presence("enter", "bot")
+        _ = accepted(rig)
+        _ = hurried("leave", in: rig)
+        rig.refuse(40160, ["channel": "room"])
+        rig.advance(2)
+        XCTAssertEqual(rig.held, [:])
+    }
+
     func testAMemberGoesAlthoughItsAppLeftBeforeItWasEntered() throws {
         let rig = try Rig.connected()
         rig.subscribe()
@@ -183,6 +193,7 @@ final class PresenceTests: XCTestCase {
         XCTAssertEqual(accepted(rig) + accepted(rig), ["2 bot", "3 bot", "detach"])
         rig.subscribe("other")
         XCTAssertEqual(rig.outcome(rig.presence("enter", "bot", client: 2)), "limit")
+        XCTAssertEqual(rig.outcome(rig.presence("enter", "bot", client: 3)), "limit")
     }
 
     func testAMemberWhoseUpdateGotNoAnswerIsEnteredAgainUnderANewID() throws {

@@ -60,6 +60,23 @@ final class RestartTests: XCTestCase {
         XCTAssertEqual([members["member"], members["state"]], ["bot", "failed"])
     }
 
+    func testThePauseAfterRefusedLoginsOutlastsARestart() throws {
+        let (old, new) = (try Rig(["key": .null], command: true), try Rig(["key": .null], command: true))
+        old.upstream.connect()
+        for attempt in 1...3 {
+            old.commandPrints(["token": "t\(attempt)"])
+            old.refuse(40101)
+            if attempt < 3 { old.advance(until: .connecting) }
+        }
+        new.context.now = old.context.now
+        try new.upstream.takeOver(old.upstream.handOver())
+        new.upstream.connect()
+        new.advance(899)
+        XCTAssertEqual(new.commands.count, 0)
+        new.advance(1)
+        XCTAssertEqual(new.commands.count, 1)
+    }
+
     func testStateThatCannotBeUsedIsRefused() throws {
         let saved = try Rig.attached().upstream.handOver()
         XCTAssertThrowsError(try Rig().upstream.takeOver(Array(saved.dropLast())))

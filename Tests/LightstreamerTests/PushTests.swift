@@ -64,6 +64,8 @@ final class PushTests: XCTestCase {
         let request = try dialogue.request()
         XCTAssertEqual([request["group"], request["data_adapter"], request["PN_trigger"]], ["item9", "QUOTES", ""])
         dialogue.say("MPNCONF,P")
+        XCTAssertNil(dialogue.reply(modify), "it may answer an earlier request")
+        dialogue.say("REQOK,\(request["reqId"] ?? "")")
         XCTAssertEqual(try dialogue.request()["PN_subscriptionId"], "Q")
         dialogue.say("MPNDEL,Q")
         XCTAssertEqual([modify, remove].map { dialogue.reply($0) }, [.init(members: [:]), .init(members: [:])])

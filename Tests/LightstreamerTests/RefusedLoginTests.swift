@@ -99,13 +99,15 @@ final class RefusedLoginTests: XCTestCase {
     }
 
     func testAFirstLoginThatTheAdapterRefusesIsTriedOnceMoreAMinuteLater() throws {
-        for (code, delays) in [(-9, [Duration.seconds(60), nil]), (1, [nil, nil])] {
+        for (code, delays) in [(-9, [Duration.seconds(60), .seconds(20), nil]), (1, [nil, nil])] {
             let dialogue = try Dialogue()
             for delay in delays {
                 dialogue.upstream.connect()
                 _ = refuseAll(dialogue, code: code)
                 XCTAssertEqual(dialogue.context.status.state, .failed)
                 XCTAssertEqual(dialogue.context.status.secondTryAt.map { $0 - dialogue.context.now }, delay)
+                // The attempt after 40 s, as by a reload, is too early to count.
+                dialogue.advance(40)
             }
         }
     }

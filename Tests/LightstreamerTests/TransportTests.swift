@@ -55,6 +55,15 @@ final class TransportTests: XCTestCase {
         }
     }
 
+    func testARepeatedProofSendsNoSecondBind() throws {
+        let dialogue = try Dialogue(["earlyWSOpenEnabled": false])
+        dialogue.upstream.connect()
+        dialogue.answer(preflightGreeting, "LOOP,0")
+        XCTAssertEqual(dialogue.acceptRebind()?.name, "bind_session")
+        dialogue.say("WSOK")
+        XCTAssertEqual(dialogue.requests().count, 0)
+    }
+
     func testWebSocketPollingStaysOnOneSocketAndKeepsItsInterval() throws {
         let dialogue = try Dialogue(["forcedTransport": "WS-POLLING", "pollingInterval": 20, "idleTimeout": 60])
         dialogue.upstream.connect()

@@ -159,7 +159,8 @@ final class ChannelSet {
         }
         guard leaving + promisedPlaces == 0 else { return }
         for name in exchange(&awaitingPlace, with: []) {
-            channels[name]?.presence.failRequests(noPlace)
+            channels[name]?.presence.channelFailed(noPlace)
+            channels[name]?.awaitsPlace = false
             touch(name)
         }
     }

@@ -17,6 +17,8 @@ final class PushService {
     private var current: PushRequest?
     /// The `LS_subId` of the current request, if it subscribes.
     private var currentSubscription = 0
+    /// What has come of the two answers to the current request, if it modifies.
+    private var modification = (isAccepted: false, isConfirmed: false)
     /// The apps whose registrations are under way. Each becomes a watcher unless its own fails.
     private var registrants: [OperationID: ClientID] = [:]
 
@@ -84,7 +86,7 @@ final class PushService {
     func proceed() {
         while current == nil, connection.session != nil, let request = renewal ?? waiting.next(where: isReady)?.payload
         {
-            current = request
+            (current, modification) = (request, (false, false))
             do throws(ProxyError) {
                 guard let form = try form(for: request) else { continue }
                 guard form.size <= requests.largestForm else { throw requests.tooLarge("the request", size: form.size) }
@@ -169,7 +171,21 @@ final class PushService {
             // The server does not mark the last MPNDEL, so the REQOK completes the request.
             for (id, _) in device.subscriptions(matching: filter) { devices.remove(id, from: device) }
             finish()
+        } else {
+            modification.isAccepted = true
+            finishModification()
         }
+    }
+
+    /// An MPNCONF alone may be the late answer to an earlier request, so this one's REQOK must have come too.
+    private func finishModification() {
+        guard modification == (true, true), case .modify(let id, let format, let trigger) = current?.action else {
+            return
+        }
+        let device = devices.device(current?.deviceID)
+        if let format { device?.subscriptions[id]?.details["notificationFormat"] = .string(format) }
+        if let trigger { device?.subscriptions[id]?.details["trigger"] = JSON(trigger.isEmpty ? nil : trigger) }
+        finish()
     }
 
     func handle(_ notice: ServerLine.PushNotice) {
@@ -188,10 +204,9 @@ final class PushService {
         case (.activated(currentSubscription, let id), .subscribe(let details, _)?):
             if let device { devices.change(id, of: device) { if $0.details.isEmpty { $0.details = details } } }
             finish(["subscriptionId": .string(id)])
-        case (.modified(let id), .modify(let wanted, let format, let trigger)?) where id == wanted:
-            if let format { device?.subscriptions[id]?.details["notificationFormat"] = .string(format) }
-            if let trigger { device?.subscriptions[id]?.details["trigger"] = JSON(trigger.isEmpty ? nil : trigger) }
-            finish()
+        case (.modified(let id), .modify(let wanted, _, _)?) where id == wanted:
+            modification.isConfirmed = true
+            finishModification()
         case (.deactivated(let id), .unsubscribe(let wanted)?) where id == wanted: finish()
         case (.badgeReset, .resetBadge?): finish()
         default: break

@@ -24,7 +24,7 @@ struct LoginPatience: Codable, Equatable {
     private var ownSessionCountsUntil: Instant?
     private var lastRequestAt: Instant?
     private var retries: UInt8 = 0
-    private var hasHadSecondTry = false
+    private var secondTryAt: Instant?
 
     var mayHaveOrphan: Bool { isRequestOpen || ownSessionCountsUntil != nil }
 
@@ -53,9 +53,11 @@ struct LoginPatience: Codable, Equatable {
     }
 
     /// A process that was stopped, or killed outside systemd, leaves no crash note of its session. So a refusal that stands
-    /// is still tried once more, when such a session must be over.
+    /// is still tried once more, when such a session must be over. An attempt before then, as after a reload, does not count.
     mutating func takeSecondTry(now: Instant) -> Instant? {
-        exchange(&hasHadSecondTry, with: true) ? nil : now + Self.orphanLifetime
+        let due = secondTryAt ?? now + Self.orphanLifetime
+        secondTryAt = due
+        return lastRequestAt ?? now < due ? due : nil
     }
 
     private mutating func extend(to end: Instant) { ownSessionCountsUntil = max(ownSessionCountsUntil ?? end, end) }
