@@ -192,8 +192,19 @@ final class PresenceTests: XCTestCase {
         rig.upstream.clientLeft(ClientID(1))
         XCTAssertEqual(accepted(rig) + accepted(rig), ["2 bot", "3 bot", "detach"])
         rig.subscribe("other")
-        XCTAssertEqual(rig.outcome(rig.presence("enter", "bot", client: 2)), "limit")
-        XCTAssertEqual(rig.outcome(rig.presence("enter", "bot", client: 3)), "limit")
+        let enter = rig.presence("enter", "bot", client: 2)
+        rig.receive(.detached, ["channel": "room"])
+        XCTAssertEqual([enter, rig.presence("enter", "bot", client: 3)].map(rig.outcome), ["limit", "limit"])
+    }
+
+    func testAChannelThatWaitsForAPlaceHoldsItsOldOneUntilItHasDetached() throws {
+        let rig = try Rig.attached(["maxChannels": 1])
+        rig.upstream.unsubscribe(FeedID(1))
+        rig.perform("presence", ["channel": "other", "action": "get"])
+        rig.presence("get", nil)
+        XCTAssertEqual(rig.takeActions(), [12])
+        rig.receive(.detached, ["channel": "room"])
+        XCTAssertEqual(rig.takeFrames().map { $0["channel"] }, ["other"])
     }
 
     func testAMemberWhoseUpdateGotNoAnswerIsEnteredAgainUnderANewID() throws {

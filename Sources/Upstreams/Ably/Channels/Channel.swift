@@ -78,7 +78,8 @@ final class Channel {
     }
 
     var deadline: Instant? { Instant.earliest(machine.deadline, stream?.deadline, presence.deadline) }
-    var isFinished: Bool { !isNeeded && (machine.state == .detached || machine.state == .failed) }
+    var hasAttachment: Bool { machine.state != .detached && machine.state != .failed }
+    var isFinished: Bool { !isNeeded && !hasAttachment }
     var isNeeded: Bool { stream != nil || presence.needsAttachment }
     /// Whether the channel's subscribers could miss a message that is sent now.
     var isStarting: Bool { machine.state == .attaching || stream?.isRewinding == true }

@@ -144,7 +144,7 @@ final class ChannelSet {
     private func admitWaiting() {
         guard !awaitingPlace.isEmpty else { return }
         awaitingPlace.removeAll { channels[$0]?.awaitsPlace != true }
-        let free = environment.settings.maxChannels - (channels.count - awaitingPlace.count)
+        let free = environment.settings.maxChannels - channels.values.count { !$0.awaitsPlace || $0.hasAttachment }
         for name in awaitingPlace.prefix(max(free, 0)) {
             channels[name]?.awaitsPlace = false
             awaitingPlace.removeFirst()
@@ -152,7 +152,7 @@ final class ChannelSet {
         }
         guard !awaitingPlace.isEmpty else { return }
         // All the places that are lacking are freed together, in one round trip.
-        let leaving = channels.values.count { !$0.isNeeded }
+        let leaving = channels.values.count { !$0.isNeeded || ($0.awaitsPlace && $0.hasAttachment) }
         while leaving + promisedPlaces < awaitingPlace.count, environment.context.releaseLingeringFeed() {
             promisedPlaces += 1
             promisesLapseAt = environment.now + .seconds(1)
