@@ -49,6 +49,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         liveOptions = LiveOptions(configured: settings.options, connection: connection, bandwidth: bandwidth)
         reader = StreamReader(
             connection: connection, requests: requests, subscriptions: subscriptions, messages: messages, push: push)
+        // The parts hold this object `unowned`: a weak reference would slow every retain of it, one for each update.
         connection.observer = self
         requests.delegate = self
         subscriptions.pushDevices = push.devices

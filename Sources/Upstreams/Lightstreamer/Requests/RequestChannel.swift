@@ -30,7 +30,7 @@ final class RequestChannel {
     private static let repeatBackoff = Backoff(first: .milliseconds(250), cap: .seconds(15), steadyAttempts: 3)
 
     var ledger = RequestLedger()
-    weak var delegate: (any RequestChannelDelegate)?
+    unowned var delegate: (any RequestChannelDelegate)?
     private let connection: Connection
     private let binder: Binder
     private let context: any UpstreamContext

@@ -56,7 +56,7 @@ final class Binder {
     private static let internalErrorCloseCode = 1011
 
     var notify: (Event) -> Void = { _ in }
-    weak var observer: (any ConnectionObserver)?
+    unowned var observer: (any ConnectionObserver)?
     let transports: TransportChoice
     private(set) var options: Options
     /// A hand-over is near: the current bind is being ended, and no other is opened.

@@ -47,7 +47,7 @@ final class Connection {
     let logins: LoginControl
     let record: SessionRecord
     let binder: Binder
-    weak var observer: (any ConnectionObserver)? {
+    unowned var observer: (any ConnectionObserver)? {
         didSet { (record.observer, binder.observer) = (observer, observer) }
     }
     private var phase = Phase.idle

@@ -53,7 +53,7 @@ final class SessionRecord {
 
     private static let strayBindLifetime = Duration.seconds(60)
 
-    weak var observer: (any ConnectionObserver)?
+    unowned var observer: (any ConnectionObserver)?
     private var state = State()
     private let logins: LoginControl
     private let dialer: Dialer
