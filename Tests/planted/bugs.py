@@ -171,8 +171,8 @@ BUGS = [
     Bug(
         "mpn.watch outlasts its grant",
         "Upstreams/Lightstreamer/LightstreamerUpstream.swift",
-        "watchers[client]?.map { .grant($0, .unbounded) }",
-        "watchers[client]?.filter { $0 == .send }.map { .grant($0, .unbounded) }",
+        "grants(of: client).map { .grant($0, .unbounded) }",
+        "grants(of: client).filter { $0 == .send }.map { .grant($0, .unbounded) }",
     ),
     Bug(
         "enqueueWhileDisconnected is an unknown key to a waking server",
