@@ -116,9 +116,9 @@ BUGS = [
     ),
     Bug(
         "a login that has worked is given up",
-        "Upstreams/Lightstreamer/Session/LoginPatience.swift",
-        "let mayPass = hasWorked || (",
-        "let mayPass = (",
+        "Upstreams/UpstreamSupport/Reconnector.swift",
+        "if isRefusal, !gate.hasCommand, !gate.hasWorked {",
+        "if isRefusal, !gate.hasCommand {",
     ),
     Bug(
         "nothing is asked again after ERROR,68",
