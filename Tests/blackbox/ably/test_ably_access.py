@@ -4,9 +4,9 @@ import os
 
 import pytest
 from harness import wait_until
+from harness.users import as_nobody
 from standins.ably import Refusal
 
-NOBODY = 65534
 ROOM = dict(server="chat", channel="room")
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
@@ -22,17 +22,13 @@ def daemon(start, folder):
 
 @pytest.fixture
 def app(daemon):
-    """An app that is no administrator. The kernel notes the user at the moment of connecting."""
-    os.seteuid(NOBODY)
-    try:
+    """An app that is no administrator."""
+    with as_nobody():
         return daemon.app()
-    finally:
-        os.seteuid(0)
 
 
 def withdraw_send(daemon):
-    daemon.config_path.write_text(daemon.config_path.read_text().replace('"subscribe", "send"', '"subscribe"'))
-    daemon.app().ok("reload")
+    daemon.reload_with('"subscribe", "send"', '"subscribe"')
 
 
 @pytest.mark.parametrize(("entering", "leaving"), [({}, {"member": "desk"}), ({"member": "desk"}, {})])

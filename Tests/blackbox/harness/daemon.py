@@ -80,6 +80,11 @@ class Daemon:
         """Runs rtctl against this daemon to its end. Options are those of `run`."""
         return run("rtctl", "--socket", self.socket_path, *arguments, **options)
 
+    def reload_with(self, old: str, new: str) -> None:
+        """Replaces that text in the configuration, and reloads it."""
+        self.config_path.write_text(self.config_path.read_text().replace(old, new))
+        self.app().ok("reload")
+
     def wait_for_state(self, server: str, state: str = "connected", **keys: Any) -> Line:
         """Waits until the server is in that state, and returns the `state` event."""
         with App(self.socket_path) as app:

@@ -4,9 +4,9 @@ import os
 
 import pytest
 from harness import App
+from harness.users import NOBODY, as_nobody
 from harness.vendors import table_for
 
-NOBODY = 65534
 DEVICE = {"platform": "Google", "appId": "com.example", "deviceToken": "token"}
 # Each way to get `mpn` events, and the grant that it needs.
 WAYS = [("mpn.watch", {}, "subscribe"), ("mpn.register", DEVICE, "send")]
@@ -19,14 +19,10 @@ def rules(*grants):
 
 
 def connect_as_nobody(manager, folder):
-    """The kernel tells the daemon the effective user at the time of connecting."""
     folder.chmod(0o755)
     manager.socket_path.chmod(0o666)
-    os.seteuid(NOBODY)
-    try:
+    with as_nobody():
         return App(manager.socket_path)
-    finally:
-        os.seteuid(0)
 
 
 @pytest.mark.parametrize("restart", ["never", "before the reload", "in place of the reload"])

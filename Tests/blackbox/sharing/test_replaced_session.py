@@ -7,11 +7,6 @@ from harness.vendors import SERVER
 DEVICE = {"platform": "Google", "appId": "com.example", "deviceToken": "token"}
 
 
-def reload_with(daemon, old, new):
-    daemon.config_path.write_text(daemon.config_path.read_text().replace(old, new))
-    daemon.app().ok("reload")
-
-
 @pytest.mark.parametrize("protocol", ["lightstreamer"])
 def test_a_push_watch_outlasts_a_change_of_account_and_the_devices_do_not(upstream, start_daemon):
     daemon = start_daemon(upstream.table(user="first-user"))
@@ -19,7 +14,7 @@ def test_a_push_watch_outlasts_a_change_of_account_and_the_devices_do_not(upstre
     watcher, admin = daemon.app(), daemon.app()
     watcher.ok("mpn.watch", server=SERVER)
     device = admin.ok("mpn.register", server=SERVER, **DEVICE)["deviceId"]
-    reload_with(daemon, "first-user", "second-user")
+    daemon.reload_with("first-user", "second-user")
     watcher.event("mpn", deviceId=device, status="UNKNOWN")
     daemon.wait_for_state(SERVER)
     device = admin.ok("mpn.register", server=SERVER, **DEVICE)["deviceId"]
@@ -33,6 +28,6 @@ def test_a_presence_member_fails_when_the_server_moves(upstream, start_daemon):
     app = daemon.app()
     app.ok("presence", server=SERVER, channel="room", action="enter", member="bot")
     with vendors.running("ably") as other:
-        reload_with(daemon, upstream.server.address, other.server.address)
+        daemon.reload_with(upstream.server.address, other.server.address)
         app.event("membership", member="bot", state="failed")
         wait_until(lambda: not upstream.server.members("room"))

@@ -4,8 +4,7 @@ import os
 
 import pytest
 from harness import vendors, wait_until
-
-NOBODY = 65534
+from harness.users import NOBODY, as_nobody
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
 
@@ -17,16 +16,8 @@ def rules(*grants):
 def connect_as_nobody(daemon):
     for path in (daemon.folder.parent, daemon.folder):
         path.chmod(0o755)
-    os.seteuid(NOBODY)
-    try:
+    with as_nobody():
         return daemon.app()
-    finally:
-        os.seteuid(0)
-
-
-def reload_with(daemon, old, new):
-    daemon.config_path.write_text(daemon.config_path.read_text().replace(f'["{old}"]', f'["{new}"]'))
-    daemon.app().ok("reload")
 
 
 def refuse_connections(upstream):
@@ -46,7 +37,7 @@ def test_a_send_that_waits_for_the_server_is_forbidden_and_an_administrators_wai
     send = app.post(**request)
     admin.post(**request)
     wait_until(lambda: admin.status(vendors.SERVER)["waitingSends"] == 2)
-    reload_with(daemon, "send", "subscribe")
+    daemon.reload_with('["send"]', '["subscribe"]')
     assert app.reply(send)["error"]["code"] == "forbidden"
     assert admin.status(vendors.SERVER)["waitingSends"] == 1
 
@@ -60,7 +51,7 @@ def test_the_waiting_send_of_an_app_that_has_left_is_dropped(upstream, start_dae
         app.barrier()
     wait_until(lambda: admin.ok("status")["clients"] == 1)
     assert admin.status(vendors.SERVER)["waitingSends"] == 1
-    reload_with(daemon, "send", "subscribe")
+    daemon.reload_with('["send"]', '["subscribe"]')
     assert admin.status(vendors.SERVER)["waitingSends"] == 0
 
 
@@ -74,7 +65,7 @@ def test_a_history_that_the_app_has_yet_to_read_ends(upstream, start_daemon):
     history = app.post("history", server=vendors.SERVER, channel="news", limit=500)
     admin = daemon.app()
     wait_until(lambda: admin.ok("status")["buffered"] > 0)
-    reload_with(daemon, "subscribe", "send")
+    daemon.reload_with('["subscribe"]', '["send"]')
     reply = app.reply(history)
     assert reply["error"]["code"] == "forbidden"
     assert 0 < reply["count"] < 500
