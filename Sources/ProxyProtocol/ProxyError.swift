@@ -20,6 +20,15 @@ public enum ErrorCode: String, Sendable, Codable, CaseIterable {
 
 /// The `error` of a reply, a subscription or a server. It reaches apps and logs, so it holds no secret.
 public struct ProxyError: Error, Sendable, Equatable, Codable, CustomStringConvertible {
+    /// For a message that may name items or channels which some of its readers may not use.
+    public struct Discretion: Sendable, Equatable, Codable {
+        public var names: [String]
+        /// What those readers get instead.
+        public var message: String
+
+        public init(names: [String], message: String) { (self.names, self.message) = (names, message) }
+    }
+
     public var code: ErrorCode
     /// Names the cause and what to do about it.
     public var message: String
@@ -27,6 +36,7 @@ public struct ProxyError: Error, Sendable, Equatable, Codable, CustomStringConve
     public var upstream: JSONObject?
     /// The keys that lead to the option at fault, from which the configuration reader finds the line.
     public var keyPath: [String]
+    public var discretion: Discretion?
 
     public init(_ code: ErrorCode, _ message: String, upstream: JSONObject? = nil, keyPath: [String] = []) {
         self.code = code
@@ -36,6 +46,13 @@ public struct ProxyError: Error, Sendable, Equatable, Codable, CustomStringConve
     }
 
     public var description: String { message }
+
+    /// The error as a reader gets it who `mayKnow` only some names.
+    public func told(to mayKnow: ([String]) -> Bool) -> ProxyError {
+        guard let discretion else { return self }
+        guard !mayKnow(discretion.names) else { return ProxyError(code, message, upstream: upstream) }
+        return ProxyError(code, discretion.message, upstream: upstream?["code"].map { ["code": $0] })
+    }
 
     public var json: JSON {
         var object: JSONObject = ["code": .string(code.rawValue), "message": .string(message)]

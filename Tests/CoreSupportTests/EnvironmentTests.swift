@@ -62,11 +62,4 @@ final class EnvironmentTests: XCTestCase {
         absurd.lastNumber = .max
         XCTAssertThrowsError(try next.restore(absurd))
     }
-
-    func testSavedBytesGiveBackWhatWasStoredAndNothingBeyond() throws {
-        let bytes = SavedBytes()
-        let ranges = [[1, 2], [], [3]].map(bytes.store)
-        XCTAssertEqual(try ranges.map(SavedBytes(bytes.bytes).load), [[1, 2], [], [3]])
-        for range in [-1..<1, 2..<4] { XCTAssertThrowsError(try bytes.load(range)) }
-    }
 }

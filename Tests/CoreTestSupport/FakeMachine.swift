@@ -8,6 +8,13 @@ import UpstreamAPI
 class FakeMachine: LoopClock, LogOutput, ClientIO, LinkIO, UserDirectory {
     var now = Instant(microseconds: 0)
     var wallTime: Int { Int(now.microseconds / 1000) }
+    /// How much time passes for each look at `preciseNow`. A test that sets it makes all work slow.
+    var timeForEachLook = Duration.zero
+    private var workTime = Instant(microseconds: 0)
+    var preciseNow: Instant {
+        workTime = workTime + timeForEachLook
+        return workTime
+    }
     let hostName = "rig"
     /// Apps whose sockets take nothing.
     var stuck: Set<ClientID> = []
@@ -28,10 +35,12 @@ class FakeMachine: LoopClock, LogOutput, ClientIO, LinkIO, UserDirectory {
     func advance(by duration: Duration, in environment: Environment) {
         let end = now + duration
         environment.settle()
+        environment.finishAllWork()
         while let deadline = environment.timers.deadline, deadline <= end {
             now = max(now, deadline)
             environment.timers.fire(at: now)
             environment.settle()
+            environment.finishAllWork()
         }
         now = end
     }

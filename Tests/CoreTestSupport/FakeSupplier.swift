@@ -1,4 +1,5 @@
 import CoreSupport
+import ProxyProtocol
 import Sharing
 import UpstreamAPI
 
@@ -53,6 +54,16 @@ final class FakeSupplier: FeedSupplier {
             if let position = names(of: id).firstIndex(of: item) {
                 hub.pool.update(id, item: position, row: FieldRow(values))
             }
+        }
+    }
+
+    /// Gives each subscription the fields that it has asked for.
+    func update(_ item: String, fields: [ExactString: String]) {
+        for id in held.keys.sorted() {
+            guard let position = names(of: id).firstIndex(of: item), let own = held[id]?.table?.fields.list else {
+                continue
+            }
+            hub.pool.update(id, item: position, row: FieldRow(own.map { fields[$0] }))
         }
     }
 

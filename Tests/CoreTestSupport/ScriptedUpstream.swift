@@ -18,7 +18,7 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
     private(set) var wasWaking: [Bool] = []
     var feedLimit: Int?
     var loginsPausedUntil: Instant?
-    private var rows: [FeedID: FieldRow] = [:]
+    private var rows: [FeedID: [FieldRow]] = [:]
 
     let probeURL: String? = nil
     let deadline: Instant? = nil
@@ -31,16 +31,16 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
         Self.latest = self
     }
 
-    /// Confirms the newest feed.
-    @discardableResult func confirm() throws -> FeedID {
-        guard let id = feeds.keys.max() else { throw ProxyError(.unknownSub, "there is no feed") }
+    /// Confirms that feed, or else the newest.
+    @discardableResult func confirm(_ feed: FeedID? = nil) throws -> FeedID {
+        guard let id = feed ?? feeds.keys.max() else { throw ProxyError(.unknownSub, "there is no feed") }
         guard case .table(let table)? = feeds[id], case .list(let fields) = table.fields,
             case .list(let items) = table.items
         else {
             context.report(.confirmed(shape: nil), of: id)
             return id
         }
-        rows[id] = FieldRow(fieldCount: fields.count)
+        rows[id] = items.map { _ in FieldRow(fieldCount: fields.count) }
         context.report(
             .confirmed(
                 shape: TableShape(itemCount: items.count, fieldCount: fields.count, keyField: 0, commandField: 1)),
@@ -48,11 +48,11 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
         return id
     }
 
-    func update(_ feed: FeedID, _ values: String...) {
-        guard let row = rows[feed] else { preconditionFailure("the feed was not confirmed") }
+    func update(_ feed: FeedID, item: Int = 0, _ values: String...) {
+        guard let row = rows[feed]?[item] else { preconditionFailure("the feed was not confirmed") }
         row.beginUpdate()
         for (field, value) in values.enumerated() { row.set(field, to: value) }
-        context.update(feed, item: 0, row: row)
+        context.update(feed, item: item, row: row)
     }
 
     func connect() { context.report(.status(UpstreamStatus(connectsAtOnce ? .connected : .connecting))) }
@@ -106,8 +106,8 @@ class ScriptedUpstream: NetworkUpstream, TableUpstream, ChannelUpstream, Operati
     func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {}
     func wake() {}
     func reconfigure(_ settings: Int) -> Bool { true }
-    func handOver() -> [UInt8] { [] }
-    func takeOver(_ saved: [UInt8]) {}
+    func handOver(rows: SavedRows) -> [UInt8] { [] }
+    func takeOver(_ saved: [UInt8], rows: SavedRows) {}
     func endAbandonedSession(note: String, hasSameSettings: Bool) {}
 }
 

@@ -47,7 +47,7 @@ final class FlowTests: XCTestCase {
         machine.room = 0
         owner.send("first one;", "next one;", "too much;", "x;")
         XCTAssertEqual(read(queue), "first one;next one;lost 2;")
-        XCTAssertEqual([queue.lost, environment.ledger.total], [2, 0])
+        XCTAssertEqual([queue.lost, environment.ledger.buffered], [2, 0])
     }
 
     func testReplaceableEventsMakeWayButNoneIsCutInHalf() {
@@ -78,17 +78,7 @@ final class FlowTests: XCTestCase {
         machine.room = 0
         Owner(in: queue, closesOnLoss: true).send("first one;", "next one;", "too much;", "x;")
         XCTAssertEqual(reasons, ["it fell behind, and asked to be disconnected then"])
-        XCTAssertEqual(environment.ledger.total, 0)
-    }
-
-    func testWhenTotalBufferIsFullTheLargestBacklogGoes() {
-        (environment.limits.clientBuffer, environment.limits.totalBuffer) = (1 << 20, 10_000)
-        let other = scheduler.addQueue(for: ClientID(2), framing: WordEncoder())
-        machine.room = 0
-        Owner(in: other).send("small;")
-        Owner(in: queue).send(String(repeating: "x", count: 12_000) + ";")
-        environment.ledger.makeRoomIfNeeded()
-        XCTAssertEqual([read(queue), read(other)], ["lost 1;", "small;"])
+        XCTAssertEqual(environment.ledger.buffered, 0)
     }
 
     func testAnAppThatHasSaidAllIsClosedOnceNothingIsOpen() {

@@ -30,10 +30,11 @@ final class OutboxTests: XCTestCase {
                 case 5:
                     var left = Int.random(in: 0..<4, using: &random)
                     expected += repeatElement(text, count: left).joined()
-                    outbox.append(Backfill(weight: 7) { exchange(&left, with: left - 1) > 0 ? text : nil })
+                    outbox.append(Backfill { exchange(&left, with: left - 1) > 0 ? text : nil })
                 case 6:
                     shared.rest()
                     outbox.compact()
+                    outbox.makeBackfills(upTo: .random(in: 0..<400, using: &random))
                 default:
                     var pieces: [OutputPiece] = []
                     let count = Int.random(in: 0...outbox.gather(into: &pieces, backfillSize: 200), using: &random)
@@ -41,10 +42,13 @@ final class OutboxTests: XCTestCase {
                     outbox.consume(count)
                 }
             }
-            XCTAssertEqual(written + outbox.drain(), expected, "seed \(seed)")
+            outbox.makeBackfills(upTo: .max)
+            let rest = outbox.lines.flatMap { UnsafeBufferPointer(start: $0.line.start, count: $0.line.count) }
+            XCTAssertEqual(written + rest, expected, "seed \(seed)")
+            outbox.consume(rest.count)
             shared.rest()
             XCTAssertEqual(
-                [outbox.bytes, outbox.controlBytes, outbox.backfills, ledger.total], [0, 0, 0, 0], "seed \(seed)")
+                [outbox.bytes, outbox.controlBytes, outbox.backfills, ledger.buffered], [0, 0, 0, 0], "seed \(seed)")
         }
     }
 
@@ -58,8 +62,8 @@ final class OutboxTests: XCTestCase {
             if index % 100 == 0 { outbox.append(line, from: .committed) }
         }
         shared.rest()
-        XCTAssertGreaterThan(ledger.total, 4_000_000)
+        XCTAssertGreaterThan(ledger.buffered, 4_000_000)
         outbox.compact()
-        XCTAssertLessThan(ledger.total, 4 * outbox.bytes)
+        XCTAssertLessThan(ledger.buffered, 4 * outbox.bytes)
     }
 }

@@ -1,4 +1,5 @@
 import Ably
+import CoreSupport
 import Runtime
 
 @testable import Lightstreamer
@@ -59,12 +60,12 @@ enum FuzzTarget: String, CaseIterable {
         return nil
     }
 
-    /// An input for `state`: what a daemon saves at the end of a script, below the digest that would stop any mutation.
+    /// An input for `state`: what a daemon saves at the end of a script. Its digest is not checked, or no mutation would pass.
     static func savedState(after script: [UInt8], with vendor: Stage.Vendor) -> [UInt8] {
         let stage = Stage(vendor)
         stage.begin()
         stage.play(script)
-        let content = stage.handOver().state.drop { $0 != 0x0A }.dropFirst(1 + 20)
+        let content = stage.handOver().state
         return [UInt8(ascii: "0") + UInt8(Stage.Vendor.allCases.firstIndex(of: vendor) ?? 0), 0x0A] + content
     }
 
@@ -77,10 +78,11 @@ enum FuzzTarget: String, CaseIterable {
     }
 
     private static func resume(from content: [UInt8], with vendor: Stage.Vendor) -> Stage? {
-        guard let file = try? StateFile(content: content) else { return nil }
+        let reader = StateReader(content)
+        guard let state = try? StateFile.state(from: StateFile.json(in: reader).bytes) else { return nil }
         let stage = Stage(vendor)
         stage.checksLines = false
-        guard (try? stage.daemon.takeOver(file, clients: [Stage.app])) != nil else { return nil }
+        guard (try? stage.daemon.takeOver(state, from: reader, clients: [Stage.app])) != nil else { return nil }
         stage.daemon.start()
         stage.play("\(greeting(vendor))\nTPROG,0\nTU,1,1,a|b\nA{\"op\":\"subscriptions\"}\nWWWW\nX\nWWWW".utf8)
         stage.finish()

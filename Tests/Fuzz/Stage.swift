@@ -29,6 +29,7 @@ final class Stage: Platform {
 
     private(set) var now = Instant(microseconds: 1_000_000)
     var wallTime: Int { 1_700_000_000_000 + Int(now.microseconds / 1000) }
+    var preciseNow: Instant { now }
     let hostName = "stage"
     private(set) var lines: [JSON] = []
     private(set) var logged: [String] = []
@@ -94,13 +95,15 @@ final class Stage: Platform {
         daemon.prepareHandOver()
         while !daemon.isFinished { pass(.milliseconds(500)) }
         defer { links = [] }
-        return daemon.handOver()
+        var state: [UInt8] = []
+        let clients = daemon.handOver { state += $0 }
+        return (state, clients)
     }
 
     private func restart() {
         let (state, clients) = handOver()
         daemon = makeDaemon()
-        do { try daemon.takeOver(state, clients: clients) } catch {
+        do { try daemon.takeOver(from: StateReader(state), clients: clients) } catch {
             preconditionFailure("its own state was refused: \(error)")
         }
         daemon.start()

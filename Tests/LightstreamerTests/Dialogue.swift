@@ -230,7 +230,7 @@ final class Dialogue {
     }
 
     func properties() -> JSONObject {
-        context.events.reduce(into: [:]) { if case .property(let name, let value) = $1 { $0[name] = value } }
+        context.events.reduce(into: [:]) { if case .property(let name, let value, _) = $1 { $0[name] = value } }
     }
 
     /// A new process that has taken over from this one.

@@ -10,6 +10,8 @@ import UpstreamAPI
 /// The daemon with one scripted server, "s", on a clock that the test moves.
 final class Rig: FakeMachine, Platform {
     var configuration: JSONObject
+    /// Of the last hand-over.
+    private(set) var savedSize = 0
     private var lastApp = 0
     private var made: Daemon?
     private var scripted: ScriptedUpstream?
@@ -39,6 +41,19 @@ final class Rig: FakeMachine, Platform {
         return try read(app)
     }
 
+    /// Writes the request that many times at once, and ends no turn.
+    func flood(_ app: ClientID, _ op: String, _ arguments: JSONObject = [:], times: Int) {
+        let line = JSON.object(["op": .string(op), "server": "s"] + arguments).bytes + [0x0A]
+        let bytes = Array(repeatElement(line, count: times).joined())
+        daemon.client(app, sent: bytes.span)
+    }
+
+    /// What `status` says is in use.
+    var memory: Int {
+        daemon.heldResources.filter { $0.key.hasSuffix(" bytes") || ["kept", "backlogs"].contains($0.key) }.values
+            .reduce(0, +)
+    }
+
     func read(_ app: ClientID) throws -> [JSON] {
         advance(by: .zero)
         return try takeOutput(of: app).utf8.split(separator: 0x0A).map {
@@ -55,9 +70,11 @@ final class Rig: FakeMachine, Platform {
     func handOver() throws {
         daemon.prepareHandOver()
         advance(by: .zero)
-        let (state, apps) = daemon.handOver()
+        var state: [UInt8] = []
+        let apps = daemon.handOver { state += $0 }
+        savedSize = state.count
         made = Daemon(settings: try reloadSettings(), platform: self, ownUser: 1)
-        try daemon.takeOver(state, clients: apps)
+        try daemon.takeOver(from: StateReader(state), clients: apps)
         daemon.start()
         scripted = ScriptedUpstream.latest
     }

@@ -54,10 +54,12 @@ final class PlumbingTests: XCTestCase {
     func testABundleCarriesConnectionsInOrderAndOnlyOnce() throws {
         let files = try (0..<300).map { try MemoryFile(named: "test", holding: Array(String($0).utf8)) }
         let clients = files.enumerated().map { (id: ClientID($0), descriptor: $1.descriptor) }
-        let sealed = try HandOverBundle(state: [1, 2, 3], lastClient: ClientID(999), clients: clients).seal()
+        let sealed = try HandOverBundle(
+            state: MemoryFile(named: "state", holding: [1, 2, 3]), lastClient: ClientID(999), clients: clients
+        ).seal()
         let copy = dup(sealed)
         let bundle = try XCTUnwrap(HandOverBundle.open(sealed))
-        XCTAssertEqual(bundle.state, [1, 2, 3])
+        XCTAssertEqual(bundle.state.content, [1, 2, 3])
         XCTAssertEqual(bundle.lastClient, ClientID(999))
         XCTAssertEqual(bundle.clients.count, files.count)
         for client in bundle.clients {

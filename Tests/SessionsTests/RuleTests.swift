@@ -52,12 +52,19 @@ final class RuleTests: XCTestCase {
         XCTAssertEqual(answers, ["blocked", "usePolling", "granted"])
     }
 
-    func testAnAppThatFloodsTheSendsDoesNotLockOutAQuietOne() {
-        var (budget, limits) = (SendBudget(), Limits())
-        limits.waitingSends = 100
-        let (flooder, quiet) = (ClientID(1), ClientID(2))
-        while budget.admits(1, from: flooder, limits: limits) { budget.add(1, from: flooder) }
-        XCTAssertEqual(budget.count, 100)
-        XCTAssertTrue(budget.admits(1, from: quiet, limits: limits))
+    func testTheMostGenerousRulesThatSufficeLimitAUsersSubscriptions() throws {
+        let rules: JSON = [
+            ["user": 7, "grant": "subscribe", "maxSubscriptions": 2],
+            ["group": 50, "grant": "subscribe", "patterns": ["a*"], "maxSubscriptions": 5],
+            ["user": 7, "grant": "subscribe", "patterns": ["free"]], ["user": 7, "grant": "send"],
+        ]
+        let machine = FakeMachine()
+        let settings = try ProxySettings(["servers": ["s": ["protocol": "scripted", "allow": rules]]]).servers[0]
+        let access = ServerAccess(settings: settings, users: machine, log: machine.makeEnvironment().log)
+        let app = Identity(peer: Peer(pid: 1, user: 7, groups: [50]), isAdministrator: false)
+        let limits = [["x"], ["ab"], ["ab", "x"], ["free"], ["free", "ab"]].map {
+            access.mostSubscriptions(.grant(.subscribe, .these($0)), for: app)
+        }
+        XCTAssertEqual(limits, [2, 5, 2, nil, 5])
     }
 }

@@ -12,7 +12,7 @@ final class ServerTests: XCTestCase, ServerObserver {
     private var states: [String] = []
     private var answers: [String] = []
 
-    func server(_ server: Server, announces event: String, _ members: JSONObject) {
+    func server(_ server: Server, announces event: String, _ members: JSONObject, about names: AccessNames) {
         states.append("\(server.name) \(members["state"]?.string ?? "")")
     }
     func server(_ server: Server, tells client: ClientID, _ event: String, _ members: JSONObject) {}

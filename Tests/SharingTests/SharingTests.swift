@@ -1,4 +1,5 @@
 import Codecs
+import CoreSupport
 import ProxyProtocol
 import UpstreamAPI
 import XCTest
@@ -60,7 +61,13 @@ final class SharingTests: XCTestCase {
             server.report(.snapshotEnded(item: 0), about: name)
         }
         let next = FakeSupplier()
-        try next.hub.restore(Saving.load(FeedHub.State.self, from: Saving.bytes(of: server.hub.state)))
+        var bytes: [UInt8] = []
+        let writer = StateWriter { bytes += $0 }
+        let json = Saving.bytes(of: server.hub.save(to: writer))
+        writer.flush()
+        let reader = StateReader(bytes)
+        reader.rows.all = writer.rows.all
+        try next.hub.restore(Saving.load(FeedHub.State.self, from: json), from: reader)
         let values = next.hub.directory.feeds.sortedValues.map {
             $0.caches[0].currentUpdates(last: nil).map { $0.row.text(2) }
         }

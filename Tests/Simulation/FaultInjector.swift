@@ -43,6 +43,7 @@ struct FaultInjector {
         case .appStalls:
             for app in scenario.livingApps where !app.isPrompt && dice.chance(70) { app.stalledUntil = until }
         case .appFloods: app.map(flood)
+        case .greedyApp: Greed(scenario: scenario).strike(until: until)
         case .appDies: app?.die()
         case .reload: changeSettings()
         case .operatorCommand: command(dice.pick(["disconnect", "connect", "reconnect"]), dice.pick(machine.accounts))

@@ -22,7 +22,7 @@ final class Scenario {
 
     var faults: FaultInjector { FaultInjector(scenario: self) }
     private var operations: OperationSteps { OperationSteps(scenario: self) }
-    var livingApps: [App] { machine.apps.filter(\.isAlive) }
+    var livingApps: [App] { machine.apps.filter { $0.isAlive && !$0.isGreedy } }
     private var subscriptions: [SubscriptionModel] { livingApps.flatMap(\.witness.active) }
 
     func run() {
@@ -162,6 +162,7 @@ final class Scenario {
     private func calmDown() {
         world.trace("the trouble ends")
         world.isTroubled = false
+        for app in machine.apps where app.isGreedy { app.die() }
         wait(seconds: 10, for: .keepsTrying) { machine.isRunning ? nil : "the daemon is not running" }
         if machine.plan.hasRivalAccounts {
             machine.plan.sessionLimit = 2
@@ -192,12 +193,22 @@ final class Scenario {
     private func joinLate() {
         // A row's second level may still be waiting for its next try.
         machine.run(for: machine.servers.flatMap(\.topics).contains(where: \.wasRevoked) ? 35000 : 4000)
+        // A merge that the server has refused is tried again after ten minutes.
+        wait(seconds: machine.plan.hasFaultlessServers ? 10 : 700, for: .shared) {
+            machine.servers.lazy.compactMap(\.needlessStream).first
+        }
         let wishes = dice.shuffled(subscriptions).prefix(3).map(\.wish)
-        guard let app = machine.connectApp(isPrompt: true) else { return }
-        let before = machine.accounts.map(\.subscribeRequests)
-        for wish in wishes { app.witness.subscribe(wish) }
-        wait(seconds: 30, for: .asIfAlone) { arrears(excusingGaps: false) }
-        world.require(machine.accounts.map(\.subscribeRequests) == before, .shared, "a late joiner went upstream")
+        // A merge in the background may fall into one try, but not into all.
+        for _ in 0..<3 {
+            guard let app = machine.connectApp(isPrompt: true) else { return }
+            let before = machine.accounts.map(\.subscribeRequests)
+            for wish in wishes { app.witness.subscribe(wish) }
+            wait(seconds: 30, for: .asIfAlone) { arrears(excusingGaps: false) }
+            guard machine.accounts.map(\.subscribeRequests) != before else { return }
+            app.die()
+            machine.run(for: 31700)
+        }
+        world.fail(.shared, "a late joiner went upstream")
     }
 
     private func leave() {

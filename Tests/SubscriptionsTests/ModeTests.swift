@@ -25,7 +25,7 @@ final class ModeTests: XCTestCase {
         }
         server.advance(31)
         output.finishTurn()
-        XCTAssertEqual([views.count, server.environment.ledger.total, server.held.count], [0, 0, 0])
+        XCTAssertEqual([views.count, server.environment.ledger.buffered, server.held.count], [0, 0, 0])
     }
 
     private func table(_ mode: SubscriptionMode, rate: Double? = nil) -> FeedRequest {

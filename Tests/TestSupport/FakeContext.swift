@@ -32,6 +32,11 @@ public final class FakeContext: UpstreamContext {
     public private(set) var slot: SlotClaim?
     public private(set) var status = UpstreamStatus(.initialized)
 
+    public private(set) var heldMemory = 0
+    /// An app that is not listed counts as one that floods.
+    public var openRequests: [ClientID: (count: Int, size: Int)] = [:]
+
+    private var steps = Deque<() -> Bool>()
     private var generator: SeededRandom
     private var lastNumber = 0
 
@@ -40,12 +45,25 @@ public final class FakeContext: UpstreamContext {
     /// Moves the clock, waking the upstream at each of its deadlines on the way.
     public func advance(by duration: Duration, waking upstream: any Upstream) {
         let end = now + duration
+        finishSteps()
         while let deadline = upstream.deadline, deadline <= end {
             now = max(now, deadline)
             upstream.wake()
+            finishSteps()
             precondition(upstream.deadline.map { $0 > now } ?? true, "wake left its deadline in the past")
         }
         now = end
+    }
+
+    /// Does all that the upstream has passed to `keepDoing`.
+    public func finishSteps() {
+        while let step = steps.popFirst() { while step() {} }
+    }
+
+    public func keepDoing(_ step: @escaping () -> Bool) { steps.append(step) }
+    public func noteHeldMemory(_ bytes: Int) { heldMemory = bytes }
+    public func openRequests(of client: ClientID) -> (count: Int, size: Int) {
+        openRequests[client] ?? (1 << 20, 1 << 40)
     }
 
     public func operation(_ name: String, _ arguments: JSONObject = [:], client: Int = 1) -> UpstreamAPI.Operation {
@@ -55,6 +73,7 @@ public final class FakeContext: UpstreamContext {
 
     /// Returns what one of the records holds, and empties it.
     public func take<Element>(_ record: ReferenceWritableKeyPath<FakeContext, [Element]>) -> [Element] {
+        finishSteps()
         defer { self[keyPath: record] = [] }
         return self[keyPath: record]
     }
@@ -104,7 +123,18 @@ public final class FakeContext: UpstreamContext {
     }
 }
 
+extension Upstream {
+    /// As an administrator sees them.
+    public var statusDetails: JSONObject { statusDetails { _ in true } }
+}
+
+/// XCTest runs one test at a time.
+nonisolated(unsafe) private let savedRows = SavedRows()
+
 extension NetworkUpstream {
+    public func handOver() -> [UInt8] { handOver(rows: savedRows) }
+    public func takeOver(_ saved: [UInt8]) throws { try takeOver(saved, rows: savedRows) }
+
     /// Delivers one text message, or one piece of a body.
     public func link(_ link: LinkID, receivedText text: String) {
         let bytes = Array(text.utf8)

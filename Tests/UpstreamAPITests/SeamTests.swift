@@ -4,14 +4,10 @@ import UpstreamAPI
 import XCTest
 
 final class SeamTests: XCTestCase {
-    func testASavedRowKeepsItsValuesAndWhichOfThemChanged() throws {
-        let row = FieldRow(["1", nil, "é", ""])
-        row.beginUpdate()
-        row.set(2, to: String(repeating: "long", count: 20))
-        row.set(3, to: "")
-        let copy = try Saving.load(FieldRow.self, from: Saving.bytes(of: row))
-        XCTAssertEqual(copy.values, row.values)
-        XCTAssertEqual((0..<4).filter(copy.isChanged), [2])
+    func testAFullPoolStillServesThoseWhoHoldNextToNothing() {
+        let asked = [(999, 999), (1000, 1000), (1000, 9), (1000, 10), (1099, 0), (1100, 0)]
+        XCTAssertEqual(
+            asked.map { FairShare.admits(total: $0, own: $1, limit: 1000) }, [true, false, true, false, true, false])
     }
 
     func testARowAbsorbsOnlyItsOwnFieldsOfAWiderOne() {

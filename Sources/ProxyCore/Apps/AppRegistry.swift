@@ -16,6 +16,7 @@ public final class AppRegistry: ServerObserver {
     private let environment: Environment
     private let servers: ServerRegistry
     private let users: any UserDirectory
+    private let eviction: Eviction
     private var watchers: [ClientID: App] = [:]
     private var connectionsByUser: [UInt32: Int] = [:]
     private var administrators: (user: UInt32, group: UInt32?)
@@ -28,13 +29,21 @@ public final class AppRegistry: ServerObserver {
         (self.servers, users, self.environment) = (servers, platform, environment)
         output = OutputScheduler(sockets: platform, environment: environment)
         views = ViewTable(ledger: environment.ledger)
+        eviction = Eviction(environment: environment)
         administrators = (ownUser, nil)
         applyRules(adminGroup: adminGroup)
         servers.tell(self)
         output.onClose = { [unowned self] in closed($0, because: $1) }
         output.onRoom = servers.clientHasRoom
         output.restSharedWriters = views.rest
-        output.trimKeptEvents = { for server in servers.all { server.hub.trimKeptEvents() } }
+        output.onBuffersFull = { [unowned self] in
+            BufferShedding.run(apps: all.values, hubs: servers.all.map(\.hub), ledger: environment.ledger)
+        }
+    }
+
+    /// Call it once in each turn.
+    public func keepWithinMemory() {
+        if eviction.isDue { eviction.start(apps: all.values, hubs: servers.all.map(\.hub)) }
     }
 
     // MARK: Coming and going
@@ -50,11 +59,16 @@ public final class AppRegistry: ServerObserver {
     public func add(_ state: App.State, encoder: any EventEncoder) -> App {
         let app = App(state, encoder: encoder, output: output, views: views)
         app.isAdministrator = isAdministrator(state.peer)
+        app.mayKnow = mayKnow
         all[app.id] = app
         if app.isWatching { watchers[app.id] = app }
         connectionsByUser[state.peer.user, default: 0] += 1
         environment.log(.debug, .actions, "\(app.label) connected")
         return app
+    }
+
+    private lazy var mayKnow = { [servers] (names: [String], server: String, identity: Identity) in
+        servers[server]?.access.mayKnow(.these(names), identity) ?? false
     }
 
     private func closed(_ id: ClientID, because reason: String?) {
@@ -119,8 +133,8 @@ public final class AppRegistry: ServerObserver {
         for one in chosen { server(one, tells: app.id, "state", one.describe(one.status, after: one.previousState)) }
     }
 
-    public func server(_ server: Server, announces event: String, _ members: JSONObject) {
-        for app in watchers.sortedValues where server.access.allows(.anyGrant, to: app.identity) {
+    public func server(_ server: Server, announces event: String, _ members: JSONObject, about names: AccessNames) {
+        for app in watchers.sortedValues where server.access.mayKnow(names, app.identity) {
             guard app.state.watchesAllServers || app.state.watchedServers.contains(server.name) else { continue }
             self.server(server, tells: app.id, event, members)
         }

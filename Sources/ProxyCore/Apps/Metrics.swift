@@ -30,7 +30,13 @@ public struct Metrics {
             "lagging_clients", "gauge", "Apps that are losing events.",
             [("", report.apps.all.values.count(where: \.queue.isLagging))])
         family(
-            "buffered_bytes", "gauge", "Memory counted against totalBuffer.", [("", report.environment.ledger.total)])
+            "buffered_bytes", "gauge", "Memory counted against totalBuffer.", [("", report.environment.ledger.buffered)]
+        )
+        family("memory_bytes", "gauge", "Memory counted against maxMemory.", [("", report.environment.ledger.used)])
+        family("memory_limit_bytes", "gauge", "maxMemory.", [("", report.environment.limits.memory)])
+        family(
+            "largest_client_bytes", "gauge", "Memory of the app that holds most.",
+            [("", report.apps.all.values.lazy.map(\.memory).max() ?? 0)])
         perServer("up", "gauge", "Whether data is flowing.") { $0.status.isFlowing ? 1 : 0 }
         let states = servers.flatMap { server in
             ConnectionState.allCases.map {
@@ -38,7 +44,7 @@ public struct Metrics {
             }
         }
         family("server_state", "gauge", "1 for the connection's current state.", states)
-        perServer("subscriptions", "gauge", "Subscriptions of apps.") { $0.subscriptionCount }
+        perServer("subscriptions", "gauge", "Subscriptions of apps.") { $0.hub.subscriptionCount }
         perServer("upstream_subscriptions", "gauge", "Subscriptions held at the server.") {
             $0.hub.pool.subscriptions.count
         }

@@ -33,9 +33,10 @@ public struct StatusReport {
         }
         return [
             "version": .string(Product.version), "uptime": JSON((environment.now - startedAt).components.seconds),
-            "clients": JSON(apps.all.count), "buffered": JSON(environment.ledger.total),
+            "clients": JSON(apps.all.count), "buffered": JSON(environment.ledger.buffered),
+            "memory": JSON(environment.ledger.used), "maxMemory": JSON(environment.limits.memory),
             "configuration": ["error": error?.json ?? .null, "warnings": JSON(app.isAdministrator ? warnings : [])],
-            "servers": .array(chosen.map { .object(describe($0)) }),
+            "servers": .array(chosen.map { .object(describe($0, for: app)) }),
         ]
     }
 
@@ -62,6 +63,7 @@ public struct StatusReport {
         let ledger = environment.ledger
         var held = [
             "apps": apps.all.count, "views": apps.views.count, "backlogs": ledger.backlogs, "kept": ledger.kept,
+            "cache bytes": ledger.caches, "request bytes": ledger.requests,
         ]
         for server in servers.all {
             let hub = server.hub
@@ -92,16 +94,16 @@ public struct StatusReport {
         [
             "client": JSON(app.id.number), "pid": JSON(app.state.peer.pid), "uid": JSON(app.state.peer.user),
             "name": JSON(app.state.name), "subscriptions": JSON(app.subscriptions.count),
-            "backlog": JSON(app.queue.backlog),
+            "backlog": JSON(app.queue.backlog), "memory": JSON(app.memory),
             "lost": JSON(app.queue.lost), "lagging": .bool(app.queue.isLagging), "since": JSON(app.state.connectedAt),
         ]
     }
 
-    private func describe(_ server: Server) -> JSONObject {
+    private func describe(_ server: Server, for app: App) -> JSONObject {
         let (status, totals) = (server.status, server.hub.totals)
         let identity: JSONObject = ["name": .string(server.name), "protocol": .string(server.settings.protocolName)]
         let counts: [(String, Int)] = [
-            ("sessions", status.state == .connected ? 1 : 0), ("subscriptions", server.subscriptionCount),
+            ("sessions", status.state == .connected ? 1 : 0), ("subscriptions", server.hub.subscriptionCount),
             ("upstreamSubscriptions", server.hub.pool.subscriptions.count), ("waitingSends", server.waitingSends),
             ("received", totals.received), ("delivered", max(totals.offered - totals.lost, 0)), ("lost", totals.lost),
             ("connects", totals.connects),
@@ -111,7 +113,7 @@ public struct StatusReport {
         members = members + JSONObject(counts.map { ($0, JSON($1)) })
         members["previous"] = nil
         members["warning"] = server.slotWarning.map(JSON.string)
-        return members.followed(by: server.statusDetails)
+        return members.followed(by: server.statusDetails(for: app.identity))
     }
 
     private func describe(_ item: Int, of feed: Feed, clients: Set<Int>) -> JSONObject {
@@ -137,8 +139,4 @@ public struct StatusReport {
             "age": age ?? .null, "subscribedFor": JSON(seconds: environment.now - feed.state.createdAt),
         ]
     }
-}
-
-extension Server {
-    var subscriptionCount: Int { hub.demands.values.count { $0.listener is Subscription } }
 }

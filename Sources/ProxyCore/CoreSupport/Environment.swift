@@ -7,6 +7,8 @@ public protocol LoopClock: AnyObject {
     var now: Instant { get }
     /// Unix time in milliseconds, read likewise. It may jump.
     var wallTime: Int { get }
+    /// Read afresh at each call, to tell how long some work has taken.
+    var preciseNow: Instant { get }
     /// Good enough for nonces and initialisation vectors.
     func random() -> UInt64
 }
@@ -20,20 +22,27 @@ public final class Environment {
         public var lastNumber = 0
     }
 
+    private static let timeForWorkers = Duration.milliseconds(4)
+
     public let clock: any LoopClock
     public let log: Logger
     public let timers = Timers()
     public let ledger = MemoryLedger()
-    public var limits: Limits { didSet { ledger.limit = limits.totalBuffer } }
+    public var limits: Limits { didSet { ledger.apply(limits) } }
     public private(set) var state: State
+    /// Counts the passes of the loop.
+    public private(set) var turn = 0
+    /// For long work that is no app's.
+    public private(set) lazy var chores = Worker(in: self)
 
     @usableFromInline var jobs = Deque<() -> Void>()
+    var waitingWorkers = Deque<Worker>()
     private var isSettling = false
 
     public init(platform: some LoopClock & LogOutput, limits: Limits, logLevel: LogLevel) {
         clock = platform
         self.limits = limits
-        ledger.limit = limits.totalBuffer
+        ledger.apply(limits)
         log = Logger(clock: platform, output: platform, level: logLevel)
         state = State(epoch: String(platform.random() >> 16, radix: 36))
     }
@@ -67,6 +76,36 @@ public final class Environment {
 
     @discardableResult public func after(_ delay: Duration, _ action: @escaping () -> Void) -> Timer {
         timers.add(at: now + delay, action)
+    }
+
+    // MARK: Turns
+
+    public var hasWaitingWork: Bool { !waitingWorkers.isEmpty }
+
+    /// Gives the workers that have jobs left their slices. Those for whom the time does not last come first next turn.
+    public func runWorkers() {
+        guard hasWaitingWork else { return }
+        let end = clock.preciseNow + Self.timeForWorkers
+        for _ in 0..<waitingWorkers.count {
+            waitingWorkers.popFirst()?.takeTurn()
+            if clock.preciseNow >= end { return }
+        }
+    }
+
+    public func beginTurn() { turn += 1 }
+
+    public func finishAllWork() {
+        while hasWaitingWork {
+            beginTurn()
+            runWorkers()
+        }
+    }
+
+    /// Frees a table over some turns, since a million rows take a while.
+    public func discard<Value>(_ table: consuming OrderedTable<Value>) {
+        guard table.count > 1000 else { return }
+        var rest = table
+        chores.later { [self] in chores.keepDoing { rest.dismantle() } }
     }
 
     public func restore(_ saved: State) throws(UnreadableState) {

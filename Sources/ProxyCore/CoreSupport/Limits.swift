@@ -2,6 +2,8 @@ import ProxyProtocol
 
 /// Past any of these, only the offender is affected.
 public struct Limits: Equatable, Sendable {
+    public var memory = 2 << 30
+    public var memoryPerConnection = 256 << 20
     public var clientBuffer = 8 << 20
     public var totalBuffer = 256 << 20
     public var requestSize = 1 << 20
@@ -46,6 +48,14 @@ public struct Limits: Equatable, Sendable {
             self[keyPath: limit] = try options.int(key, in: 1...1 << 31) ?? self[keyPath: limit]
         }
         for (key, limit) in sizes { self[keyPath: limit] = try options.size(key, atLeast: 256) ?? self[keyPath: limit] }
+        // A file that raises a buffer or a cache and says nothing of these two gets the room for it.
+        memory =
+            try options.size("maxMemory", atLeast: 64 << 10)
+            ?? max(memory, 3 * min(max(totalBuffer, cacheSize, clientBuffer), 1 << 50))
+        memoryPerConnection =
+            try options.size("maxMemoryPerConnection", atLeast: 16 << 10).map { min($0, memory) }
+            ?? min(max(memoryPerConnection, 2 * min(clientBuffer, 1 << 50)), memory / 4)
+        clientBuffer = min(clientBuffer, memoryPerConnection / 2)
         // JSON values are written and freed recursively, so the stack sets this ceiling.
         jsonDepth = try options.int("maxJSONDepth", in: 2...512) ?? jsonDepth
         guard frameSize <= 256 << 20 else { throw options.error("maxFrameSize", "must be 256MiB at most") }

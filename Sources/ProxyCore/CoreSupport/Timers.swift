@@ -1,47 +1,77 @@
 import UpstreamAPI
 
-/// A pending action. Cancelling it frees whatever the action holds.
-public final class Timer: Comparable {
-    fileprivate let deadline: Instant
-    fileprivate let order: Int
+/// A pending action. Cancelling it frees the timer and whatever the action holds.
+public final class Timer {
+    fileprivate let due: (deadline: Instant, order: Int)
+    fileprivate let worker: Worker?
     fileprivate var action: (() -> Void)?
+    /// Its place in the heap, until it is due or cancelled.
+    fileprivate var place: Int?
+    private unowned let timers: Timers
 
-    fileprivate init(deadline: Instant, order: Int, action: @escaping () -> Void) {
-        self.deadline = deadline
-        self.order = order
-        self.action = action
+    fileprivate init(due: (Instant, Int), in timers: Timers, worker: Worker?, action: @escaping () -> Void) {
+        (self.due, self.timers, self.worker, self.action) = (due, timers, worker, action)
     }
 
-    public func cancel() { action = nil }
-
-    public static func == (left: Timer, right: Timer) -> Bool { left === right }
-    public static func < (left: Timer, right: Timer) -> Bool {
-        (left.deadline, left.order) < (right.deadline, right.order)
+    public func cancel() {
+        if let place { timers.remove(at: place) }
+        action = nil
     }
 }
 
+/// A binary heap in which each timer knows its place, so that any of them can leave at once.
 public final class Timers {
-    private var heap = Heap<Timer>()
+    private var heap: [Timer] = []
     private var added = 0
-    private var sweepAtCount = 1024
 
-    public var deadline: Instant? {
-        while let timer = heap.first, timer.action == nil { heap.removeFirst() }
-        return heap.first?.deadline
-    }
+    deinit { for timer in heap { timer.place = nil } }
 
-    @discardableResult public func add(at deadline: Instant, _ action: @escaping () -> Void) -> Timer {
-        if heap.count >= sweepAtCount {
-            heap = heap.filter { $0.action != nil }
-            sweepAtCount = 2 * heap.count + 1024
-        }
+    public var count: Int { heap.count }
+    public var deadline: Instant? { heap.first?.due.deadline }
+
+    @discardableResult public func add(at deadline: Instant, on worker: Worker? = nil, _ action: @escaping () -> Void)
+        -> Timer
+    {
         added += 1
-        let timer = Timer(deadline: deadline, order: added, action: action)
-        heap.insert(timer)
+        let timer = Timer(due: (deadline, added), in: self, worker: worker, action: action)
+        heap.append(timer)
+        sift(timer, from: heap.count - 1)
         return timer
     }
 
     public func fire(at now: Instant) {
-        while let deadline, deadline <= now { heap.removeFirst().action.take()?() }
+        while let timer = heap.first, timer.due.deadline <= now {
+            remove(at: 0)
+            if let worker = timer.worker { worker.run { timer.action.take()?() } } else { timer.action.take()?() }
+        }
+    }
+
+    fileprivate func remove(at index: Int) {
+        heap[index].place = nil
+        let last = heap.removeLast()
+        if index < heap.count { sift(last, from: index) }
+        if heap.capacity > 4 * heap.count + 1024 { heap = heap.map { $0 } }
+    }
+
+    /// Moves the timer up or down from `start`, whose present entry is given up.
+    private func sift(_ timer: Timer, from start: Int) {
+        var index = start
+        func move(_ other: Int) {
+            put(heap[other], at: index)
+            index = other
+        }
+        while index > 0, timer.due < heap[(index - 1) / 2].due { move((index - 1) / 2) }
+        while 2 * index + 1 < heap.count {
+            var child = 2 * index + 1
+            if child + 1 < heap.count, heap[child + 1].due < heap[child].due { child += 1 }
+            guard heap[child].due < timer.due else { break }
+            move(child)
+        }
+        put(timer, at: index)
+    }
+
+    private func put(_ timer: Timer, at index: Int) {
+        heap[index] = timer
+        timer.place = index
     }
 }

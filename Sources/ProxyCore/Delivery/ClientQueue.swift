@@ -1,3 +1,4 @@
+import CoreSupport
 import UpstreamAPI
 
 /// What a `ClientQueue` asks of its app.
@@ -10,6 +11,8 @@ public protocol QueueOwner: AnyObject {
 
 /// One app's way out: the bytes that it has yet to read, within its limit, and the state of its socket.
 public final class ClientQueue {
+    private static let mostLongReplies = 16
+
     @usableFromInline var outbox: Outbox
     /// Up to this backlog an event is queued with no further checks.
     @usableFromInline var easyLimit = 0
@@ -28,15 +31,20 @@ public final class ClientQueue {
     }
     /// Whether `OutputScheduler.onRoom` is due once there is spare room.
     public var awaitsRoom = false
+    /// Whether requests have been read that wait for the app's next slice of time. No more is read meanwhile.
+    public var hasRequestsWaiting = false
     public private(set) var isClosed = false
+    /// False once the app has hung up, or the queue is closed.
+    public private(set) var takesOutput = true
+    public private(set) var isBlocked = false
 
-    private(set) var isBlocked = false
     var isQueuedForWriting = false
     var isUrgent = false
     private var lagging: [Flow] = []
     private var input = (hasEnded: false, isAllHandled: false)
     private var mayHoldReplaceable = false
     private var noticeBytesWhileBlocked = 0
+    private var timeForBackfills = TimeSlice()
     private var interest = (reading: true, writing: false)
     private unowned(unsafe) let scheduler: OutputScheduler
 
@@ -49,10 +57,12 @@ public final class ClientQueue {
 
     public var backlog: Int { outbox.bytes + heldBytes }
     public var limit: Int { scheduler.environment.limits.clientBuffer }
+    public var hasBackfills: Bool { outbox.backfills > 0 }
     public var isLagging: Bool { !lagging.isEmpty }
     /// An app that does not read its replies is no longer read.
     public var isBehindOnReplies: Bool {
-        outbox.controlBytes > limit || outbox.backfills > scheduler.environment.limits.subscriptionsPerConnection
+        outbox.controlBytes > limit || outbox.longReplies >= Self.mostLongReplies
+            || outbox.backfills > scheduler.environment.limits.subscriptionsPerConnection
     }
     /// Whether there is room for events that could as well wait.
     public var hasSpareRoom: Bool { backlog < min(limit / 2, 256 << 10) }
@@ -85,28 +95,29 @@ public final class ClientQueue {
     }
 
     public func send(_ backfill: Backfill) {
-        guard !isClosed else { return }
+        guard takesOutput else { return }
         outbox.append(backfill)
         didQueue()
     }
 
     func append(_ bytes: [UInt8], from origin: Outbox.Origin) {
-        guard !isClosed, !bytes.isEmpty else { return }
+        guard takesOutput, !bytes.isEmpty else { return }
         outbox.append(copying: bytes.span, from: origin)
         didQueue()
     }
 
-    func didQueue() { scheduler.enqueue(self, isUrgent: outbox.bytes > easyLimit && !isBlocked) }
+    /// Gives the queue a part in the end of this turn.
+    public func didQueue() { scheduler.enqueue(self, isUrgent: outbox.bytes > easyLimit && !isBlocked) }
 
     // MARK: Falling behind
 
     /// Returns whether an event of `size` bytes fits now.
     func makeRoom(for size: Int, of flow: Flow) -> Bool {
-        guard !isClosed else { return false }
+        guard takesOutput else { return false }
         if !fits(size) { write(makingBackfill: false) }
         if !fits(size), !flow.isReplaceable, exchange(&mayHoldReplaceable, with: false) { shed(where: \.isReplaceable) }
         if flow.isReplaceable { mayHoldReplaceable = true }
-        return fits(size) && !isClosed
+        return fits(size) && takesOutput
     }
 
     /// Drops the queued data of the chosen flows, which then owe their app a gap.
@@ -115,6 +126,23 @@ public final class ClientQueue {
             loss.flow.lose(loss.events)
             loss.flow.owner?.flowWasShed()
         }
+    }
+
+    /// Frees what the app holds of `totalBuffer`, its least important events first, for as long as that is needed.
+    public func shed(while isShortOfMemory: () -> Bool) {
+        if isShortOfMemory() { shed(where: \.isReplaceable) }
+        if isShortOfMemory() { cutBackfillsShort(because: .memory) }
+        if isShortOfMemory() { shed { _ in true } }
+        owner?.dropHeldEvents(while: isShortOfMemory)
+    }
+
+    public func cutBackfillsShort(because cause: Backfill.Cause) {
+        let flows = outbox.unfinishedBackfills.compactMap { $0.cutShort(because: cause) }.filter { $0.owner != nil }
+        guard !flows.isEmpty else { return }
+        // What is queued behind a snapshot builds on it.
+        let broken = Set(flows.map(ObjectIdentifier.init))
+        shed { broken.contains(ObjectIdentifier($0)) }
+        for flow in flows { flow.lose(0) }
     }
 
     func noteLagging(_ flow: Flow) {
@@ -138,12 +166,16 @@ public final class ClientQueue {
 
     /// Writes what the socket takes, within a share that leaves time for other apps.
     public func write(makingBackfill: Bool) {
-        let backfillSize = makingBackfill ? min(limit / 4, 32 << 10) : 0
+        let environment = scheduler.environment
         var share = 1 << 20
         isBlocked = false
         while !isClosed, !isBlocked, !outbox.isEmpty, share > 0 {
             let pending = outbox.backfills
-            let (count, written) = writeOnce(backfillSize: backfillSize)
+            let start =
+                makingBackfill && pending > 0 && timeForBackfills.hasTime(in: environment)
+                ? environment.clock.preciseNow : nil
+            let (count, written) = writeOnce(backfillSize: start == nil ? 0 : min(limit / 4, 32 << 10))
+            if let start { timeForBackfills.spend(since: start, in: environment) }
             guard let written else { return close(because: nil) }
             outbox.consume(written)
             if written > 0 { noticeBytesWhileBlocked = 0 }
@@ -196,7 +228,8 @@ public final class ClientQueue {
     }
 
     public func updateInterest() {
-        let wanted = (reading: !input.hasEnded && !isBehindOnReplies && scheduler.readsRequests, writing: isBlocked)
+        let isReading = !input.hasEnded && !hasRequestsWaiting && !isBehindOnReplies && scheduler.readsRequests
+        let wanted = (reading: isReading, writing: isBlocked)
         guard wanted != interest, !isClosed else { return }
         interest = wanted
         scheduler.sockets.watch(id, reading: wanted.reading, writing: wanted.writing)
@@ -205,15 +238,43 @@ public final class ClientQueue {
     /// Safe in the middle of a fan-out: the app's subscriptions are ended afterwards.
     public func close(because reason: String?) {
         guard !exchange(&isClosed, with: true) else { return }
-        outbox.removeAll()
-        lagging = []
+        dropOutput()
         scheduler.onClose(id, reason)
+    }
+
+    /// Nobody reads any more, though the app's last requests may still be carried out.
+    public func dropOutput() {
+        (takesOutput, isBlocked, lagging) = (false, false, [])
+        outbox.removeAll()
     }
 
     // MARK: Restarts
 
-    /// Empties the queue. The bytes may begin in the middle of an event.
-    public func takeUnwritten() -> [UInt8] { outbox.drain() }
+    /// Makes about `size` bytes of the backfills now, since the next process cannot.
+    public func makeBackfills(upTo size: Int) { outbox.makeBackfills(upTo: size) }
 
-    public func restore(unwritten bytes: [UInt8]) { append(bytes, from: .committed) }
+    /// Call it once all backfills are made. `number` tells the flows apart, and is nil for one that has ended.
+    public func save(to writer: StateWriter, chunks: SavedChunks, number: (Flow) -> Int?) {
+        writer.put(outbox.isMidEvent)
+        writer.put(all: outbox.lines) { line, origin in
+            chunks.save(line, to: writer)
+            switch origin {
+            case .control: writer.put(1)
+            case .data(let flow): writer.put(2 * (number(flow) ?? 0))
+            case .cursor(let flow): writer.put(number(flow).map { 2 * $0 + 1 } ?? 0)
+            case .backfill, .committed: writer.put(0)
+            }
+        }
+    }
+
+    public func restore(from reader: StateReader, chunks: SavedChunks, flow: (Int) -> Flow?) throws(UnreadableState) {
+        (outbox.isMidEvent, mayHoldReplaceable) = (try reader.flag(), true)
+        for _ in 0..<(try reader.count()) {
+            let (line, kind) = (try chunks.line(from: reader), try reader.number())
+            let origin: Outbox.Origin? = flow(kind / 2).map { kind % 2 == 0 ? .data($0) : .cursor($0) }
+            outbox.append(line, from: origin ?? (kind == 1 ? .control : .committed))
+        }
+        outbox.seal()
+        didQueue()
+    }
 }

@@ -19,7 +19,7 @@ public final class Flow {
     public private(set) var isLagging = false
     /// Whether a later event makes up for a lost one. Such events are the first to be dropped.
     let isReplaceable: Bool
-    private let closesOnLoss: Bool
+    public let closesOnLoss: Bool
     private var unreportedLoss = 0
 
     public init(in queue: ClientQueue, isReplaceable: Bool, closesOnLoss: Bool) {
@@ -44,7 +44,7 @@ public final class Flow {
     public func append(copying event: [UInt8]) { queue.append(event, from: .data(self)) }
 
     public func lose(_ count: Int) {
-        guard !queue.isClosed else { return }
+        guard queue.takesOutput else { return }
         unreportedLoss += count
         queue.lost += count
         owner?.flowLost(count, isFirstLoss: !isLagging && !closesOnLoss)

@@ -23,6 +23,8 @@ import CoreSupport
         var bytes: UnsafeBufferPointer<UInt8> { UnsafeBufferPointer(start: start, count: count) }
     }
 
+    /// A backfill may do some work and yet give few bytes.
+    private static let mostFillsAtOnce = 64
     private static let segmentCost = 2 * MemoryLayout<Segment>.stride
 
     /// Where the last segment ends while it may still grow; its `count` is brought up to date by `seal`.
@@ -30,12 +32,13 @@ import CoreSupport
     @usableFromInline var bytes = 0
     private(set) var controlBytes = 0
     private(set) var backfills = 0
-    private(set) var backfillWeight = 0
+    /// The backfills that are replies.
+    private(set) var longReplies = 0
     private var segments: [Segment] = []
     private var head = 0
     private var checkedForSparseness = 0
     /// Whether the first segment begins within an event, whose start has been written.
-    private var isMidEvent = false
+    var isMidEvent = false
     private var writer: ChunkWriter
     private let ledger: MemoryLedger
     private let framing: any EventFraming
@@ -70,8 +73,7 @@ import CoreSupport
 
     mutating func append(_ backfill: Backfill) {
         backfills += 1
-        backfillWeight += backfill.weight
-        ledger.backlogs += backfill.weight
+        if backfill.isReply { longReplies += 1 }
         push(Segment(chunk: nil, start: nil, count: 0, origin: .backfill(backfill)))
     }
 
@@ -80,11 +82,13 @@ import CoreSupport
     /// Lists what comes next, making up to `backfillSize` bytes of backfill lines on the way.
     mutating func gather(into pieces: inout [OutputPiece], backfillSize: Int) -> Int {
         seal()
-        var gathered = 0
+        var (gathered, filled) = (0, 0)
         for index in head..<min(segments.count, head + 1024) {
             if case .backfill(let backfill) = segments[index].origin, segments[index].count == 0 {
-                guard gathered < backfillSize else { break }
-                fill(index, from: backfill, size: backfillSize)
+                guard gathered < backfillSize, filled < Self.mostFillsAtOnce else { break }
+                filled += 1
+                let next = nextSegment(of: backfill, size: backfillSize)
+                segments[index] = next
             }
             if let start = segments[index].start, segments[index].count > 0 {
                 pieces.append(OutputPiece(start: start, count: segments[index].count))
@@ -137,16 +141,35 @@ import CoreSupport
         if isEmpty { writer.rest() }
     }
 
-    /// Everything that is left, backfills and all.
-    mutating func drain() -> [UInt8] {
-        var all: [UInt8] = []
-        while !isEmpty {
-            var pieces: [OutputPiece] = []
-            let count = gather(into: &pieces, backfillSize: 1 << 20)
-            for piece in pieces { all += UnsafeBufferPointer(start: piece.start, count: piece.count) }
-            consume(count)
+    /// Makes the lines of the backfills now, until they come to about `size` bytes.
+    mutating func makeBackfills(upTo size: Int) {
+        guard backfills > 0 else { return }
+        let before = bytes
+        for var segment in takeSegments(from: head) {
+            while case .backfill(let backfill) = segment.origin, bytes - before < size {
+                if segment.count > 0 {
+                    push(Segment(chunk: segment.chunk, start: segment.start, count: segment.count, origin: .committed))
+                }
+                segment = nextSegment(of: backfill, size: min(size, 64 << 10))
+            }
+            push(segment)
         }
-        return all
+        checkedForSparseness = head
+    }
+
+    var unfinishedBackfills: [Backfill] {
+        segments[head...].compactMap { if case .backfill(let backfill) = $0.origin { backfill } else { nil } }
+    }
+
+    /// What has been made and is yet to be written.
+    var lines: [(line: Line, origin: Origin)] {
+        mutating get {
+            seal()
+            return segments[head...].compactMap { segment in
+                guard let chunk = segment.chunk, let start = segment.start, segment.count > 0 else { return nil }
+                return (Line(chunk: chunk, start: start, count: segment.count), segment.origin)
+            }
+        }
     }
 
     // MARK: Freeing memory
@@ -205,7 +228,7 @@ import CoreSupport
     }
 
     mutating func removeAll() {
-        ledger.backlogs -= segments.count * Self.segmentCost + backfillWeight
+        ledger.backlogs -= segments.count * Self.segmentCost
         self = Outbox(ledger: ledger, framing: framing)
     }
 
@@ -245,21 +268,21 @@ import CoreSupport
         return taken
     }
 
-    private mutating func fill(_ index: Int, from backfill: Backfill, size: Int) {
+    private mutating func nextSegment(of backfill: Backfill, size: Int) -> Segment {
         var lines: [UInt8] = []
+        var origin = Origin.backfill(backfill)
         while lines.count < size {
             guard let line = backfill.next() else {
-                segments[index].origin = .committed
+                origin = .committed
                 backfills -= 1
-                backfillWeight -= backfill.weight
-                ledger.backlogs -= backfill.weight
+                if backfill.isReply { longReplies -= 1 }
                 break
             }
             lines += line
         }
-        guard !lines.isEmpty else { return }
+        guard !lines.isEmpty else { return Segment(chunk: nil, start: nil, count: 0, origin: origin) }
         let copy = writer.write(lines.span)
-        (segments[index].chunk, segments[index].start, segments[index].count) = (copy.chunk, copy.start, copy.count)
         bytes += copy.count
+        return Segment(chunk: copy.chunk, start: copy.start, count: copy.count, origin: origin)
     }
 }

@@ -1,16 +1,16 @@
 import CoreSupport
 import UpstreamAPI
 
-/// Writes to each app once per turn of the loop, and keeps all backlogs together within `totalBuffer`.
+/// Writes to each app once per turn of the loop, and sooner if buffers fill.
 public final class OutputScheduler {
     public var onClose: (ClientID, _ reason: String?) -> Void = { _, _ in }
     public var onRoom: (ClientID) -> Void = { _ in }
     /// Has the writers of shared chunks let go of them.
     public var restSharedWriters: () -> Void = {}
-    /// Drops the oldest quarter of every stream's kept events.
-    public var trimKeptEvents: () -> Void = {}
+    /// `totalBuffer` has filled, and all that apps would take has been written.
+    public var onBuffersFull: () -> Void = {}
 
-    let environment: Environment
+    public let environment: Environment
     let ledger: MemoryLedger
     let sockets: any ClientIO
     var pieces: [OutputPiece] = []
@@ -68,30 +68,13 @@ public final class OutputScheduler {
             queue.isUrgent = false
             queue.write(makingBackfill: true)
         }
-        guard ledger.total > ledger.limit else { return }
-        // Going well under the limit keeps this rare.
-        let goal = ledger.limit - ledger.limit / 8
+        guard ledger.buffered > ledger.bufferLimit else { return }
         restSharedWriters()
         for queue in queued where !queue.isClosed {
             // Snapshots are written too, or an app that keeps up would lose the events behind one for another app's sake.
             if !queue.isBlocked { queue.write(makingBackfill: true) }
             queue.outbox.compact()
         }
-        while ledger.total > goal, ledger.kept > ledger.limit / 2 { trimKeptEvents() }
-        guard ledger.total > goal else { return }
-        for queue in largestBacklogsFirst where ledger.total > goal {
-            queue.shed(where: \.isReplaceable)
-            if ledger.total > goal { queue.shed { _ in true } }
-            queue.owner?.dropHeldEvents { ledger.total > goal }
-        }
-        while ledger.total > goal, ledger.kept > 0 { trimKeptEvents() }
-        for queue in largestBacklogsFirst where ledger.total > ledger.limit && queue.isBlocked {
-            queue.close(because: "totalBuffer is full, and its backlog of replies and snapshots is the largest")
-        }
-    }
-
-    private var largestBacklogsFirst: [ClientQueue] {
-        let size = { (queue: ClientQueue) in queue.backlog + queue.outbox.backfillWeight }
-        return queues.values.filter { size($0) > 0 }.sorted { (size($0), $1.id) > (size($1), $0.id) }
+        onBuffersFull()
     }
 }

@@ -82,6 +82,11 @@ struct ByteWriter {
         put("\"")
     }
 
+    mutating func replaceLast(with literal: Literal) {
+        end -= 1
+        put(literal)
+    }
+
     /// Takes back the comma after the last element of a list, if there was one.
     @inline(__always) mutating func dropComma() {
         if end[-1] == UInt8(ascii: ",") { end -= 1 }

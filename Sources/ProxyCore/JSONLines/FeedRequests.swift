@@ -33,7 +33,7 @@ struct FeedRequests {
         GetRequest(wish, with: demand, for: request.app, allowsStale: allowsStale, timeout: timeout) {
             [responder = request.responder] in
             switch $0 {
-            case .success(let values): responder.reply(with: values)
+            case .success(let values): ValuesReply.send(values, to: responder)
             case .failure(let error): responder.fail(error)
             }
         }
@@ -53,7 +53,12 @@ struct FeedRequests {
                 .limit, "this connection has \(most) subscriptions, which is maxSubscriptionsPerConnection")
         }
         try server.noteDemand()
-        let demand = Demand(hub: server.hub, request: wish.feed, scope: wish.scope)
+        let quota = Quota(
+            user: request.app.account.user,
+            limit: server.access.mostSubscriptions(wish.access, for: request.app.identity))
+        let demand = Demand(
+            hub: server.hub, request: wish.feed, scope: wish.scope, account: request.app.account, quota: quota)
+        demand.charge.bytes += wish.footprint + (request.responder.id?.string?.footprint ?? 0)
         demand.place()
         if let failure = demand.failure { throw failure }
         return (wish, demand)

@@ -24,6 +24,8 @@ struct LineSplitter {
 
     var saved: (unread: [UInt8], isSkipping: Bool) { (Array(buffer[start...]), isSkipping) }
 
+    var footprint: Int { buffer.capacity }
+
     mutating func append(_ bytes: Span<UInt8>) { bytes.withUnsafeBufferPointer { buffer += $0 } }
 
     /// The next line that is not blank, without its line ending or a byte order mark.

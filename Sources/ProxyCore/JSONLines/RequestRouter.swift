@@ -20,6 +20,8 @@ final class RequestRouter {
     private typealias Handler = (inout Request) throws(ProxyError) -> Void
 
     private static let longestName = 200
+    /// Beyond its line.
+    private static let sizeOfOperation = 900
 
     private let servers: ServerRegistry
     private let apps: AppRegistry
@@ -128,8 +130,10 @@ final class RequestRouter {
         let prepared = try server.requests.prepare(operation)
         // An app may finish with what it owns, such as a call that it was given, whatever the rules are by now.
         if prepared.access != .anyGrant { try request.require(prepared.access, on: server) }
+        let charge = Charge(Self.sizeOfOperation + request.size, to: request.app.account)
+        if let refusal = request.app.account.refusal { throw refusal }
         server.requests.run(
             prepared, for: operation, as: request.app.identity, size: request.size,
-            answer: request.responder.awaitAnswers())
+            answer: request.responder.awaitAnswers(charge: charge))
     }
 }

@@ -1,11 +1,12 @@
 import Apps
 import Codecs
 import CoreSupport
+import Delivery
 import ProxyProtocol
 import Subscriptions
 import UpstreamAPI
 
-/// The apps on the Unix socket: it turns their bytes into requests, as fast as they read the replies.
+/// The apps on the Unix socket: it turns their bytes into requests, in turns and as fast as they read the replies.
 public final class SocketConnections {
     public struct Saved: Codable {
         public let app: App.Saved
@@ -15,9 +16,15 @@ public final class SocketConnections {
 
     private final class Connection {
         let app: App
+        let worker: Worker
+        /// For what has been read and not yet handled.
+        let charge: Charge
         var splitter = LineSplitter()
+        var hasHungUp = false
 
-        init(app: App) { self.app = app }
+        init(app: App, environment: Environment) {
+            (self.app, worker, charge) = (app, Worker(in: environment), Charge(to: app.account))
+        }
     }
 
     private let apps: AppRegistry
@@ -32,7 +39,7 @@ public final class SocketConnections {
         (apps, environment) = (report.apps, report.environment)
         router = RequestRouter(report: report, control: control)
         apps.onLeft = { [unowned self] id in
-            connections[id] = nil
+            connections.removeValue(forKey: id)?.charge.close()
             paused.remove(id)
         }
     }
@@ -42,9 +49,7 @@ public final class SocketConnections {
         let app = add(App.State(id: id, peer: peer, connectedAt: environment.wallTime)).app
         app.queue.updateInterest()
         guard let refusal else { return }
-        Responder(app: app, id: nil).fail(refusal)
-        app.queue.write(makingBackfill: false)
-        app.queue.close(because: refusal.message)
+        app.dismiss(refusal)
         environment.settle()
     }
 
@@ -59,6 +64,15 @@ public final class SocketConnections {
         handleRequests(of: id)
     }
 
+    /// The app's last requests are still carried out, which may take some turns.
+    public func hungUp(_ id: ClientID) {
+        guard let connection = connections[id] else { return }
+        connection.hasHungUp = true
+        connection.app.queue.dropOutput()
+        finishedWriting(id)
+        if !apps.output.readsRequests { connection.app.queue.close(because: nil) }
+    }
+
     /// Handles the requests of apps that have read their replies meanwhile. Returns whether there were any.
     public func resumePaused() -> Bool {
         let resumed = paused.filter { connections[$0].map { takesRequests(from: $0.app) } == true }.sorted()
@@ -67,7 +81,7 @@ public final class SocketConnections {
     }
 
     private func add(_ state: App.State) -> Connection {
-        let connection = Connection(app: apps.add(state, encoder: encoder))
+        let connection = Connection(app: apps.add(state, encoder: encoder), environment: environment)
         connections[state.id] = connection
         return connection
     }
@@ -79,18 +93,35 @@ public final class SocketConnections {
     private func handleRequests(of id: ClientID) {
         guard let connection = connections[id] else { return }
         let app = connection.app
+        defer { connection.charge.bytes = connection.splitter.footprint }
         while takesRequests(from: app) {
+            guard !app.queue.hasRequestsWaiting else { return }
+            guard connection.worker.hasTime else { return awaitNextTurn(of: connection) }
             guard let piece = connection.splitter.next(limit: environment.limits.requestSize) else {
                 paused.remove(id)
+                if connection.hasHungUp { return app.queue.close(because: nil) }
                 if connection.splitter.hasEnded { app.queue.inputEnded(isAllHandled: true) }
-                return
+                return app.queue.updateInterest()
             }
-            handle(piece, from: app)
-            environment.settle()
+            connection.worker.measure {
+                handle(piece, from: app)
+                environment.settle()
+            }
             environment.ledger.makeRoomIfNeeded()
             app.queue.updateInterest()
         }
         if !app.queue.isClosed { paused.insert(id) }
+    }
+
+    private func awaitNextTurn(of connection: Connection) {
+        let queue = connection.app.queue
+        paused.remove(queue.id)
+        queue.hasRequestsWaiting = true
+        queue.updateInterest()
+        connection.worker.later { [self] in
+            queue.hasRequestsWaiting = false
+            handleRequests(of: queue.id)
+        }
     }
 
     private func handle(_ piece: LineSplitter.Piece, from app: App) {
@@ -114,19 +145,19 @@ public final class SocketConnections {
 
     // MARK: Restarts
 
-    public func save(into bytes: SavedBytes) -> [Saved] {
+    public func save(to writer: StateWriter, chunks: SavedChunks) -> [Saved] {
         connections.sortedValues.compactMap { connection in
             let input = connection.splitter.saved
-            return connection.app.save(into: bytes).map {
-                Saved(app: $0, unread: bytes.store(input.unread), isSkipping: input.isSkipping)
+            return connection.app.save(to: writer, chunks: chunks).map {
+                Saved(app: $0, unread: writer.store(input.unread), isSkipping: input.isSkipping)
             }
         }
     }
 
     /// Returns the app, which has yet to be given its queue and subscriptions.
-    public func restore(_ saved: Saved, from bytes: SavedBytes) throws(UnreadableState) -> App {
+    public func restore(_ saved: Saved, from reader: StateReader) throws(UnreadableState) -> App {
         let connection = add(saved.app.state)
-        connection.splitter = LineSplitter(unread: try bytes.load(saved.unread), isSkipping: saved.isSkipping)
+        connection.splitter = LineSplitter(unread: try reader.load(saved.unread), isSkipping: saved.isSkipping)
         paused.insert(connection.app.id)
         return connection.app
     }

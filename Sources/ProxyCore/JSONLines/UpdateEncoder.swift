@@ -32,11 +32,14 @@ final class ViewLayout: ViewEncoder {
     private let head: [UInt8]
     private let key: View.Key
     private let scratch: UpdateScratch
+    /// What ends a cursor of this view, in place of the closing quote.
+    private let cursorEnd: Literal?
     private var names: FieldNames?
 
     init(sub: Int, key: View.Key, scratch: UpdateScratch) {
         head = Array(#"{"event":"update","sub":\#(sub),"item":"#.utf8)
         (self.key, self.scratch) = (key, scratch)
+        cursorEnd = key.fieldsDigest.map { Literal((Cursor.part(forFields: $0) + "\"").utf8) }
     }
 
     func encoder(forItem item: String, map: [Int]) -> any ItemEncoder {
@@ -47,24 +50,26 @@ final class ViewLayout: ViewEncoder {
         self.names = names
         return UpdateEncoder(
             head: Literal(head + JSON.string(item).bytes), names: names, map: map, isChangedOnly: key.isChangedOnly,
-            scratch: scratch)
+            cursorEnd: cursorEnd, scratch: scratch)
     }
 }
 
 /// Writes the `update` events of one item in one view. This is the hot path: it allocates nothing for plain ASCII.
 private final class UpdateEncoder: ItemEncoder {
-    private static let punctuation = 80
+    private static let punctuation = 90
 
     private let head: Literal
     private let names: FieldNames
     /// For each of the view's fields, its position in the item's rows.
     private let map: [Int]
     private let isChangedOnly: Bool
+    private let cursorEnd: Literal?
     private let scratch: UpdateScratch
 
-    init(head: Literal, names: FieldNames, map: [Int], isChangedOnly: Bool, scratch: UpdateScratch) {
+    init(head: Literal, names: FieldNames, map: [Int], isChangedOnly: Bool, cursorEnd: Literal?, scratch: UpdateScratch)
+    {
         (self.head, self.names, self.map) = (head, names, map)
-        (self.isChangedOnly, self.scratch) = (isChangedOnly, scratch)
+        (self.isChangedOnly, self.cursorEnd, self.scratch) = (isChangedOnly, cursorEnd, scratch)
     }
 
     func encode(_ update: Update, into writer: inout ChunkWriter) -> Line {
@@ -112,7 +117,10 @@ private final class UpdateEncoder: ItemEncoder {
         }
         out.dropComma()
         out.put("]")
-        if case .some = update.detail { out.put(bytes: scratch.detailMembers) }
+        if case .some = update.detail {
+            out.put(bytes: scratch.detailMembers)
+            if let cursorEnd { out.replaceLast(with: cursorEnd) }
+        }
         out.put(text: "}\n")
         return out.end - start
     }

@@ -49,9 +49,12 @@ public final class Daemon: SettingsControl {
             bringSessionsToRest()
         }
         environment.settle()
+        environment.runWorkers()
+        apps.keepWithinMemory()
         apps.output.finishTurn()
         environment.settle()
-        if socket.resumePaused() || apps.output.hasWork { return environment.now }
+        environment.beginTurn()
+        if socket.resumePaused() || apps.output.hasWork || environment.hasWaitingWork { return environment.now }
         return Instant.earliest(environment.timers.deadline, servers.deadline)
     }
 
@@ -63,8 +66,7 @@ public final class Daemon: SettingsControl {
     public func clientBecameWritable(_ client: ClientID) { apps.all[client]?.queue.becameWritable() }
 
     public func clientHungUp(_ client: ClientID) {
-        socket.finishedWriting(client)
-        apps.all[client]?.queue.close(because: nil)
+        socket.hungUp(client)
         environment.settle()
     }
 
@@ -92,13 +94,14 @@ public final class Daemon: SettingsControl {
     public func checkSettings() throws(ProxyError) -> ProxySettings { try platform.checkSettings() }
 
     public func reload() throws(ProxyError) {
-        let new: ProxySettings
+        var new: ProxySettings
         do {
             new = try platform.reloadSettings()
         } catch {
             environment.log(.error, .actions, "the old configuration stays: \(error.message)")
             throw error
         }
+        new.shareUnchanged(with: settings)
         if new.logLevel != settings.logLevel { environment.log.setAll(to: new.logLevel) }
         (settings, environment.limits) = (new, new.limits)
         servers.apply(new)
@@ -149,20 +152,26 @@ public final class Daemon: SettingsControl {
 
     // MARK: Restarts
 
-    /// The state for the next process, and the apps whose sockets it needs. This daemon is of no use afterwards.
-    public func handOver() -> (state: [UInt8], clients: [ClientID]) {
-        let file = handOverSteps.save()
-        return (file.bytes, file.state.connections.map(\.app.state.id))
+    /// Writes the state for the next process, and returns the apps whose sockets that needs. This daemon is of no use
+    /// afterwards.
+    public func handOver(to sink: @escaping StateWriter.Sink) -> [ClientID] {
+        var clients: [ClientID] = []
+        StateFile.write(to: sink) { writer in
+            let state = handOverSteps.save(to: writer)
+            clients = state.connections.map(\.app.state.id)
+            return state
+        }
+        return clients
     }
 
     /// Call it before `start`, with the apps whose sockets came through. If it throws, close them and use a new daemon.
-    public func takeOver(_ saved: [UInt8], clients: [ClientID]) throws {
-        try takeOver(StateFile(bytes: saved), clients: clients)
+    public func takeOver(from reader: StateReader, clients: [ClientID]) throws {
+        try takeOver(StateFile.state(in: reader), from: reader, clients: clients)
     }
 
-    func takeOver(_ file: StateFile, clients: [ClientID]) throws {
-        try handOverSteps.restore(file, clients: Set(clients))
-        let restored = Set(file.state.connections.map(\.app.state.id))
+    func takeOver(_ state: HandOver.State, from reader: StateReader, clients: [ClientID]) throws {
+        try handOverSteps.restore(state, from: reader, clients: Set(clients))
+        let restored = Set(state.connections.map(\.app.state.id))
         for id in clients.sorted() where !restored.contains(id) { platform.close(id) }
     }
 

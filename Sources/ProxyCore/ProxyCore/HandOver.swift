@@ -1,5 +1,6 @@
 import Apps
 import CoreSupport
+import Delivery
 import JSONLines
 import ProxyProtocol
 import Sessions
@@ -19,6 +20,8 @@ struct HandOver {
         var environment: Environment.State
         var servers: [SavedServer]
         var connections: [SocketConnections.Saved]
+        /// What several parts refer to.
+        var shared: Range<Int>
     }
 
     let environment: Environment
@@ -26,42 +29,51 @@ struct HandOver {
     let apps: AppRegistry
     let socket: SocketConnections
 
-    func save() -> StateFile {
-        let bytes = SavedBytes()
-        for get in apps.all.sortedValues.flatMap(\.gets.sortedValues) {
-            get.demand.fail(ProxyError(.notConnected, "the daemon is restarting; ask again"))
-        }
+    func save(to writer: StateWriter) -> State {
+        environment.finishAllWork()
+        for app in apps.all.sortedValues { app.failWaitingGets() }
         for server in servers.all { server.hub.pool.prepareHandOver() }
         environment.settle()
-        let sessions = servers.all.map { $0.handOver(into: bytes) }
-        for app in apps.all.sortedValues { app.sendAllThatIsOwed() }
-        let connections = socket.save(into: bytes)
-        let saved = zip(sessions, servers.all).map { State.SavedServer(session: $0, feeds: $1.hub.state) }
-        return StateFile(
-            state: State(environment: environment.state, servers: saved, connections: connections), raw: bytes)
+        let sessions = servers.all.map { $0.handOver(to: writer) }
+        environment.beginTurn()
+        // Snapshots that are made now take memory of their own for each app.
+        let allowance = environment.ledger.bufferLimit / 8 / max(apps.all.values.count(where: \.queue.hasBackfills), 1)
+        for app in apps.all.sortedValues { app.sendAllThatIsOwed(allowance: allowance) }
+        let chunks = SavedChunks()
+        let connections = socket.save(to: writer, chunks: chunks)
+        let saved = zip(sessions, servers.all).map { State.SavedServer(session: $0, feeds: $1.hub.save(to: writer)) }
+        let shared = writer.section {
+            writer.put(all: writer.rows.all, each: writer.put)
+            chunks.save(to: writer)
+        }
+        return State(environment: environment.state, servers: saved, connections: connections, shared: shared)
     }
 
     /// `clients` are the apps whose sockets came through.
-    func restore(_ file: StateFile, clients: Set<ClientID>) throws(UnreadableState) {
-        try environment.restore(file.state.environment)
+    func restore(_ state: State, from reader: StateReader, clients: Set<ClientID>) throws(UnreadableState) {
+        try environment.restore(state.environment)
+        try reader.open(state.shared)
+        reader.rows.all = try reader.list { () throws(UnreadableState) in try reader.row() }
+        let chunks = try SavedChunks(from: reader, ledger: environment.ledger)
         var kept: [(server: Server, saved: Server.State)] = []
-        for saved in file.state.servers {
+        for saved in state.servers {
             guard let server = servers[saved.session.name], server.settings.protocolName == saved.session.protocolName,
                 !kept.contains(where: { $0.server === server })
             else { continue }
-            try server.hub.restore(saved.feeds)
+            try server.hub.restore(saved.feeds, from: reader)
             kept.append((server, saved.session))
         }
         var placeSteps: [() -> Void] = []
-        for saved in file.state.connections
+        for saved in state.connections
         where clients.contains(saved.app.state.id) && apps.all[saved.app.state.id] == nil {
-            placeSteps += try socket.restore(saved, from: file.raw).restore(saved.app, from: file.raw) { name in
+            placeSteps += try socket.restore(saved, from: reader).restore(saved.app, from: reader, chunks: chunks) {
+                name in
                 kept.first { $0.server.name == name }.map { .success($0.server.hub) }
                     ?? .failure(Server.removal(of: name))
             }
         }
         // Only from here on do apps hear anything, and only what differs from what they last heard.
-        for (server, saved) in kept { try server.takeOver(saved, from: file.raw) { apps.all[$0] != nil } }
+        for (server, saved) in kept { try server.takeOver(saved, from: reader) { apps.all[$0] != nil } }
         for place in placeSteps { place() }
         environment.settle()
         for subscription in apps.all.sortedValues.flatMap(\.subscriptions.sortedValues) { subscription.open() }

@@ -1,34 +1,44 @@
 import Codecs
 import CoreSupport
 
-/// The bytes of a hand-over: a line with the version, a digest of the rest, a line of JSON, and the bytes that it points into.
-struct StateFile {
-    /// A new version makes one upgrade close every connection, so add optional fields instead.
-    private static let header = Array("rtproxy state 2\n".utf8)
+/// The bytes of a hand-over: a line with the version, the bulk as bytes, the JSON that points into them, the digest of
+/// that JSON, and where it starts.
+enum StateFile {
+    /// A new version makes one upgrade close every connection, so add optional fields to the JSON instead.
+    private static let header = Array("rtproxy state 3\n".utf8)
     private static let digestSize = 20
+    private static let positionSize = MemoryLayout<Int64>.size
 
-    let state: HandOver.State
-    let raw: SavedBytes
-
-    init(state: HandOver.State, raw: SavedBytes) { (self.state, self.raw) = (state, raw) }
-
-    init(bytes: [UInt8]) throws(UnreadableState) {
-        try UnreadableState.check(bytes.starts(with: Self.header), "it is of another version")
-        let rest = bytes.dropFirst(Self.header.count)
-        let content = Array(rest.dropFirst(Self.digestSize))
-        try UnreadableState.check(Digest.sha1(content).elementsEqual(rest.prefix(Self.digestSize)), "it is damaged")
-        try self.init(content: content)
+    /// `save` puts the bulk, and returns the rest.
+    static func write(to sink: @escaping StateWriter.Sink, save: (StateWriter) -> some Encodable) {
+        let writer = StateWriter(to: sink)
+        _ = writer.store(header)
+        let json = Saving.bytes(of: save(writer))
+        let start = Int64(writer.store(json).lowerBound)
+        _ = writer.store(Digest.sha1(json) + withUnsafeBytes(of: start.littleEndian, Array.init))
+        writer.flush()
     }
 
-    init(content: [UInt8]) throws(UnreadableState) {
-        guard let end = content.firstIndex(of: UInt8(ascii: "\n")),
-            let state = try? Saving.load(HandOver.State.self, from: content[..<end])
-        else { throw UnreadableState("its layout is not this version's") }
-        self.init(state: state, raw: SavedBytes(Array(content[(end + 1)...])))
+    static func state(in reader: StateReader) throws(UnreadableState) -> HandOver.State {
+        let (json, isIntact) = try json(in: reader)
+        try UnreadableState.check(isIntact, "it is damaged")
+        return try state(from: json)
     }
 
-    var bytes: [UInt8] {
-        let content = Saving.bytes(of: state) + [UInt8(ascii: "\n")] + raw.bytes
-        return Self.header + Digest.sha1(content) + content
+    static func json(in reader: StateReader) throws(UnreadableState) -> (bytes: [UInt8], isIntact: Bool) {
+        try UnreadableState.check(reader.load(0..<header.count) == header, "it is of another version")
+        let end = reader.size - digestSize - positionSize
+        let trailer = try reader.load(end..<reader.size)
+        let start = trailer.suffix(positionSize).reversed().reduce(0) { $0 << 8 | Int($1) }
+        try UnreadableState.check(start <= end, "it is cut off")
+        let json = try reader.load(start..<end)
+        return (json, trailer.starts(with: Digest.sha1(json)))
+    }
+
+    static func state(from json: [UInt8]) throws(UnreadableState) -> HandOver.State {
+        guard let state = try? Saving.load(HandOver.State.self, from: json) else {
+            throw UnreadableState("its layout is not this version's")
+        }
+        return state
     }
 }

@@ -15,15 +15,32 @@ final class OpenOperations {
         let client: ClientID
         let identity: Identity
         let access: AccessNeed
-        /// The size of the request, if it is a send.
-        let sendSize: Int?
+        let isSend: Bool
+        /// Of the request.
+        let size: Int
         let answer: (OperationAnswer) -> Void
+    }
+
+    private struct Load: Equatable {
+        var sends = 0
+        var sendSize = 0
+        var others = 0
+        var otherSize = 0
+
+        mutating func count(_ entry: Entry, sign: Int) {
+            if entry.isSend {
+                (sends, sendSize) = (sends + sign, sendSize + sign * entry.size)
+            } else {
+                (others, otherSize) = (others + sign, otherSize + sign * entry.size)
+            }
+        }
     }
 
     private let serverName: String
     private let environment: Environment
     private var entries: [OperationID: Entry] = [:]
-    private var sends = SendBudget()
+    private var total = Load()
+    private var byClient: [ClientID: Load] = [:]
 
     init(serverName: String, environment: Environment) {
         (self.serverName, self.environment) = (serverName, environment)
@@ -31,24 +48,32 @@ final class OpenOperations {
 
     var count: Int { entries.count }
     var isEmpty: Bool { entries.isEmpty }
-    var waitingSends: Int { sends.count }
+    var waitingSends: Int { total.sends }
+
+    func load(of client: ClientID) -> (count: Int, size: Int) {
+        byClient[client].map { ($0.sends + $0.others, $0.sendSize + $0.otherSize) } ?? (0, 0)
+    }
 
     func add(
-        _ operation: Operation, needing access: AccessNeed, as identity: Identity, sendSize: Int?,
+        _ operation: Operation, _ prepared: PreparedOperation, as identity: Identity, size: Int,
         answer: @escaping (OperationAnswer) -> Void
     ) throws(ProxyError) {
-        let limits = environment.limits
-        if let sendSize {
-            guard sends.admits(sendSize, from: operation.client, limits: limits) else {
+        let (limits, own) = (environment.limits, byClient[operation.client] ?? Load())
+        if prepared.isSend {
+            guard FairShare.admits(total: total.sends, own: own.sends, limit: limits.waitingSends),
+                FairShare.admits(size, total: total.sendSize, own: own.sendSize, limit: limits.waitingSendSize)
+            else {
                 let cause = "too many sends are waiting for \(serverName.quoted) (maxWaitingSends, maxWaitingSendSize)"
                 throw ProxyError(.limit, "\(cause); this one was not sent")
             }
-            sends.add(sendSize, from: operation.client)
-        } else if count - waitingSends >= limits.waitingSends {
+        } else if !FairShare.admits(total: total.others, own: own.others, limit: limits.waitingSends) {
             throw ProxyError(.limit, "too many requests are waiting for \(serverName.quoted) (maxWaitingSends)")
         }
-        entries[operation.id] = Entry(
-            client: operation.client, identity: identity, access: access, sendSize: sendSize, answer: answer)
+        let entry = Entry(
+            client: operation.client, identity: identity, access: prepared.access, isSend: prepared.isSend, size: size,
+            answer: answer)
+        entries[operation.id] = entry
+        count(entry, sign: 1)
     }
 
     /// Those that need a grant which the rules do not give, even if their app has left.
@@ -60,12 +85,18 @@ final class OpenOperations {
 
     func finish(_ id: OperationID, members: JSONObject = [:], error: ProxyError?) {
         guard let entry = entries.removeValue(forKey: id) else { return }
-        if let size = entry.sendSize { sends.remove(size, from: entry.client) }
+        count(entry, sign: -1)
         entry.answer(.last(members, error: error))
     }
 
     func abandonAll() {
         let error = ProxyError(.outcomeUnknown, "the session with \(serverName.quoted) ended before the answer came")
         for id in entries.keys.sorted() { finish(id, error: error) }
+    }
+
+    private func count(_ entry: Entry, sign: Int) {
+        total.count(entry, sign: sign)
+        byClient[entry.client, default: Load()].count(entry, sign: sign)
+        if byClient[entry.client] == Load() { byClient[entry.client] = nil }
     }
 }

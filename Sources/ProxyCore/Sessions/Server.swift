@@ -54,7 +54,10 @@ public final class Server {
 
     public var requests: ServerRequests { ServerRequests(server: self) }
     public var waitingSends: Int { session.operations.waitingSends }
-    public var statusDetails: JSONObject { session.upstream.statusDetails }
+
+    public func statusDetails(for app: Identity) -> JSONObject {
+        session.upstream.statusDetails { access.mayKnow($0, app) }
+    }
 
     /// What the session and its upstream hold for apps, by name.
     public var heldResources: [String: Int] {
@@ -136,7 +139,7 @@ public final class Server {
     // MARK: The session limit
 
     func claimSlot(_ claim: SlotClaim) -> SlotAnswer {
-        let (answer, warning) = services.slots.claim(claim, for: name)
+        let (answer, warning) = services.slots.claim(claim, for: name, mayName: services.isOpenToAll)
         if let warning, warning != slotWarning { environment.log(.warning, .session, server: name, warning) }
         if warning != nil || !services.slots.isOverLimit(claim) { slotWarning = warning }
         blockage = nil
@@ -182,7 +185,7 @@ public final class Server {
             environment.log(
                 level, .session, server: name, new.state.rawValue + (new.detail.map { " (\($0))" } ?? "") + cause)
         }
-        services.observer?.server(self, announces: "state", describe(new, after: old.state))
+        services.observer?.server(self, announces: "state", describe(new, after: old.state), about: .these([]))
         let isNewRefusal = new.error != old.error && new.error?.code == .refused
         if new.isFlowing != old.isFlowing || wasFirstAttempt != isMakingFirstAttempt || isNewRefusal {
             hub.refreshDemands()
@@ -243,6 +246,7 @@ public final class Server {
     }
 
     private func replaceSession(because reason: GapReason) {
+        hub.upstreamCharge.bytes = 0
         session = UpstreamSession(server: self)
         (blockage, slotWarning) = (nil, nil)
         if !isHeldClosed, status.state != .initialized { setStatus(UpstreamStatus(.disconnected)) }
@@ -256,10 +260,12 @@ public final class Server {
     func remove() {
         let error = Self.removal(of: name)
         hub.close(with: error)
+        hub.upstreamCharge.close()
         idleTimer.take()?.cancel()
         (isHeldClosed, connectsWhenClosed, blockage) = (true, false, nil)
         services.observer?.server(
-            self, announces: "state", describe(UpstreamStatus(.closed, error: error), after: status.state))
+            self, announces: "state", describe(UpstreamStatus(.closed, error: error), after: status.state),
+            about: .these([]))
         services.retiring.add(session)
     }
 
@@ -275,25 +281,28 @@ public final class Server {
     }
 
     /// Has the upstream leave its session open and answer its operations. The server is of no use afterwards.
-    public func handOver(into bytes: SavedBytes) -> State {
+    public func handOver(to writer: StateWriter) -> State {
         session.runPostponed()
         var state = State(
-            name: name, protocolName: settings.protocolName, fingerprint: bytes.store(settings.fingerprint),
+            name: name, protocolName: settings.protocolName, fingerprint: writer.store(settings.fingerprint),
             crashNote: session.crashNote, status: status, isHeldClosed: isHeldClosed,
             slot: services.slots.holders.first { $0.server == name }?.claim, operators: session.operators.sorted())
         session.reportsStatus = false
-        state.upstream = session.network.map { bytes.store($0.handOver()) }
+        state.upstream = session.network.map { writer.store($0.handOver(rows: writer.rows)) }
         session.operations.abandonAll()
         return state
     }
 
     /// Starts from the status that the last process had announced, and gives its session to the new upstream. If the
     /// settings have changed or the upstream cannot have the session, it starts afresh with what apps hold.
-    public func takeOver(_ state: State, from bytes: SavedBytes, isPresent: (ClientID) -> Bool) throws(UnreadableState)
+    public func takeOver(_ state: State, from reader: StateReader, isPresent: (ClientID) -> Bool)
+        throws(UnreadableState)
     {
         (status, isHeldClosed) = (state.status, state.isHeldClosed)
-        let (fingerprint, saved) = (try bytes.load(state.fingerprint), try state.upstream.map(bytes.load))
-        if fingerprint == settings.fingerprint, let saved, (try? session.network?.takeOver(saved)) != nil {
+        let (fingerprint, saved) = (try reader.load(state.fingerprint), try state.upstream.map(reader.load))
+        if fingerprint == settings.fingerprint, let saved,
+            (try? session.network?.takeOver(saved, rows: reader.rows)) != nil
+        {
             if let slot = state.slot { services.slots.restore(slot, for: name) }
             if status.state == .connected { setStatus(UpstreamStatus(.connecting)) }
             hub.limitChanged()

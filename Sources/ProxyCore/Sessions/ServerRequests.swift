@@ -39,9 +39,7 @@ public struct ServerRequests {
     ) {
         do {
             if prepared.wakesServer { try server.noteDemand() }
-            try session.operations.add(
-                operation, needing: prepared.access, as: identity, sendSize: prepared.isSend ? size : nil,
-                answer: answer)
+            try session.operations.add(operation, prepared, as: identity, size: size, answer: answer)
         } catch {
             return answer(.last([:], error: error))
         }

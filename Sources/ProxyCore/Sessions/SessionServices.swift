@@ -16,8 +16,8 @@ public protocol LinkIO: AnyObject {
 
 /// Passes on to apps what servers say apart from their feeds.
 public protocol ServerObserver: AnyObject {
-    /// An event for all that watch the server.
-    func server(_ server: Server, announces event: String, _ members: JSONObject)
+    /// An event for all that watch the server and may know these names.
+    func server(_ server: Server, announces event: String, _ members: JSONObject, about names: AccessNames)
     /// An event for one app.
     func server(_ server: Server, tells client: ClientID, _ event: String, _ members: JSONObject)
     /// Whether the app is keeping up. After false, `ServerRegistry.clientHasRoom` is due once it is.
@@ -36,6 +36,8 @@ final class SessionServices {
     weak var observer: (any ServerObserver)?
     /// A session slot may have become free.
     var slotsChanged: () -> Void = {}
+    /// Whether a server's name may be told to any app.
+    var isOpenToAll: (String) -> Bool = { _ in true }
     var crashNotesChanged: () -> Void = {}
 
     init(environment: Environment, platform: any LinkIO & UserDirectory, limit: SessionLimit) {

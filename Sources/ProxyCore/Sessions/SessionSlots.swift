@@ -33,15 +33,19 @@ struct SessionSlots {
 
     init(limit: SessionLimit) { self.limit = limit }
 
-    /// The answer, and what an operator should hear if the limit was reached.
-    mutating func claim(_ claim: SlotClaim, for server: String) -> (answer: SlotAnswer, warning: String?) {
+    /// The answer, and what an operator should hear if the limit was reached. Apps hear that too, so it names
+    /// only the servers that `mayName` allows.
+    mutating func claim(_ claim: SlotClaim, for server: String, mayName: (String) -> Bool = { _ in true }) -> (
+        answer: SlotAnswer, warning: String?
+    ) {
         let keepsItsSlot = holders.contains { $0.server == server && $0.claim.key == claim.key && counts($0.claim) }
         release(for: server)
         guard !keepsItsSlot, !isFree(claim) else {
             holders.append((server, claim))
             return (.granted, nil)
         }
-        let others = rivals(of: claim).map(\.quoted).joined(separator: ", ")
+        let others = rivals(of: claim).map { mayName($0) ? $0.quoted : "a server with access rules" }.joined(
+            separator: ", ")
         let cause = "maxConcurrentSessionsPerServer (\(limit.maximum)) is reached for \(claim.host) by \(others)"
         switch limit.policy {
         case .ignore:

@@ -157,6 +157,16 @@ final class UpstreamSession: UpstreamContext {
         if !isRetired { server.releaseSlot() }
     }
 
+    func openRequests(of client: ClientID) -> (count: Int, size: Int) { operations.load(of: client) }
+
+    func noteHeldMemory(_ bytes: Int) {
+        if !isRetired { server.hub.upstreamCharge.bytes = bytes }
+    }
+
+    func keepDoing(_ step: @escaping () -> Bool) {
+        environment.chores.later { [self] in environment.chores.keepDoing { [self] in !hasEnded && step() } }
+    }
+
     func releaseLingeringFeed() -> Bool { !isRetired && server.hub.releaseLingeringFeed() }
 
     func report(_ event: UpstreamEvent) {
@@ -166,9 +176,10 @@ final class UpstreamSession: UpstreamContext {
             state = status.state
             if isRetired { services.retiring.endIfAtRest(self) } else if reportsStatus { server.setStatus(status) }
             if state != .closing, !postponed.isEmpty { call { $0.runPostponed() } }
-        case .property(let name, let value):
+        case .property(let name, let value, let names):
             guard !isRetired else { return }
-            services.observer?.server(server, announces: "property", ["name": .string(name), "value": value])
+            services.observer?.server(
+                server, announces: "property", ["name": .string(name), "value": value], about: names ?? .these([]))
         case .reply(let id, let members, let error): operations.finish(id, members: members, error: error)
         case .part(let id, let members): operations.pass(part: members, to: id)
         case .clientEvent(let client, let name, let members):

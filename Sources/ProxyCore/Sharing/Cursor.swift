@@ -12,14 +12,46 @@ public struct Cursor: Equatable, Codable {
         case messagesSince(time: Int)
     }
 
+    /// An item that is paced alone and has yet to catch up: the app has had its events only up to `number`.
+    public struct Straggler: Equatable, Codable {
+        public let item: Int
+        public var number: Int
+
+        /// `item` is the `digest` of its name.
+        public init(item: Int, number: Int) { (self.item, self.number) = (item, number) }
+    }
+
+    /// Keeps a cursor below 4 KiB.
+    public static let mostStragglers = 200
     /// Larger than any time or count that means something, and safe to add.
     public static let largestValue = 1 << 50
 
     public let epoch: String
     public var feed: Int
-    public let number: Int
+    public var number: Int
     public var opening: Opening?
     public var mark: HistoryMark?
+    /// A digest of the app's fields. Other fields may lead to other feeds, which number the same events differently.
+    public var fields: Int?
+    public var stragglers: [Straggler] = []
+
+    public static func digest(ofItem name: String) -> Int { Int(name.digest % (1 << 41)) }
+
+    public static func digest(of fields: TableRequest.Names) -> Int {
+        Int((fields.list ?? []).reduce(0) { $0 &+ $1.text.digest } % (1 << 25))
+    }
+
+    /// What `fields` adds to the text.
+    public static func part(forFields digest: Int) -> String { ".f" + String(digest, radix: 36) }
+
+    /// `later` for an app that stood here and has since had all events up to that cursor's number.
+    public func advanced(to later: Cursor) -> Cursor {
+        guard later.epoch == epoch, later.number < number, !stragglers.isEmpty else { return later }
+        var cursor = later
+        cursor.number = number
+        cursor.stragglers = stragglers.map { Straggler(item: $0.item, number: max($0.number, later.number)) }
+        return cursor
+    }
 }
 
 extension Cursor: CustomStringConvertible {
@@ -35,11 +67,12 @@ extension Cursor: CustomStringConvertible {
         case nil: break
         }
         if let mark { text += part("t", mark.time) + (mark.digest.map { part("d", $0) } ?? "") }
-        return text
+        for straggler in stragglers { text += part("i", straggler.item) + part("b", number &- straggler.number) }
+        return text + (fields.map(Self.part(forFields:)) ?? "")
     }
 
     public init?(_ text: String) {
-        let parts = text.trimmed.split(separator: ".", maxSplits: 6)
+        let parts = text.trimmed.split(separator: ".", maxSplits: 7 + 2 * Self.mostStragglers)
         guard parts.count >= 3, let feed = Int(parts[1]), let number = Int(parts[2]), number >= 0 else { return nil }
         self.init(epoch: String(parts[0]), feed: feed, number: number)
         for part in parts.dropFirst(3) {
@@ -50,6 +83,10 @@ extension Cursor: CustomStringConvertible {
             case ("a", let time?): opening = .messagesSince(time: time)
             case ("t", let time?): mark = HistoryMark(time: time)
             case ("d", let digest?) where mark != nil: mark?.digest = digest
+            case ("f", let digest?): fields = digest
+            case ("i", let digest?): stragglers.append(Straggler(item: digest, number: number))
+            case ("b", let distance?) where !stragglers.isEmpty && distance <= number:
+                stragglers[stragglers.count - 1].number = number - distance
             default: return nil
             }
         }
@@ -74,8 +111,6 @@ extension HistoryMark {
             self.init(time: time, digest: Self.unfindable)
             return
         }
-        // FNV-1a, since Swift's own hashes differ from one process to the next.
-        let hash = id.utf8.reduce(0xcbf2_9ce4_8422_2325 as UInt64) { ($0 ^ UInt64($1)) &* 0x100_0000_01b3 }
-        self.init(time: time, digest: Int(hash % UInt64(Cursor.largestValue)))
+        self.init(time: time, digest: Int(id.digest % UInt64(Cursor.largestValue)))
     }
 }

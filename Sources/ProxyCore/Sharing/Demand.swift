@@ -1,3 +1,4 @@
+import CoreSupport
 import ProxyProtocol
 import UpstreamAPI
 
@@ -71,14 +72,23 @@ public final class Demand {
     public private(set) var uses: [FeedUse] = []
     /// Set if a `RefusedItemSearch` made this demand, and not an app: the feed that it searches.
     var searchedFeed: FeedID?
-    /// The two-level table whose first level this is.
-    weak var joinedFeed: Feed?
+    /// Of the app that has asked; nil for the daemon's own demands.
+    public let account: Account?
+    /// All that the demand and its listener take.
+    public let charge: Charge
+    public let quota: Quota?
+    /// The two-level table that this is a level of.
+    public internal(set) weak var joinedFeed: Feed?
     public private(set) var hasStarted = false
     public private(set) var isOver = false
     public private(set) var failure: ProxyError?
     /// Held strongly from `open` until the end.
     public private(set) var listener: (any DemandListener)?
 
+    private var places = 0
+    private var chargedItems = 0
+    private var isStartDue = false
+    private var isRestored = false
     private var unconfirmedUses = 0
     private var awayUses = 0
     private var replacements = 0
@@ -87,17 +97,21 @@ public final class Demand {
     private var owedGap: GapReason?
 
     /// Call `place` and then `open`.
-    public init(hub: FeedHub, request: FeedRequest, scope: FeedScope) {
+    public init(hub: FeedHub, request: FeedRequest, scope: FeedScope, account: Account? = nil, quota: Quota? = nil) {
         number = hub.environment.nextNumber()
         self.hub = hub
         self.request = request
         self.scope = scope
+        (self.account, self.quota) = (account, quota)
+        let size = Footprint.demand(request)
+        charge = account.map { Charge(size, to: $0) } ?? Charge(size, sharedIn: hub.environment.ledger)
         hub.demands[number] = self
+        charge(forItems: request.names.count)
     }
 
     public var table: TableRequest? { request.table }
     /// A hand-over makes a two-level table anew, for apps whose subscriptions have worked.
-    var hasWorked: Bool { hasStarted || joinedFeed?.hasWorked == true }
+    var hasWorked: Bool { hasStarted || (table?.mode == .command && joinedFeed?.hasWorked == true) }
     public var assignments: [FeedAssignment] {
         uses.map { FeedAssignment(feed: $0.feed.id, ranks: uses.count == 1 ? nil : $0.items?.map(\.rank)) }
     }
@@ -115,8 +129,33 @@ public final class Demand {
     /// What the server has against one of the feeds, which is being tried again.
     public var refusal: ProxyError? { uses.lazy.compactMap(\.feed.state.error).first }
 
-    /// Finds or makes the feeds, and may fail the demand. After a hand-over, give the feeds that it had.
-    public func place(asBefore assignments: [FeedAssignment] = []) { hub.directory.place(self, asBefore: assignments) }
+    /// Finds or makes the feeds, and may fail the demand.
+    public func place() {
+        do throws(ProxyError) {
+            if let refusal = account?.refusal { throw refusal }
+            try takePlaces(1)
+            hub.directory.place(self)
+        } catch {
+            fail(error)
+        }
+    }
+
+    /// Puts a demand of the last process back on the feeds that it had.
+    public func place(asBefore assignments: [FeedAssignment]) {
+        isRestored = true
+        count(places: 1)
+        hub.directory.place(self, asBefore: assignments)
+    }
+
+    /// Counts upstream subscriptions against the user's quota.
+    func takePlaces(_ count: Int) throws(ProxyError) {
+        if let quota, let limit = quota.limit, !hasStarted, hub.placesByUser[quota.user, default: 0] + count > limit {
+            let rule =
+                "the rules of \(hub.name.quoted) allow uid \(quota.user) \(limit) subscriptions (maxSubscriptions)"
+            throw ProxyError(.limit, "\(rule); unsubscribe from something first")
+        }
+        if !hasStarted { self.count(places: count) }
+    }
 
     public func open(for listener: any DemandListener) {
         if let failure { return listener.demandFailed(failure) }
@@ -127,16 +166,35 @@ public final class Demand {
     /// Opens a demand that had started in the last process. A part that was being asked for again then is still
     /// missing, and comes back after a gap.
     public func reopen(for listener: any DemandListener) {
-        guard failure == nil, unconfirmedUses > 0 else { return open(for: listener) }
+        if let failure { return listener.demandFailed(failure) }
         self.listener = listener
+        guard unconfirmedUses > 0 else { return report() }
         (hasStarted, owedGap) = (true, .restart)
         listener.demandChanged()
         listener.begin(uses.filter { $0.phase != .unconfirmed }.flatMap { $0.begin() }, isResuming: false)
     }
 
+    /// Starting takes time for each item. An app that has used up its own starts a little later, as a late joiner.
     func refresh() {
+        guard listener != nil, canStart, let worker = account?.worker else { return report() }
+        guard !exchange(&isStartDue, with: true) else { return }
+        worker.run(items: itemCount) { [self] in
+            isStartDue = false
+            report()
+        }
+    }
+
+    private var canStart: Bool { !hasStarted && unconfirmedUses + replacements == 0 }
+    public var itemCount: Int { table?.items.list?.count ?? uses.first?.feed.caches.count ?? 1 }
+
+    private func report() {
         guard let listener else { return }
-        let starts = !hasStarted && unconfirmedUses + replacements == 0
+        let starts = canStart
+        // Only now is the size of a group known.
+        if starts, itemCount > chargedItems {
+            charge(forItems: itemCount)
+            if let refusal = account?.refusal, !isRestored { return fail(refusal) }
+        }
         if starts { hasStarted = true }
         listener.demandChanged()
         guard starts, !isOver else { return }
@@ -202,8 +260,22 @@ public final class Demand {
         isOver = true
         for use in exchange(&uses, with: []) { drop(use) }
         hub.demands[number] = nil
+        count(places: -places)
+        charge.close()
         listener = nil
         hub.supplier?.demandDecreased()
+    }
+
+    private func charge(forItems count: Int) {
+        charge.bytes += (count - exchange(&chargedItems, with: count)) * Footprint.demandedItem
+        charge.reserved = count * Footprint.fanOut
+    }
+
+    private func count(places step: Int) {
+        guard let user = quota?.user else { return }
+        places += step
+        let total = hub.placesByUser[user, default: 0] + step
+        hub.placesByUser[user] = total > 0 ? total : nil
     }
 
     private func drop(_ use: FeedUse) {

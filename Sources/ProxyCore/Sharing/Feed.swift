@@ -27,16 +27,25 @@ public final class Feed {
 
     struct Saved: Codable {
         fileprivate var state: State
-        fileprivate var caches: [ItemCache.Saved]
+        fileprivate var caches: Range<Int>
+        fileprivate var channel: ChannelCache.State?
         fileprivate var retry: FeedRetry.State?
     }
 
     public let hub: FeedHub
     public let environment: Environment
+    /// All that the feed takes but its kept events.
+    public let charge: Charge
+    /// Of the last app that has left, which is answerable for the feed while it lingers.
+    public private(set) var lastAccount: Account?
     let fieldPositions: [ExactString: Int]
+    let space: FeedIndex.Space
+    let signature: Int
+    /// What the rows of a two-level table count against.
+    var quota: Quota?
     public internal(set) var state: State
     public private(set) var caches: [ItemCache] = []
-    private(set) var uses: [Int: [FeedUse]] = [:]
+    public private(set) var uses: [Int: [FeedUse]] = [:]
     private var frequencies: [Frequency: Int] = [:]
     /// Made at the first refusal.
     var retry: FeedRetry?
@@ -47,6 +56,8 @@ public final class Feed {
     var lingerTimer: Timer?
     var narrowingTimer: Timer?
     var isReleased = false
+    /// Whether an older MERGE feed had one of its items.
+    var isOverlapping = false
     /// Only feeds with the same tag are packed together; a refused pack splits its feeds into new tags.
     var packTag = 0
 
@@ -60,23 +71,30 @@ public final class Feed {
         self.hub = hub
         environment = hub.environment
         fieldPositions = state.request.table?.fields.positions ?? [:]
+        (space, signature) = (FeedIndex.Space(state.request, state.scope), state.request.signature(in: state.scope))
+        charge = Charge(Footprint.feed(state.request), sharedIn: environment.ledger)
         if table == nil { recall = ChannelRecall(feed: self) }
     }
 
-    convenience init(_ saved: Saved, hub: FeedHub) throws(UnreadableState) {
+    convenience init(_ saved: Saved, from reader: StateReader, hub: FeedHub) throws(UnreadableState) {
         self.init(saved.state, hub: hub)
         retry = saved.retry.map { FeedRetry(feed: self, state: $0) }
         try UnreadableState.check(scope.secondLevel == nil, "a feed is inconsistent")
         guard phase != .unconfirmed else { return }
         try UnreadableState.check(problem(with: state.shape) == nil, "a table has the wrong shape")
         makeCaches(for: state.shape)
-        try UnreadableState.check(caches.count == saved.caches.count, "a table has the wrong shape")
-        for (cache, saved) in zip(caches, saved.caches) {
-            try cache.restore(saved, fieldCount: state.shape?.fieldCount)
-        }
+        try reader.open(saved.caches)
+        for cache in caches { try cache.restore(from: reader, fieldCount: state.shape?.fieldCount ?? 0) }
+        saved.channel.map { channel?.restore($0) }
     }
 
-    var saved: Saved { Saved(state: state, caches: caches.map(\.saved), retry: retry?.state) }
+    func save(to writer: StateWriter) -> Saved {
+        for case let stream as StreamCache in caches {
+            stream.noteTwinEnded(at: hub.directory.twins(of: stream).lastEndedAt)
+        }
+        let section = writer.section { for cache in caches { cache.save(to: writer) } }
+        return Saved(state: state, caches: section, channel: channel?.state, retry: retry?.state)
+    }
 
     public var id: FeedID { state.id }
     public var request: FeedRequest { state.request }
@@ -84,7 +102,7 @@ public final class Feed {
     public var phase: Phase { state.phase }
     public var table: TableRequest? { request.table }
     public var channel: ChannelCache? { caches.first as? ChannelCache }
-    var isStream: Bool { table.map { $0.mode == .distinct || $0.mode == .raw } ?? true }
+    public var isStream: Bool { table.map { $0.mode == .distinct || $0.mode == .raw } ?? true }
     var wantedItems: [ExactString] {
         (table?.items.list ?? []).enumerated().filter { !state.givenUpItems.contains($0.offset) }.map(\.element)
     }
@@ -108,6 +126,7 @@ public final class Feed {
         uses[use.demand.number]?.removeAll { $0 === use }
         if uses[use.demand.number]?.isEmpty == true { uses[use.demand.number] = nil }
         count(use.demand.table?.frequency, by: -1)
+        lastAccount = use.demand.account ?? lastAccount
         if uses.isEmpty { hub.directory.noteUnused(self) } else if !isReleased { hub.admission.narrowLater(self) }
     }
 
@@ -170,7 +189,9 @@ public final class Feed {
 
     @inline(__always) func update(item: Int, row: FieldRow) {
         guard item >= 0, item < caches.count, row.fieldCount == state.shape?.fieldCount else { return }
-        if !caches[item].update(row) { failOverLimit() }
+        let cache = caches[item]
+        cache.noteCurrent(row)
+        if !cache.update(row) { failOverLimit() }
     }
 
     /// The upstream has forgotten the feed, and with it who was present and what was asked of its history.
@@ -185,10 +206,12 @@ public final class Feed {
         environment.log(.info, .subscriptions, server: hub.name, "a subscription was refused: \(error.message)")
         retry = retry ?? FeedRetry(feed: self)
         retry?.feedWasRefused(error, refusal)
+        if phase == .unconfirmed { hub.rivalry.feedWasAnswered() }
     }
 
     private func confirm(_ shape: TableShape?) {
         if let problem = problem(with: shape) { return fail(problem) }
+        if phase == .unconfirmed, join == nil, hub.rivalry.voidsConfirmation(of: self) { return }
         // A demand that differs from the feed in wanting a snapshot could share it only while the state was known.
         // Under a vendor's limit it might find no place of its own, so it stays and gets the snapshot after its gap.
         let hasRoom = hub.admission.hasAmpleRoom
@@ -202,6 +225,7 @@ public final class Feed {
         if caches.isEmpty || shape != state.shape { makeCaches(for: shape) }
         (state.phase, state.error) = (.confirmed, nil)
         retry?.feedWasConfirmed()
+        if isOverlapping { hub.merger.note(self) }
         if let outage { keepGap(Gap(reason: outage)) }
         for cache in caches where table != nil { cache.awaitSnapshot() }
         for use in allUses where !use.demand.isOver {
@@ -212,6 +236,8 @@ public final class Feed {
 
     private func makeCaches(for shape: TableShape?) {
         state.shape = shape
+        for cache in caches { cache.feedWasReleased() }
+        charge.bytes = Footprint.feed(request) + Footprint.cache * (shape?.itemCount ?? 1)
         switch request {
         case .channel(let channel): caches = [ChannelCache(name: channel.name, feed: self)]
         case .table(let table):

@@ -4,24 +4,10 @@ import UpstreamAPI
 /// One server's feeds. It finds those that cover a demand, makes new ones for the rest, and lets unused ones go.
 ///
 /// Each item of a demand is served by one feed, the oldest that suits it. Feeds never grow: an overlap of
-/// an old and a wider subscription would repeat events, and one app's bad field would endanger the others.
+/// an old and a wider stream would repeat events, and one app's bad field would endanger the others.
 public final class FeedDirectory {
-    private struct Key: Hashable {
-        enum Kind { case item, group, channel }
-
-        let kind: Kind
-        let namespace: ExactString
-        let name: ExactString
-    }
-
-    private struct Entry {
-        let feed: Feed
-        let position: Int
-    }
-
     private unowned(unsafe) let hub: FeedHub
     public private(set) var feeds: [FeedID: Feed] = [:]
-    private var index: [Key: [Entry]] = [:]
     private var lingering: [FeedID: Feed] = [:]
 
     init(hub: FeedHub) { self.hub = hub }
@@ -33,28 +19,34 @@ public final class FeedDirectory {
     /// Finds feeds for the items at `ranks` of the demand's request, or for all of it. It may fail the demand.
     func place(_ demand: Demand, ranks: [Int]? = nil, asBefore assignments: [FeedAssignment] = []) {
         do {
-            let keys = Self.keys(of: demand.request, demand.scope)
-            let ranks = ranks ?? Array(keys.indices)
-            for rank in ranks { try clearConflicts(with: demand, at: keys[rank]) }
+            let (names, signature) = (demand.request.names, demand.request.signature(in: demand.scope))
+            let ranks = ranks ?? Array(names.indices)
+            try hub.rivalry.check(demand, names: ranks.count == names.count ? names : ranks.map { names[$0] })
+            let shelf = hub.index[FeedIndex.Space(demand.request, demand.scope)]
             var earlier: [Int: FeedID] = [:]
-            for assignment in assignments { for rank in assignment.ranks ?? ranks { earlier[rank] = assignment.feed } }
+            for assignment in assignments where feeds[assignment.feed] != nil {
+                for rank in assignment.ranks ?? ranks { earlier[rank] = assignment.feed }
+            }
             var candidates: [FeedID: FeedUse?] = [:]
+            func offer(of entry: FeedIndex.Entry, isKept: Bool) -> (FeedUse, Int)? {
+                guard isKept || Self.suitsSnapshotWish(of: demand, entry) else { return nil }
+                let use =
+                    candidates[entry.feed.id]
+                    ?? Self.use(of: entry.feed, by: demand).flatMap {
+                        isKept || Self.isSafe($0, ranks: ranks) ? $0 : nil
+                    }
+                candidates[entry.feed.id] = use
+                return use.map { ($0, entry.position) }
+            }
             var chosen: [FeedUse] = []
             var uncovered: [Int] = []
             for rank in ranks {
-                let kept = earlier[rank].flatMap { feeds[$0] }
-                let found = index[keys[rank]]?.lazy.compactMap { entry -> (FeedUse, Int)? in
-                    guard kept.map({ $0 === entry.feed }) ?? Self.suitsSnapshotWish(of: demand, entry) else {
-                        return nil
+                let found =
+                    if let kept = earlier[rank] {
+                        shelf?.entry(names[rank], of: kept).flatMap { offer(of: $0, isKept: true) }
+                    } else {
+                        shelf?.first(names[rank], signature: signature) { offer(of: $0, isKept: false) }
                     }
-                    let use =
-                        candidates[entry.feed.id]
-                        ?? Self.use(of: entry.feed, by: demand).flatMap {
-                            kept != nil || Self.isSafe($0, ranks: ranks) ? $0 : nil
-                        }
-                    candidates[entry.feed.id] = use
-                    return use.map { ($0, entry.position) }
-                }.first { _ in true }
                 guard let (use, position) = found else {
                     uncovered.append(rank)
                     continue
@@ -63,6 +55,7 @@ public final class FeedDirectory {
                 use.items?.append((position, rank))
             }
             let fresh = try newFeeds(for: demand, ranks: uncovered)
+            if fresh.count > 1 { try demand.takePlaces(fresh.count - 1) }
             for use in chosen + fresh { demand.add(use) }
             for use in fresh { register(use.feed) }
             for use in fresh where !use.feed.isReleased { start(use.feed) }
@@ -73,41 +66,27 @@ public final class FeedDirectory {
 
     func register(_ feed: Feed) {
         feeds[feed.id] = feed
-        for (position, key) in Self.keys(of: feed.request, feed.scope).enumerated()
-        where !feed.state.givenUpItems.contains(position) {
-            index[key, default: []].append(Entry(feed: feed, position: position))
-        }
+        feed.isOverlapping = hub.index.add(feed) && feed.table?.mode == .merge
+        if feed.isOverlapping, feed.phase != .unconfirmed { hub.merger.note(feed) }
     }
 
-    /// Whether another feed has the same item in the same mode, and so the same events under other numbers.
-    public func hasTwin(_ cache: ItemCache) -> Bool {
-        feeds[cache.feed].map { feed in
-            !twins(
-                of: feed,
-                at: Key(kind: .item, namespace: ExactString(feed.scope.namespace), name: ExactString(cache.name))
-            ).isEmpty
-        } ?? false
+    /// Whether other feeds have the cache's item in the same mode, and so the same events under other numbers, and
+    /// when one of them last ended.
+    public func twins(of cache: StreamCache) -> (exist: Bool, lastEndedAt: Int) {
+        guard let feed = feeds[cache.feed], let shelf = hub.index[feed.space] else { return (false, 0) }
+        let name = feed.space.kind == .item ? ExactString(cache.name) : feed.request.names[0]
+        return (
+            feed.table != nil && shelf.entries(name).count > 1, max(shelf.twinEndedAt(name), cache.kept.twinEndedAt)
+        )
     }
 
     private func start(_ feed: Feed) {
         if feed.scope.secondLevel == nil { hub.admission.add(feed) } else { feed.join = TwoLevelJoin(feed: feed) }
     }
 
-    private static func keys(of request: FeedRequest, _ scope: FeedScope) -> [Key] {
-        let namespace = ExactString(scope.namespace)
-        switch request {
-        case .channel(let channel): return [Key(kind: .channel, namespace: namespace, name: ExactString(channel.name))]
-        case .table(let table):
-            switch table.items {
-            case .list(let names): return names.map { Key(kind: .item, namespace: namespace, name: $0) }
-            case .expandedByServer(let group): return [Key(kind: .group, namespace: namespace, name: group)]
-            }
-        }
-    }
-
     /// An empty use of the feed, if it is of the demand's kind and has its fields.
     private static func use(of feed: Feed, by demand: Demand) -> FeedUse? {
-        // An item can have thousands of feeds, so the test that rules out most of them cheaply comes first.
+        // The test that rules out most feeds cheaply comes first.
         if let need = demand.table?.fields.list, !need.allSatisfy({ feed.fieldPositions[$0] != nil }) { return nil }
         guard feed.scope.options == demand.scope.options, feed.scope.secondLevel == demand.scope.secondLevel else {
             return nil
@@ -115,7 +94,8 @@ public final class FeedDirectory {
         guard let offered = feed.table, let wanted = demand.table else {
             return FeedUse(demand: demand, feed: feed, items: nil, map: nil)
         }
-        guard offered.mode == wanted.mode,
+        // The rows of a two-level table take places, which count for one user.
+        guard feed.scope.secondLevel == nil || feed.quota == demand.quota?.ifLimited,
             feed.isStream || (offered.frequency == .unfiltered) == (wanted.frequency == .unfiltered)
         else { return nil }
         let items: [(position: Int, rank: Int)]? = wanted.items.list == nil ? nil : []
@@ -126,7 +106,7 @@ public final class FeedDirectory {
 
     /// In MERGE nothing tells a snapshot from a first live update, so apps that differ in wanting one share an item
     /// only once its state is known. One that wants it will need a place of its own in the next session.
-    private static func suitsSnapshotWish(of demand: Demand, _ entry: Entry) -> Bool {
+    private static func suitsSnapshotWish(of demand: Demand, _ entry: FeedIndex.Entry) -> Bool {
         let (feed, wanted) = (entry.feed, demand.table?.hasSnapshot)
         guard feed.table?.hasSnapshot != wanted else { return true }
         return feed.phase == .confirmed && feed.cache(entry.position)?.isReady == true
@@ -143,28 +123,10 @@ public final class FeedDirectory {
             && (use.needsAllFields || !isSuspect)
     }
 
-    /// Refuses an item in a second mode, which a server accepts and then leaves silent, and a channel with other
-    /// options, since it has only one attachment. A feed that only lingers gives way.
-    private func clearConflicts(with demand: Demand, at key: Key) throws(ProxyError) {
-        for feed in index[key]?.map(\.feed) ?? [] {
-            let problem: String
-            if let mode = demand.table?.mode, let liveMode = feed.table?.mode {
-                guard mode != liveMode, mode != .raw, liveMode != .raw else { continue }
-                problem =
-                    "is live in \(liveMode.rawValue) mode, and an item has only one mode besides RAW; "
-                    + "ask for \(liveMode.rawValue) or RAW instead of \(mode.rawValue)"
-            } else {
-                guard feed.scope.options != demand.scope.options else { continue }
-                problem = "is attached with other options, which all apps on a channel share"
-            }
-            guard feed.uses.isEmpty else { throw ProxyError(.badRequest, "\(key.name.text.quoted) \(problem)") }
-            release(feed)
-        }
-    }
-
     private func newFeeds(for demand: Demand, ranks: [Int]) throws(ProxyError) -> [FeedUse] {
         func use(of request: FeedRequest, ranks: ArraySlice<Int>?) -> FeedUse {
             let feed = Feed(hub: hub, request: request, scope: demand.scope)
+            feed.quota = demand.quota?.ifLimited
             return FeedUse(demand: demand, feed: feed, items: ranks?.enumerated().map { ($0, $1) }, map: nil)
         }
         guard !ranks.isEmpty else { return [] }
@@ -207,20 +169,18 @@ public final class FeedDirectory {
         lingering[feed.id] = nil
     }
 
-    func release(_ feed: Feed) {
+    public func release(_ feed: Feed) {
         guard !feed.isReleased else { return }
         feed.isReleased = true
         stopLingering(feed)
         feed.narrowingTimer.take()?.cancel()
         feed.retry?.cancel()
         feeds[feed.id] = nil
-        for key in Self.keys(of: feed.request, feed.scope) {
-            unlist(feed, at: key)
-            guard feed.isStream, !feed.caches.isEmpty else { continue }
-            for twin in twins(of: feed, at: key) {
-                (twin.feed.cache(twin.position) as? StreamCache)?.noteTwinEnded()
-            }
-        }
+        let hasCursors = feed.isStream && !feed.caches.isEmpty
+        hub.index.remove(feed, from: feed.request.names, streamEndedAt: hasCursors ? hub.environment.nextNumber() : nil)
+        if feed.phase == .unconfirmed { hub.rivalry.feedWasAnswered() }
+        feed.charge.close()
+        for cache in feed.caches { cache.feedWasReleased() }
         feed.recall = nil
         feed.join.take()?.end()
         hub.pool.remove(feed)
@@ -229,16 +189,7 @@ public final class FeedDirectory {
 
     func giveUp(_ positions: Set<Int>, of feed: Feed) {
         feed.state.givenUpItems = positions
-        let keys = Self.keys(of: feed.request, feed.scope)
-        for position in positions { unlist(feed, at: keys[position]) }
-    }
-
-    private func unlist(_ feed: Feed, at key: Key) {
-        index[key]?.removeAll { $0.feed === feed }
-        if index[key]?.isEmpty == true { index[key] = nil }
-    }
-
-    private func twins(of feed: Feed, at key: Key) -> [Entry] {
-        index[key]?.filter { $0.feed !== feed && $0.feed.table?.mode == feed.table?.mode } ?? []
+        let names = feed.request.names
+        hub.index.remove(feed, from: positions.map { names[$0] })
     }
 }

@@ -48,11 +48,21 @@ public final class FeedHub {
     public internal(set) var demands: [Int: Demand] = [:]
     public private(set) lazy var directory = FeedDirectory(hub: self)
     public private(set) lazy var pool = SubscriptionPool(hub: self)
+    /// How many of the demands are apps' subscriptions.
+    public var subscriptionCount = 0
+    /// What the upstream holds for all feeds together.
+    public let upstreamCharge: Charge
     private(set) lazy var admission = Admission(hub: self)
+    private(set) lazy var merger = Merger(hub: self)
+    private(set) lazy var rivalry = Rivalry(hub: self)
+    let index = FeedIndex()
+    /// See `Quota`.
+    var placesByUser: [UInt32: Int] = [:]
 
     public init(name: String, environment: Environment) {
         self.name = name
         self.environment = environment
+        upstreamCharge = Charge(sharedIn: environment.ledger)
     }
 
     public var status: UpstreamStatus { supplier?.status ?? UpstreamStatus(.closed) }
@@ -78,11 +88,6 @@ public final class FeedHub {
         return true
     }
 
-    /// Frees memory by dropping the oldest quarter of every stream's kept events.
-    public func trimKeptEvents() {
-        for case let stream as StreamCache in directory.feeds.values.flatMap(\.caches) { stream.dropOldestQuarter() }
-    }
-
     public func close(with error: ProxyError) {
         for demand in demands.sortedValues { demand.fail(error) }
         for feed in directory.feeds.sortedValues { directory.release(feed) }
@@ -91,20 +96,22 @@ public final class FeedHub {
     // MARK: Restarts
 
     /// Two-level tables are left out, since the next process joins them anew.
-    public var state: State {
+    public func save(to writer: StateWriter) -> State {
         State(
-            totals: totals, feeds: directory.feeds.sortedValues.filter { $0.join == nil }.map(\.saved),
-            subscriptions: pool.subscriptions.sortedValues.map(\.saved))
+            totals: totals, feeds: directory.feeds.sortedValues.filter { $0.join == nil }.map { $0.save(to: writer) },
+            subscriptions: pool.subscriptions.sortedValues.map { $0.save(to: writer) })
     }
 
-    public func restore(_ state: State) throws(UnreadableState) {
+    public func restore(_ state: State, from reader: StateReader) throws(UnreadableState) {
         totals = state.totals
         for saved in state.feeds {
-            let feed = try Feed(saved, hub: self)
+            let feed = try Feed(saved, from: reader, hub: self)
             try UnreadableState.check(directory.feeds[feed.id] == nil, "a feed is there twice")
             directory.register(feed)
         }
-        for saved in state.subscriptions { pool.restore(try UpstreamSubscription(saved, among: directory.feeds)) }
+        for saved in state.subscriptions {
+            pool.restore(try UpstreamSubscription(saved, from: reader, among: directory.feeds, in: environment))
+        }
         admission.putFirst(directory.feeds.sortedValues.filter { $0.subscription == nil })
     }
 

@@ -77,7 +77,7 @@ final class TwoLevelJoin: DemandListener {
         switch event {
         case .ready:
             let previous = details.removeValue(forKey: item.rank) ?? [:]
-            for row in (item.cache as? CommandCache)?.snapshot ?? [] where !feed.isReleased {
+            for row in (item.cache as? CommandCache)?.rows.values ?? .init() where !feed.isReleased {
                 put(row, of: item, into: joined)
             }
             // The old details end after the new ones are placed, so that keys which stay keep their subscriptions.
@@ -142,7 +142,8 @@ private final class RowDetail: DemandListener {
             frequency: feed.table?.frequency == .unfiltered ? .unfiltered : .unlimited, options: level.options)
         demand = Demand(
             hub: feed.hub, request: .table(request),
-            scope: FeedScope(options: level.options, namespace: level.namespace))
+            scope: FeedScope(options: level.options, namespace: level.namespace), quota: feed.quota)
+        demand?.joinedFeed = feed
         demand?.place()
         demand?.open(for: self)
     }

@@ -29,24 +29,37 @@ public final class App: QueueOwner {
         fileprivate var subscriptions: [Subscription.Saved]
     }
 
+    private static let sizeOfConnection = 1000
+
     public var state: State
     public var isAdministrator = false
     /// Requests that an upstream or a probe has yet to answer.
     public var openOperations = 0
     public let queue: ClientQueue
+    public let account: Account
+    /// Whether the rules of a server let the app use all these names.
+    public var mayKnow: (_ names: [String], _ server: String, Identity) -> Bool = { _, _, _ in true }
     public private(set) var subscriptions: [Int: Subscription] = [:]
     public internal(set) var gets: [Int: GetRequest] = [:]
     private let encoder: any EventEncoder
     private let views: ViewTable
+    private let charge: Charge
 
     public init(_ state: State, encoder: any EventEncoder, output: OutputScheduler, views: ViewTable) {
         (self.state, self.encoder, self.views) = (state, encoder, views)
         queue = output.addQueue(for: state.id, framing: encoder)
+        account = Account(client: state.id, user: state.peer.user, environment: output.environment)
+        charge = Charge(Self.sizeOfConnection, to: account)
         queue.owner = self
+        account.onTooMuchPinned = { [weak queue, environment = output.environment] in
+            environment.later { queue?.cutBackfillsShort(because: .memory) }
+        }
     }
 
     public var id: ClientID { state.id }
     public var identity: Identity { Identity(peer: state.peer, isAdministrator: isAdministrator) }
+    /// What counts against `maxMemoryPerConnection`.
+    public var memory: Int { account.requests + account.pinned + queue.backlog }
     public var isWatching: Bool { state.watchesAllServers || !state.watchedServers.isEmpty }
     public var expectsNothing: Bool { subscriptions.isEmpty && gets.isEmpty && openOperations == 0 && !isWatching }
 
@@ -56,6 +69,15 @@ public final class App: QueueOwner {
 
     /// Sends an event that belongs to no subscription.
     public func notify(_ members: JSONObject) { queue.notify(encoder.encode(members)) }
+
+    /// Tells the app why, as far as its socket takes it, and closes the connection.
+    public func dismiss(_ error: ProxyError) {
+        queue.reply(encoder.encode(["ok": false, "error": error.json]))
+        queue.write(makingBackfill: false)
+        queue.close(because: error.message)
+    }
+
+    func wording(of error: ProxyError, at hub: FeedHub) -> ProxyError { error.told { mayKnow($0, hub.name, identity) } }
 
     /// `number` is for a subscription that comes from the last process.
     public func subscribe(_ request: SubscriptionRequest, with demand: Demand, as number: Int? = nil) -> Subscription {
@@ -72,9 +94,13 @@ public final class App: QueueOwner {
         views.release(subscription.view)
     }
 
+    /// It may take some turns.
     public func endAllRequests() {
-        for subscription in subscriptions.sortedValues { subscription.end() }
-        for get in gets.sortedValues { get.end() }
+        charge.close()
+        for subscription in subscriptions.sortedValues {
+            account.worker.run(items: subscription.demand.itemCount, subscription.end)
+        }
+        for get in gets.sortedValues { account.worker.run(items: get.demand.itemCount, get.end) }
     }
 
     public func dropHeldEvents(while isShortOfMemory: () -> Bool) {
@@ -83,29 +109,42 @@ public final class App: QueueOwner {
 
     // MARK: Restarts
 
-    public func sendAllThatIsOwed() {
+    public func failWaitingGets() {
+        for get in gets.sortedValues { get.failForRestart() }
+    }
+
+    /// Queues all that only this process knows the app should get, but no more of its snapshots than `allowance` bytes.
+    public func sendAllThatIsOwed(allowance: Int) {
         for subscription in subscriptions.sortedValues { subscription.sendAllThatIsOwed() }
+        queue.write(makingBackfill: true)
+        queue.makeBackfills(upTo: allowance)
+        queue.cutBackfillsShort(because: .handOver)
+        for subscription in subscriptions.sortedValues { subscription.settleLoss() }
+        queue.makeBackfills(upTo: .max)
+        queue.write(makingBackfill: false)
     }
 
     /// Nil if the app turns out to have gone.
-    public func save(into bytes: SavedBytes) -> Saved? {
-        queue.write(makingBackfill: true)
+    public func save(to writer: StateWriter, chunks: SavedChunks) -> Saved? {
         guard !queue.isClosed else { return nil }
-        // The queue comes first, since making its backfills puts the subscriptions in step.
-        let unwritten = bytes.store(queue.takeUnwritten())
+        let unwritten = writer.section {
+            queue.save(to: writer, chunks: chunks) { ($0.owner as? Subscription)?.view.number }
+        }
         return Saved(
             state: state, lost: queue.lost, unwritten: unwritten, subscriptions: subscriptions.sortedValues.map(\.saved)
         )
     }
 
     /// Returns the steps that put the subscriptions back on their feeds. `hub` finds a server, or says why it is gone.
-    public func restore(_ saved: Saved, from bytes: SavedBytes, hub: (String) -> Result<FeedHub, ProxyError>)
+    public func restore(
+        _ saved: Saved, from reader: StateReader, chunks: SavedChunks, hub: (String) -> Result<FeedHub, ProxyError>
+    )
         throws(UnreadableState) -> [() -> Void]
     {
         try UnreadableState.check(counter: state.lastSubNumber)
         views.reserveNumbers(upTo: state.lastSubNumber)
         queue.lost = saved.lost
-        queue.restore(unwritten: try bytes.load(saved.unwritten))
+        var failures: [[UInt8]] = []
         var steps: [() -> Void] = []
         for old in saved.subscriptions {
             let isNumberFree = old.number > 0 && old.number <= state.lastSubNumber && subscriptions[old.number] == nil
@@ -113,9 +152,12 @@ public final class App: QueueOwner {
             switch hub(old.server) {
             case .success(let hub): steps.append(try Subscription.restore(old, of: self, on: hub))
             case .failure(let error):
-                queue.notify(encoder.encode(.status(SubscriptionStatus(.failed, error: error)), sub: old.number))
+                failures.append(encoder.encode(.status(SubscriptionStatus(.failed, error: error)), sub: old.number))
             }
         }
+        try reader.open(saved.unwritten)
+        try queue.restore(from: reader, chunks: chunks) { subscriptions[$0]?.flow }
+        failures.forEach(queue.notify)
         return steps
     }
 }

@@ -1,8 +1,9 @@
 import CoreSupport
 import ProxyProtocol
 import Sharing
+import UpstreamAPI
 
-/// The answer to a `get`. Its rows are made as they are read, so read them at once.
+/// The answer to a `get`. Its rows are made as they are read, which may take many turns.
 public struct CurrentValues {
     public struct Row {
         public let item: String
@@ -12,18 +13,25 @@ public struct CurrentValues {
     }
 
     public enum Content {
-        case table(names: [String], rows: AnySequence<Row>)
-        case channel(name: String, messages: [KeptEvent], members: [ChannelCache.Member]?, isComplete: Bool)
+        case table(names: [String], rows: AnyIterator<Row>)
+        case channel(name: String, messages: [KeptEvent], members: OrderedTable<ChannelCache.Member>.Snapshot?)
     }
 
     public let isStale: Bool
+    /// False if earlier events are missing.
+    public let isComplete: Bool
     public let content: Content
+    /// For what the values keep alive until they have been read.
+    public let charge: Charge
+    /// Call it once they have been, or never will be.
+    public let onRead: () -> Void
 }
 
-/// One `get`: a demand that lasts until the current values are known.
+/// One `get`: a demand that lasts until the current values are known and have been read.
 public final class GetRequest: DemandListener {
     public typealias Completion = (Result<CurrentValues, ProxyError>) -> Void
 
+    public static let restart = ProxyError(.notConnected, "the daemon is restarting; ask again")
     private static let mostNamedItems = 20
 
     public let request: SubscriptionRequest
@@ -35,7 +43,9 @@ public final class GetRequest: DemandListener {
     private var watches = ObserversByRank<ItemWatch>()
     private var unreadyRanks: Set<Int> = []
     private var hasBegun = false
+    private var isAnswerDue = false
     private var isAnswering = false
+    private var hasAnswered = false
     private var hub: FeedHub { demand.hub }
     private var options: SubscriptionOptions { request.options }
 
@@ -57,7 +67,13 @@ public final class GetRequest: DemandListener {
         app.gets[demand.number] = nil
     }
 
+    /// A reply that has begun is finished or cut short with the app's other backfills.
+    func failForRestart() {
+        if !hasAnswered { demand.fail(Self.restart) }
+    }
+
     public func demandChanged() {
+        guard !hasAnswered else { return }
         let isFlowing = hub.status.isFlowing
         let isHopeless =
             switch demand.state {
@@ -70,6 +86,7 @@ public final class GetRequest: DemandListener {
     }
 
     public func begin(_ items: [CachedItem], isResuming: Bool) {
+        guard !hasAnswered else { return }
         hasBegun = true
         for item in items {
             let watch = ItemWatch(item) { [self] event in
@@ -88,8 +105,9 @@ public final class GetRequest: DemandListener {
     public func announce(_ gap: Gap) {}
 
     public func demandFailed(_ error: ProxyError) {
+        guard !hasAnswered else { return }
         end()
-        completion(.failure(error))
+        completion(.failure(app.wording(of: error, at: hub)))
     }
 
     // MARK: Failures
@@ -121,16 +139,24 @@ public final class GetRequest: DemandListener {
     }
 
     private func explained(_ code: ErrorCode, _ problem: String, advice: String = "") -> ProxyError {
-        let cause = demand.error.map { " (\($0.message))" } ?? ""
-        return ProxyError(code, "\(hub.name.quoted) \(problem)\(cause)\(advice)", upstream: demand.error?.upstream)
+        let error = demand.error.map { app.wording(of: $0, at: hub) }
+        let cause = error.map { " (\($0.message))" } ?? ""
+        return ProxyError(code, "\(hub.name.quoted) \(problem)\(cause)\(advice)", upstream: error?.upstream)
     }
 
     // MARK: Answers
 
+    private var isReady: Bool { unreadyRanks.isEmpty && demand.hasAllItems && !demand.isOver }
+
     private func answerIfReady() {
-        guard unreadyRanks.isEmpty, demand.hasAllItems, !demand.isOver, !exchange(&isAnswering, with: true) else {
-            return
+        guard isReady, !exchange(&isAnswerDue, with: true) else { return }
+        app.account.worker.run { [self] in
+            isAnswerDue = false
+            if isReady, !exchange(&isAnswering, with: true) { answer() }
         }
+    }
+
+    private func answer() {
         guard let table = demand.table else {
             // The members that are present come right behind a channel's confirmation.
             return hub.environment.later { [self] in answerForChannel() }
@@ -139,12 +165,26 @@ public final class GetRequest: DemandListener {
         let names = table.fields.labels(
             count: items.first?.map.count ?? 0, secondLevel: demand.scope.secondLevel?.fields ?? [])
         let length = options.snapshotLength ?? (options.wantsSnapshot ? nil : 1)
-        let rows = items.lazy.flatMap { item in
-            item.cache.currentUpdates(last: length).lazy.map {
-                CurrentValues.Row(item: item.cache.name, update: $0, map: item.map)
+        let charge = Charge(as: .pinned, to: app.account)
+        var isComplete = true
+        let states = items.map { item in
+            let updates = item.cache.currentUpdates(last: length)
+            if table.mode != .merge { item.cache.lend(to: charge) }
+            if let cache = item.cache as? EventCache,
+                cache.isCutShort(found: updates.count { _ in true }, wanted: length)
+            {
+                isComplete = false
+            }
+            return (item: item, updates: updates)
+        }
+        let key = View.Key(request)
+        let rows = states.lazy.flatMap { item, updates in
+            updates.lazy.map { update in
+                let stamped = update.cursor.map { update.at(key.stamp($0)) } ?? update
+                return CurrentValues.Row(item: item.cache.name, update: stamped, map: item.map)
             }
         }
-        answer(.table(names: names, rows: AnySequence(rows)))
+        answer(.table(names: names, rows: AnyIterator(rows.makeIterator())), isComplete: isComplete, charge: charge)
     }
 
     private func answerForChannel() {
@@ -157,12 +197,28 @@ public final class GetRequest: DemandListener {
                 return demand.fail(explained(.refused, "did not give the channel's history, and no message is kept"))
             }
             let members = options.wantsPresence ? cache.roster : nil
-            answer(.channel(name: cache.name, messages: messages, members: members, isComplete: isComplete))
+            let charge = Charge(as: .pinned, to: app.account)
+            charge.bytes = messages.reduce(0) { $0 + ($1.number == 0 ? $1.footprint : MemoryLayout<KeptEvent>.stride) }
+            cache.lend(to: charge)
+            answer(
+                .channel(name: cache.name, messages: messages, members: members), isComplete: isComplete, charge: charge
+            )
         }
     }
 
-    private func answer(_ content: CurrentValues.Content) {
-        completion(.success(CurrentValues(isStale: demand.state != .live, content: content)))
-        end()
+    private func answer(_ content: CurrentValues.Content, isComplete: Bool, charge: Charge) {
+        hasAnswered = true
+        timer.take()?.cancel()
+        watches.remove(nil)
+        let values = CurrentValues(
+            isStale: demand.state != .live, isComplete: isComplete, content: content, charge: charge
+        ) { [self] in
+            charge.close()
+            hub.environment.later { [self] in
+                end()
+                app.queue.didQueue()
+            }
+        }
+        completion(.success(values))
     }
 }

@@ -17,6 +17,7 @@ public final class Subscription: DemandListener, FlowOwner {
         /// With `staleAfter`, when the last event came.
         fileprivate var lastEvent: Instant?
         fileprivate var assignments: [FeedAssignment]
+        fileprivate var quota: Quota?
     }
 
     public let app: App
@@ -35,6 +36,8 @@ public final class Subscription: DemandListener, FlowOwner {
     /// Only with `staleAfter`.
     private let quietWatch: QuietWatch?
     private var place = ReadingPlace()
+    /// It is about to fail for want of memory.
+    private var isOverdrawn = false
     /// From a hand-over until the items begin: the ranks of those whose snapshots the app still lacks.
     private var owedAfterHandOver: Set<Int>?
 
@@ -42,8 +45,9 @@ public final class Subscription: DemandListener, FlowOwner {
         (self.app, self.view, self.request, self.demand, queue) = (app, view, request, demand, app.queue)
         let (mode, environment) = (request.table?.mode, demand.hub.environment)
         flow = Flow(in: queue, isReplaceable: mode == .merge, closesOnLoss: request.options.onOverflow == .disconnect)
-        held = HeldLines(flow: flow, view: view)
         interval = request.table.flatMap { $0.frequency.rate.isFinite ? .seconds(1 / $0.frequency.rate) : nil }
+        let lanes = interval.flatMap { mode == .distinct ? ItemLanes(interval: $0, worker: app.account.worker) : nil }
+        held = HeldLines(flow: flow, view: view, lanes: lanes)
         delivery =
             switch mode {
             case .merge?: MergeDelivery()
@@ -54,6 +58,7 @@ public final class Subscription: DemandListener, FlowOwner {
         announcer = StateAnnouncer(environment: environment)
         quietWatch = request.options.staleAfter.map { QuietWatch(patience: $0, environment: environment) }
         flow.owner = self
+        demand.hub.subscriptionCount += 1
     }
 
     var options: SubscriptionOptions { request.options }
@@ -71,6 +76,7 @@ public final class Subscription: DemandListener, FlowOwner {
         guard isActive else { return }
         reportLoss()
         flow.owner = nil
+        demand.hub.subscriptionCount -= 1
         announcer.cancel()
         quietWatch?.stop()
         held.discard()
@@ -96,15 +102,23 @@ public final class Subscription: DemandListener, FlowOwner {
         append(line)
     }
 
-    /// An event that was encoded for this app alone.
-    func offer(own bytes: [UInt8]) {
+    /// An update that is encoded for this app alone.
+    func offer(own update: Update, map: [Int], _ encoder: @autoclosure () -> any ItemEncoder) {
         demand.hub.totals.offered += 1
+        guard flow.admits(view.leastSize(of: update, map: map)) else { return }
+        let bytes = encoder().bytes(of: update)
         if flow.admits(bytes.count) { flow.append(copying: bytes) }
     }
 
-    func hold(_ bytes: [UInt8], pacedBy item: StreamItem? = nil, at cursor: Cursor? = nil) {
+    /// An event that is not worth encoding, since the app has fallen behind.
+    func miss() {
         demand.hub.totals.offered += 1
-        held.hold(bytes, pacedBy: item, at: cursor)
+        flow.lose(1)
+    }
+
+    func hold(_ entry: HeldLines.Entry) {
+        demand.hub.totals.offered += 1
+        held.hold(entry)
     }
 
     /// Queues an event other than data, or a backfill, at its place among the data.
@@ -132,6 +146,35 @@ public final class Subscription: DemandListener, FlowOwner {
 
     private func cursor(after number: Int) -> Cursor? {
         owedAfterHandOver?.isEmpty == false ? nil : place.cursor(after: number, in: demand, items: items)
+    }
+
+    // MARK: Memory
+
+    /// Ask before holding more for the app's own pace. If the answer is no, the subscription is about to fail.
+    func mayGrow() -> Bool {
+        if !isOverdrawn, let error = app.account.overdraft {
+            isOverdrawn = true
+            environment.later { [demand] in demand.fail(error) }
+        }
+        return !isOverdrawn
+    }
+
+    /// For what a backfill keeps alive.
+    func makePin() -> Charge { Charge(as: .pinned, to: app.account) }
+
+    /// If it has to be cut short, a gap stands for the rest, and the app catches up as after any loss.
+    func backfill(of events: some PastEvents, charge: Charge, outlastsHandOver: Bool = false) -> Backfill {
+        var notice: [UInt8]?
+        return Backfill(charge: charge) {
+            notice.take() ?? events.next()
+        } onCut: { [self] cause in
+            guard cause == .memory || !(outlastsHandOver || flow.closesOnLoss), case let lost = events.abandon(),
+                lost > 0
+            else { return nil }
+            queue.lost += lost
+            notice = view.bytes(of: .gap(Gap(reason: .slow, lost: lost)))
+            return flow
+        }
     }
 
     // MARK: Falling behind
@@ -199,13 +242,14 @@ public final class Subscription: DemandListener, FlowOwner {
         // Held messages must not overtake earlier ones that will never come.
         if held.isAwaitingHistory { held.discard() }
         held.releaseDue(ignoringPace: true)
-        announce(SubscriptionStatus(.failed, error: error), asOf: 0)
+        announce(SubscriptionStatus(.failed, error: app.wording(of: error, at: demand.hub)), asOf: 0)
         end()
     }
 
     private func reportState(asOf number: Int) {
         let state = demand.state
-        var status = SubscriptionStatus(state, error: state == .live ? nil : demand.error)
+        var status = SubscriptionStatus(
+            state, error: state == .live ? nil : demand.error.map { app.wording(of: $0, at: demand.hub) })
         let isFiltered =
             view.key.mode == .distinct && state != .pending && demand.uses.contains { $0.feed.isFilteredStream }
         if isFiltered, request.table?.frequency == .unfiltered {
@@ -248,20 +292,29 @@ public final class Subscription: DemandListener, FlowOwner {
         }
         held.releaseDue(ignoringPace: true)
         if interval != nil { for item in items.all { item.flushWaiting() } }
-        if flow.isLagging { catchUp() }
+    }
+
+    /// An app that has fallen behind hears what it has lost. The next process sends its tables again.
+    func settleLoss() {
+        guard flow.isLagging else { return }
+        guard view.key.mode == .merge || view.key.mode == .command else { return catchUp() }
+        flow.resume()
+        reportLoss()
+        for item in items.all { item.owesSnapshot = true }
     }
 
     var saved: Saved {
         Saved(
             server: demand.hub.name, number: view.number, request: request, announced: announcer.announced,
             owed: demand.hasStarted ? items.ranksOwingSnapshots : nil, lastEvent: quietWatch?.lastEvent,
-            assignments: demand.assignments)
+            assignments: demand.assignments, quota: demand.quota)
     }
 
     /// Returns the step that puts it back on its feeds; `open` comes after that.
     static func restore(_ saved: Saved, of app: App, on hub: FeedHub) throws(UnreadableState) -> () -> Void {
         try UnreadableState.check(saved.request.isWellFormed, "a subscription is inconsistent")
-        let demand = Demand(hub: hub, request: saved.request.feed, scope: saved.request.scope)
+        let demand = Demand(
+            hub: hub, request: saved.request.feed, scope: saved.request.scope, account: app.account, quota: saved.quota)
         let subscription = app.subscribe(saved.request, with: demand, as: saved.number)
         (subscription.announcer.announced, subscription.owedAfterHandOver) = (saved.announced, saved.owed.map(Set.init))
         subscription.quietWatch?.lastEvent = saved.lastEvent

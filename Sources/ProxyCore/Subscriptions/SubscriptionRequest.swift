@@ -1,3 +1,4 @@
+import CoreSupport
 import ProxyProtocol
 import Sharing
 import UpstreamAPI
@@ -35,6 +36,13 @@ public final class SubscriptionRequest: Codable {
     }
 
     public var table: TableRequest? { feed.table }
+
+    /// The memory that it takes besides its items and fields.
+    public var footprint: Int {
+        let names = (options.names ?? []).map(\.text) + (scope.secondLevel?.fields.map(\.text) ?? [])
+        let texts = names + scope.options.members.compactMap(\.value.string) + [options.since?.epoch ?? ""]
+        return texts.reduce(0) { $0 + 2 * $1.footprint }
+    }
 
     /// What the rules must allow an app that has this request open.
     public var access: AccessNeed {

@@ -1,6 +1,7 @@
 import CoreSupport
 import Delivery
 import ProxyProtocol
+import Sharing
 import UpstreamAPI
 
 /// A `sub` number with one way of showing events. All subscriptions of a view get the very same bytes.
@@ -12,14 +13,27 @@ public final class View {
         public var secondLevelFields: [ExactString] = []
         public var isChangedOnly = false
         var isUnfiltered = false
+        /// Only in DISTINCT and RAW; see `Cursor.fields`.
+        public private(set) var fieldsDigest: Int?
         fileprivate var encoder: ObjectIdentifier?
 
         init(_ request: SubscriptionRequest) {
             guard let table = request.table else { return }
             (mode, fields, secondLevelFields) = (table.mode, table.fields, request.scope.secondLevel?.fields ?? [])
             (isChangedOnly, isUnfiltered) = (request.options.isChangedOnly, table.frequency == .unfiltered)
+            if mode == .distinct || mode == .raw { fieldsDigest = Cursor.digest(of: fields) }
+        }
+
+        /// A cursor that has come from an app keeps the fields that it was made for.
+        func stamp(_ cursor: Cursor) -> Cursor {
+            var cursor = cursor
+            cursor.fields = cursor.fields ?? fieldsDigest
+            return cursor
         }
     }
+
+    /// An event this large is encoded only once it is known that some app has room for it.
+    static let largeEvent = 16 << 10
 
     public let number: Int
     let key: Key
@@ -38,6 +52,13 @@ public final class View {
     }
 
     func bytes(of event: SubscriptionEvent) -> [UInt8] { encoder.encode(event, sub: number) }
+
+    /// The bytes of the values that an update shows, if they may be many; else 0.
+    @inline(__always) func leastSize(of update: Update, map: [Int]) -> Int {
+        guard update.row.storageSize > Self.largeEvent else { return 0 }
+        let showsAll = !key.isChangedOnly || update.isAllChanged
+        return map.reduce(0) { $0 + (showsAll || update.row.isChanged($1) ? update.row.bytes($1)?.count ?? 0 : 0) }
+    }
 
     /// Writes an event into the chunk that the view's apps share.
     @inline(__always) func write(_ fill: (inout ChunkWriter) -> Line) -> Line {
@@ -75,7 +96,7 @@ public final class ViewTable {
     func acquire(_ key: View.Key, encoder: any EventEncoder, above floor: Int, exactly: Bool = false) -> View {
         var key = key
         key.encoder = ObjectIdentifier(encoder)
-        let position = position(above: floor, in: views[key] ?? [])
+        let position = views[key]?.firstPosition { $0.number > floor } ?? 0
         var found = views[key].flatMap { position < $0.count ? $0[position] : nil }
         if exactly, found?.number != floor + 1 { found = nil }
         let view = found ?? View(number: exactly ? floor + 1 : lastNumber + 1, key: key, encoder: encoder, table: self)
@@ -88,17 +109,8 @@ public final class ViewTable {
     func release(_ view: View) {
         view.users -= 1
         guard view.users == 0 else { return }
-        let position = position(above: view.number - 1, in: views[view.key] ?? [])
+        let position = views[view.key]?.firstPosition { $0.number >= view.number } ?? 0
         views[view.key]?.remove(at: position)
         if views[view.key]?.isEmpty == true { views[view.key] = nil }
-    }
-
-    private func position(above number: Int, in list: [View]) -> Int {
-        var range = list.indices
-        while !range.isEmpty {
-            let middle = range.lowerBound + range.count / 2
-            range = list[middle].number > number ? range.lowerBound..<middle : middle + 1..<range.upperBound
-        }
-        return range.lowerBound
     }
 }

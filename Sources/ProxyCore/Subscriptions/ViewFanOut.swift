@@ -22,6 +22,7 @@ final class ViewFanOut: CacheObserver {
         super.init()
         view.fanOuts[ObjectIdentifier(cache)] = self
         cache.add(self, asGroup: true)
+        cache.environment.ledger.caches += Footprint.fanOut
     }
 
     func add(_ member: SubscribedItem) {
@@ -38,6 +39,7 @@ final class ViewFanOut: CacheObserver {
         subscriptions.removeBySwapping(at: Int(place))
         guard members.isEmpty else { return }
         view.fanOuts[ObjectIdentifier(cache)] = nil
+        cache.environment.ledger.caches -= Footprint.fanOut
         detach()
     }
 
@@ -49,9 +51,10 @@ final class ViewFanOut: CacheObserver {
         switch event {
         case .event(let update): publish(update)
         case .row(let change): publish(change)
-        case .message(let message, let time): publish(.message(message, time: time)) { $0.wants(message) }
+        case .message(let message, let time):
+            publish(.message(message, time: time), size: message.size) { $0.wants(message) }
         case .presence(let change, let time):
-            publish(.presence(change, channel: cache.name, time: time), to: \.options.wantsPresence)
+            publish(.presence(change, channel: cache.name, time: time), size: 0, to: \.options.wantsPresence)
         case .cleared, .gap, .rowFailed: for member in members { member.observe(event) }
         case .ready, .snapshotGrew: break
         }
@@ -72,8 +75,12 @@ final class ViewFanOut: CacheObserver {
     @inline(__always) private func encode(_ update: Update) -> Line { view.write { encoder.encode(update, into: &$0) } }
 
     @inline(__always) private func publish(_ update: Update, isEvent: Bool = true) {
-        let line = encode(update)
         totals.offered &+= subscriptions.count
+        let size = view.leastSize(of: update, map: map)
+        guard size < View.largeEvent, !subscriptions.allSatisfy(\.flow.isLagging) else {
+            return offerIfAnyHasRoom(size, isEvent: isEvent, among: subscriptions) { encode(update) }
+        }
+        let line = encode(update)
         for subscription in subscriptions { subscription.offer(line, isEvent: isEvent) }
     }
 
@@ -81,10 +88,11 @@ final class ViewFanOut: CacheObserver {
     private func publish(_ change: RowChange) {
         // A second level's snapshot is no event for `staleAfter`: either its ADD was one, or a new session repeats it.
         let isEvent = !change.isSnapshot
-        guard let previous = change.previousVersion, latestJoin >= previous, let marked = change.updateAfterSnapshot
+        guard let previous = change.previous?.version, latestJoin >= previous, let marked = change.updateAfterSnapshot
         else {
             return publish(change.update, isEvent: isEvent)
         }
+        guard !subscriptions.allSatisfy(\.flow.isLagging) else { return publish(change.update, isEvent: isEvent) }
         let hasVeterans = members.contains { $0.joinedAt < previous }
         let (usual, first) = (hasVeterans ? encode(change.update) : nil, encode(marked))
         totals.offered += members.count
@@ -93,12 +101,35 @@ final class ViewFanOut: CacheObserver {
         }
     }
 
-    private func publish(_ event: SubscriptionEvent, to isWanted: (Subscription) -> Bool) {
-        let bytes = view.bytes(of: event)
-        let line = view.write { $0.write(bytes.span) }
+    private func publish(_ event: SubscriptionEvent, size: Int, to isWanted: (Subscription) -> Bool) {
+        func encode() -> Line {
+            let bytes = view.bytes(of: event)
+            return view.write { $0.write(bytes.span) }
+        }
+        guard size < View.largeEvent, !subscriptions.allSatisfy(\.flow.isLagging) else {
+            let wanting = subscriptions.filter(isWanted)
+            totals.offered += wanting.count
+            return offerIfAnyHasRoom(size, isEvent: true, among: wanting, encode)
+        }
+        let line = encode()
         for subscription in subscriptions where isWanted(subscription) {
             totals.offered += 1
             subscription.offer(line)
         }
+    }
+
+    /// One event may go to thousands of views, so memory is looked after between them.
+    @inline(never) private func offerIfAnyHasRoom(
+        _ size: Int, isEvent: Bool, among all: [Subscription], _ encode: () -> Line
+    ) {
+        var line: Line?
+        for subscription in all {
+            if isEvent { subscription.noteEvent() }
+            guard subscription.flow.admits(size) else { continue }
+            let encoded = line ?? encode()
+            line = encoded
+            subscription.offer(encoded, isEvent: false)
+        }
+        if line != nil { cache.environment.ledger.makeRoomIfNeeded() }
     }
 }

@@ -14,6 +14,24 @@ public struct TableRequest: Equatable, Sendable, Codable {
         case list([ExactString])
         /// A group or schema name, which only the server can expand.
         case expandedByServer(ExactString)
+
+        // Plain strings are written and read several times as fast as the cases of an enum.
+        public init(from decoder: any Decoder) throws {
+            let value = try decoder.singleValueContainer()
+            if let names = try? value.decode([String].self) {
+                self = .list(names.map { ExactString($0) })
+            } else {
+                self = .expandedByServer(try ExactString(from: decoder))
+            }
+        }
+
+        public func encode(to encoder: any Encoder) throws {
+            var value = encoder.singleValueContainer()
+            switch self {
+            case .list(let names): try value.encode(names.map(\.text))
+            case .expandedByServer(let name): try value.encode(name.text)
+            }
+        }
     }
 
     public var mode: SubscriptionMode

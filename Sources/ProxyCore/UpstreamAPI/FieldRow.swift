@@ -61,6 +61,32 @@ public final class FieldRow {
         }
     }
 
+    /// A saved row with no spare room, from the `outline` of each field. `fill` supplies all their values in a row,
+    /// which are no more than `limit` bytes.
+    public init?(outlines: [Int], within limit: Int, fill: (UnsafeMutableRawBufferPointer) -> Bool) {
+        guard outlines.allSatisfy({ (0..<1 << 32).contains($0) }) else { return nil }
+        let size = outlines.reduce(0) { $0 + max($1 >> 2 - 1, 0) }
+        guard size <= limit else { return nil }
+        (fieldCount, storageSize, usedSize) = (outlines.count, size, 0)
+        slots = .allocate(capacity: fieldCount)
+        storage = .allocate(capacity: size + Self.padding)
+        for (field, outline) in outlines.enumerated() {
+            let count = Int32(outline >> 2 - 1)
+            (slots + field).initialize(
+                to: Slot(
+                    offset: usedSize, capacity: max(count, 0), count: count, changedIn: outline & 1,
+                    isPlain: outline & 2 != 0))
+            usedSize += Int(max(count, 0))
+        }
+        guard fill(UnsafeMutableRawBufferPointer(start: storage, count: size)) else { return nil }
+    }
+
+    /// All about a field but its bytes, in one number.
+    public func outline(of field: Int) -> Int {
+        let slot = slot(field).pointee
+        return Int(slot.count + 1) << 2 | (slot.isPlain ? 2 : 0) | (isChanged(field) ? 1 : 0)
+    }
+
     deinit {
         slots.deallocate()
         storage.deallocate()
@@ -136,7 +162,7 @@ public final class FieldRow {
     }
 
     /// About how much memory the row takes.
-    public var footprint: Int { 96 + fieldCount * MemoryLayout<Slot>.stride + storageSize }
+    @inlinable public var footprint: Int { 96 + fieldCount * MemoryLayout<Slot>.stride + storageSize }
 
     @inlinable public func mark(_ field: Int, isChanged: Bool = true) {
         slot(field).pointee.changedIn = isChanged ? generation : 0
@@ -166,25 +192,5 @@ public final class FieldRow {
     @inlinable @inline(__always) public func hasChange(among fields: [Int]) -> Bool {
         for field in fields where isChanged(field) { return true }
         return false
-    }
-}
-
-extension FieldRow: Codable {
-    private struct Saved: Codable {
-        var values: [String?]
-        var changed: [Int]
-    }
-
-    public convenience init(from decoder: any Decoder) throws {
-        let saved = try Saved(from: decoder)
-        let row = FieldRow(saved.values)
-        row.beginUpdate()
-        for field in saved.changed where saved.values.indices.contains(field) { row.mark(field) }
-        // Spare room would count against `maxKeptEventSize`, and a restart would then drop kept events.
-        self.init(copying: row)
-    }
-
-    public func encode(to encoder: any Encoder) throws {
-        try Saved(values: values, changed: (0..<fieldCount).filter(isChanged)).encode(to: encoder)
     }
 }

@@ -27,8 +27,8 @@ public protocol Upstream: AnyObject {
     /// Applies changed settings to the running session. If that needs a new session, change nothing and return false:
     /// the core then disconnects this upstream and gives its feeds to a new one.
     func reconfigure(_ settings: Settings) -> Bool
-    /// The protocol's own members of this server's entry in `status`.
-    var statusDetails: JSONObject { get }
+    /// The protocol's own members of this server's entry in `status`. They name only what the app `mayKnow`.
+    func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject
 
     /// When `wake` is next due. The core reads it once per turn of the loop, not per frame.
     var deadline: Instant? { get }
@@ -42,7 +42,7 @@ public protocol Upstream: AnyObject {
 
 extension Upstream {
     public static func plannedSlot(for settings: Settings) -> SlotClaim? { nil }
-    public var statusDetails: JSONObject { [:] }
+    public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject { [:] }
     public var feedLimit: Int? { nil }
 }
 
@@ -130,11 +130,11 @@ public protocol NetworkUpstream: Upstream {
     var isReadyForHandOver: Bool { get }
     /// The process is about to be replaced. Answers every open operation truthfully, closes its links without ending
     /// the session, and returns what `takeOver` needs. A later release reads it, so fields may be added only as optionals.
-    func handOver() -> [UInt8]
+    func handOver(rows: SavedRows) -> [UInt8]
     /// Called on a new upstream in place of `subscribe` for the feeds that the core still has, and before `connect`,
     /// which then recovers the session. Where that fails the feeds are `lost(.restart)`. If this throws, the core
     /// starts afresh with another new upstream.
-    func takeOver(_ saved: [UInt8]) throws
+    func takeOver(_ saved: [UInt8], rows: SavedRows) throws
     /// Called before a reload replaces this upstream. Gives up what apps hold, and returns what its successor may keep.
     func releaseHoldings() -> [UInt8]?
     /// Called on a new upstream with those bytes, or in place of `takeOver` if the session cannot be resumed. Keeps

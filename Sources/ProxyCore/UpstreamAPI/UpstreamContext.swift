@@ -34,6 +34,12 @@ public protocol UpstreamContext: AnyObject {
     func update(_ feed: FeedID, item: Int, row: FieldRow)
     /// Whether an app is keeping up. After false, wait for `clientCaughtUp` before streaming more parts.
     func hasRoom(_ client: ClientID) -> Bool
+    /// The requests that the app has open at this server, for `FairShare`. One that is being run is among them.
+    func openRequests(of client: ClientID) -> (count: Int, size: Int)
+    /// How many bytes the upstream holds for its feeds besides their rows, if that can be much.
+    func noteHeldMemory(_ bytes: Int)
+    /// Runs `step` until it returns false, in turns with everything else. It runs as the upstream's methods do.
+    func keepDoing(_ step: @escaping () -> Bool)
     /// Whether the `protocol` category logs at `debug`, where requests and lines go. Cheap enough to ask per frame.
     var logsTraffic: Bool { get }
     /// Never log a secret, a session id or a URL that holds one, at any level.
@@ -54,8 +60,8 @@ extension UpstreamContext {
 public enum UpstreamEvent: Equatable, Sendable {
     /// Repeating the current status is harmless.
     case status(UpstreamStatus)
-    /// For watchers.
-    case property(name: String, value: JSON)
+    /// For watchers. If it names a channel or the like, only for those who may use that.
+    case property(name: String, value: JSON, about: AccessNames? = nil)
     /// The last reply: `ok` unless there is an error, with `members` beside it either way.
     case reply(OperationID, members: JSONObject = [:], error: ProxyError? = nil)
     /// A `"more":true` line before the last reply; `members` holds `data`.

@@ -108,10 +108,9 @@ final class ClientSockets {
         let hasHungUp = !events.isDisjoint(with: .broken)
         if events.contains(.writable) { daemon?.clientBecameWritable(connection.id) }
         guard connection.isOpen, hasHungUp || events.contains(.readable) else { return }
-        guard connection.interest.contains(.readable) else {
-            guard !isHandingOver else { return hasHungUp ? loop.unwatch(connection.descriptor) : () }
-            // Once its backlog is out of the way, the daemon may want to read on.
-            return hasHungUp && !events.contains(.writable) ? hungUp(connection) : ()
+        // What an app that has gone has left in its socket is read in any case, since no more can follow.
+        guard connection.interest.contains(.readable) || (hasHungUp && !isHandingOver) else {
+            return hasHungUp ? loop.unwatch(connection.descriptor) : ()
         }
         let count = recv(connection.descriptor, buffer.baseAddress, buffer.count, 0)
         if count > 0 {

@@ -39,6 +39,7 @@ final class EventLoop {
     private var watches: [Watch?] = []
     private var generation: UInt32 = 0
     private var deferred: [() -> Void] = []
+    private var postponed: [() -> Void] = []
 
     init() throws(SystemError) {
         var created: OpaquePointer?
@@ -63,6 +64,7 @@ final class EventLoop {
 
     /// Waits for something to happen, and handles it.
     func runTurn() throws(SystemError) {
+        if !postponed.isEmpty { deferred += exchange(&postponed, with: []) }
         let result = sd_event_run(handle, deferred.isEmpty ? .max : 0)
         if result != -EINTR { try SystemError.check(result, "wait for events") }
         guard !deferred.isEmpty else { return }
@@ -77,10 +79,18 @@ final class EventLoop {
         deferred.append(work)
     }
 
-    func readClocks() {
+    /// Like `later`, but in the next turn, so that apps are written to first.
+    func afterTurn(_ work: @escaping () -> Void) { postponed.append(work) }
+
+    static var preciseNow: Instant {
         var time = timespec()
-        clock_gettime(Self.clock, &time)
-        now = Instant(microseconds: Int64(time.tv_sec * 1_000_000 + time.tv_nsec / 1000))
+        clock_gettime(clock, &time)
+        return Instant(microseconds: Int64(time.tv_sec * 1_000_000 + time.tv_nsec / 1000))
+    }
+
+    func readClocks() {
+        now = Self.preciseNow
+        var time = timespec()
         clock_gettime(CLOCK_REALTIME, &time)
         wallTime = time.tv_sec * 1000 + time.tv_nsec / 1_000_000
     }

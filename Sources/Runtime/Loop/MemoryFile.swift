@@ -22,12 +22,24 @@ final class MemoryFile {
         }
     }
 
+    /// Writes at the end of what `append` has written so far. Returns whether all of it went.
+    func append(_ bytes: UnsafeRawBufferPointer) -> Bool {
+        write(descriptor, bytes.baseAddress, bytes.count) == bytes.count
+    }
+
+    var size: Int {
+        var status = stat()
+        return fstat(descriptor, &status) == 0 ? status.st_size : 0
+    }
+
+    /// Returns whether the file had enough to fill `target`.
+    func read(at position: Int, into target: UnsafeMutableRawBufferPointer) -> Bool {
+        pread(descriptor, target.baseAddress, target.count, position) == target.count
+    }
+
     /// Empty if it cannot be read.
     var content: [UInt8] {
-        var status = stat()
-        guard fstat(descriptor, &status) == 0 else { return [] }
-        return [UInt8](unsafeUninitializedCapacity: status.st_size) { buffer, count in
-            count = max(0, pread(descriptor, buffer.baseAddress, status.st_size, 0))
-        }
+        var bytes = [UInt8](repeating: 0, count: size)
+        return bytes.withUnsafeMutableBytes { read(at: 0, into: $0) } ? bytes : []
     }
 }

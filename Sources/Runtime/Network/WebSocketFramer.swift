@@ -85,10 +85,11 @@ final class WebSocketFramer {
         }
     }
 
-    /// Gives each complete message and control frame to `deliver`, which returns false to end decoding for good.
-    func decode(
+    /// Gives each complete message and control frame to `deliver`, which returns false to pause. Returns whether it
+    /// did, and then the bytes that the next call must begin with; that call is due even if there are none.
+    @discardableResult func decode(
         _ bytes: UnsafeRawBufferPointer, deliver: (Opcode, UnsafeBufferPointer<UInt8>) -> Bool
-    ) throws(Failure) {
+    ) throws(Failure) -> [UInt8]? {
         input.pointee.unread = bytes
         var state = Assembly()
         swap(&state, &assembly)
@@ -97,7 +98,7 @@ final class WebSocketFramer {
         while true {
             let result = wslay_frame_recv(wslay, &frame)
             if result == WSLAY_ERR_WANT_READ.rawValue {
-                if input.pointee.unread.isEmpty { return }
+                if input.pointee.unread.isEmpty { return nil }
                 continue
             }
             guard result >= 0, let opcode = Opcode(rawValue: frame.opcode) else {
@@ -107,9 +108,11 @@ final class WebSocketFramer {
             let piece = UnsafeBufferPointer(start: frame.data, count: frame.data_length)
             let isWhole = frame.fin == 1 && frame.payload_length == piece.count && piece.count <= maxMessageSize
             if isWhole, state.isIdle, opcode != .continuation {
-                guard deliver(opcode, piece) else { return }
+                guard deliver(opcode, piece) else { return Array(input.pointee.unread) }
             } else {
-                guard try assemble(piece, of: frame, opcode, in: &state, deliver: deliver) else { return }
+                guard try assemble(piece, of: frame, opcode, in: &state, deliver: deliver) else {
+                    return Array(input.pointee.unread)
+                }
             }
         }
     }

@@ -12,6 +12,7 @@ final class WebSocketLink: Link {
         case closed
     }
 
+    private static let timeInATurn = Duration.milliseconds(4)
     private static let closingTime = Duration.seconds(1)
     /// Well above the sends that a server's queue may hold.
     private static let maxUnsentSize = 128 << 20
@@ -29,6 +30,11 @@ final class WebSocketLink: Link {
     private var closingTimer: Timer?
     private var isFlushDue = false
     private var isReadDue = false
+    /// Messages with a wide fan-out take long, so decoding pauses for the apps' requests and replies.
+    private var pauseAt = Instant(microseconds: 0)
+    private var isPaused = false
+    private var undecoded: [UInt8]?
+    private var messageCount = 0
     private var serverHasClosed = false
 
     private var server: String { transfer.endpoint.authority }
@@ -99,8 +105,11 @@ final class WebSocketLink: Link {
     // MARK: Reading
 
     private func read() {
+        guard !isPaused else { return }
         var budget = links.readBudget.bytes
-        while let stream, budget > 0 {
+        pauseAt = EventLoop.preciseNow + Self.timeInATurn
+        undecoded.take()?.withUnsafeBytes(take)
+        while let stream, budget > 0, !isPaused {
             let buffer = UnsafeMutableRawBufferPointer(rebasing: links.buffer[..<max(budget, ReadBudget.smallest)])
             do {
                 switch try stream.read(into: buffer) {
@@ -129,7 +138,12 @@ final class WebSocketLink: Link {
         guard state != .upgrading else { return takeUpgradeReply(Array(bytes)) }
         guard state != .closed, !serverHasClosed else { return }
         do {
-            try framer.decode(bytes, deliver: handle)
+            guard let rest = try framer.decode(bytes, deliver: handle), !serverHasClosed else { return }
+            (undecoded, isPaused) = (rest, true)
+            links.loop.afterTurn { [self] in
+                isPaused = false
+                if stream != nil { read() }
+            }
         } catch .violation(let problem) {
             fail(LinkFailure(.broken, "\(server) broke the WebSocket protocol with \(problem)"))
         } catch {
@@ -155,7 +169,8 @@ final class WebSocketLink: Link {
             return false
         default: break
         }
-        return true
+        messageCount &+= 1
+        return messageCount % 4 != 0 || EventLoop.preciseNow < pauseAt
     }
 
     // MARK: Writing
@@ -178,7 +193,10 @@ final class WebSocketLink: Link {
             if framer.output.count > Self.maxUnsentSize { fail(LinkFailure(.broken, "\(server) has stopped reading")) }
         } catch {
             // The server's last words often give the reason.
-            read()
+            repeat {
+                isPaused = false
+                read()
+            } while isPaused && self.stream != nil
             fail(error)
         }
     }

@@ -8,7 +8,7 @@ import UpstreamAPI
 /// would cost systemd time quadratic in their number, and would leave it holding copies that keep them open after a
 /// crash. A bundle is emptied by being opened, so the same state can never be taken over twice.
 struct HandOverBundle {
-    var state: [UInt8]
+    var state: MemoryFile
     var lastClient: ClientID
     var clients: [(id: ClientID, descriptor: Int32)]
 
@@ -17,10 +17,7 @@ struct HandOverBundle {
     /// The descriptor to store. The caller closes it.
     func seal() throws(SystemError) -> Int32 {
         let numbers = [lastClient.number] + clients.map(\.id.number)
-        let files = [
-            try MemoryFile(named: "state", holding: state),
-            try MemoryFile(named: "clients", holding: numbers.withUnsafeBytes { Array($0) }),
-        ]
+        let files = [state, try MemoryFile(named: "clients", holding: numbers.withUnsafeBytes { Array($0) })]
         defer { withExtendedLifetime(files) {} }
         var ends: [Int32] = [-1, -1]
         guard socketpair(AF_UNIX, rt_socket_datagram | rt_socket_close_on_exec, 0, &ends) == 0 else {
@@ -46,14 +43,16 @@ struct HandOverBundle {
         while case let count = rt_receive_descriptors(descriptor, &batch), count > 0 {
             descriptors += batch.prefix(Int(count))
         }
-        let contents = descriptors.prefix(2).map { MemoryFile(adopting: $0).content }
+        let files = descriptors.prefix(2).map(MemoryFile.init(adopting:))
         let connections = descriptors.dropFirst(2)
-        guard contents.count == 2, contents[1].count == (connections.count + 1) * MemoryLayout<Int>.size else {
+        guard files.count == 2, case let numbers = files[1].content,
+            numbers.count == (connections.count + 1) * MemoryLayout<Int>.size
+        else {
             for connection in connections { close(connection) }
             return nil
         }
-        let ids = contents[1].withUnsafeBytes { $0.bindMemory(to: Int.self).map(ClientID.init) }
+        let ids = numbers.withUnsafeBytes { $0.bindMemory(to: Int.self).map(ClientID.init) }
         return HandOverBundle(
-            state: contents[0], lastClient: ids[0], clients: zip(ids.dropFirst(), connections).map { ($0, $1) })
+            state: files[0], lastClient: ids[0], clients: zip(ids.dropFirst(), connections).map { ($0, $1) })
     }
 }

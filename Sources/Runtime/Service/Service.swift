@@ -55,7 +55,7 @@ public final class Service {
             throw .configuration(error)
         }
         do {
-            try Service(keeper, manager: manager, log: log).run(keeper.first)
+            try Service(keeper, manager: manager, log: log).run()
         } catch {
             throw .system(error)
         }
@@ -69,7 +69,7 @@ public final class Service {
     }
 
     private init(_ keeper: SettingsKeeper, manager: ServiceManager, log: Log) throws(SystemError) {
-        let settings = keeper.first
+        let settings = keeper.takeFirst()
         (self.manager, self.log) = (manager, log)
         socketPath = settings.socket
         loop = try EventLoop()
@@ -78,7 +78,7 @@ public final class Service {
         daemon = Daemon(settings: settings, platform: platform, ownUser: geteuid())
     }
 
-    private func run(_ settings: ProxySettings) throws(SystemError) {
+    private func run() throws(SystemError) {
         let signals = [
             try SignalWatch(SIGTERM, on: loop) { self.stop() },
             try SignalWatch(SIGINT, on: loop) { self.stop() },
@@ -88,14 +88,14 @@ public final class Service {
         let monitor = watchNetwork()
         defer { withExtendedLifetime((signals, monitor)) {} }
         do {
-            try serveMetrics(at: settings.metricsListen)
+            try serveMetrics(at: daemon.settings.metricsListen)
         } catch {
             log.write(.error, "\(error); the feeds run without it, and a reload tries again")
         }
         platform.onReload = apply
         platform.attach(daemon)
         log.write(.info, "rtproxyd \(Product.version) is listening on \(listeners.description)")
-        inherit(settings)
+        inherit()
         listeners.start(on: loop, log: log, onConnection: platform.clients.accept)
         daemon.start()
         try SystemError.check(sd_event_set_watchdog(loop.handle, 1), "feed the watchdog")
@@ -196,9 +196,12 @@ public final class Service {
     }
 
     private func handOver() {
-        let (state, ids) = daemon.handOver()
-        let clients = ids.compactMap { id in platform.clients.descriptor(of: id).map { (id: id, descriptor: $0) } }
         do {
+            let state = try MemoryFile(named: "state")
+            var isWhole = true
+            let ids = daemon.handOver { isWhole = isWhole && state.append($0) }
+            guard isWhole else { throw SystemError(cannot: "write a file in memory") }
+            let clients = ids.compactMap { id in platform.clients.descriptor(of: id).map { (id: id, descriptor: $0) } }
             let sealed = try HandOverBundle(state: state, lastClient: platform.clients.lastID, clients: clients).seal()
             defer { close(sealed) }
             if !manager.store(sealed, as: .handOver) { log.write(.error, "systemd did not take the apps' connections") }
@@ -208,7 +211,7 @@ public final class Service {
     }
 
     /// Takes what the last process left: its apps and sessions after a restart, or its notes after a crash.
-    private func inherit(_ settings: ProxySettings) {
+    private func inherit() {
         let notes = manager.take(.crashNotes).map(MemoryFile.init(adopting:))
         let abandoned = notes?.content ?? []
         if manager.isPresent, let file = notes ?? (try? MemoryFile(named: "crash-notes")) {
@@ -219,7 +222,7 @@ public final class Service {
             log.write(.warning, "the state that the last process left cannot be read, so its connections were closed")
             platform.clients.closeAll()
             platform.links.closeAll()
-            daemon = Daemon(settings: settings, platform: platform, ownUser: geteuid())
+            daemon = Daemon(settings: daemon.settings, platform: platform, ownUser: geteuid())
             platform.attach(daemon)
         }
         if !abandoned.isEmpty { daemon.endAbandonedSessions(crashNotes: abandoned) }
@@ -229,7 +232,8 @@ public final class Service {
         platform.clients.lastID = bundle.lastClient
         let ids = bundle.clients.filter { platform.clients.adopt($0.descriptor, as: $0.id) }.map(\.id)
         // A decoding error is not logged, since it can quote the state, which holds secrets.
-        guard (try? daemon.takeOver(bundle.state, clients: ids)) != nil else { return false }
+        let reader = StateReader(size: bundle.state.size, from: bundle.state.read)
+        guard (try? daemon.takeOver(from: reader, clients: ids)) != nil else { return false }
         log.write(.info, "took over \(ids.count) connections from the last process")
         return true
     }

@@ -12,14 +12,13 @@ public protocol SettingsSource {
 /// Loads the configuration, and keeps the last good one in systemd's fd store, so that a process that finds a bad file
 /// after a restart or a crash can carry on. The copy holds secrets, so it is only ever in memory.
 final class SettingsKeeper {
-    /// What the process starts with.
-    let first: ProxySettings
     /// Why the settings in use are not the file's, until a reload succeeds.
     private(set) var refusal: ProxyError?
 
     private let source: any SettingsSource
     private let manager: ServiceManager
     private let log: Log
+    private var first: ProxySettings
     private var stored: MemoryFile?
 
     /// Throws the file's fault if there is no earlier configuration to carry on with.
@@ -40,6 +39,9 @@ final class SettingsKeeper {
         }
         adopt(first, copy: copy)
     }
+
+    /// What the process starts with. It is not kept here, since it can hold a whole recording.
+    func takeFirst() -> ProxySettings { exchange(&first, with: ProxySettings()) }
 
     /// `apply` may still refuse the new settings.
     func reload(apply: (ProxySettings) throws(ProxyError) -> Void) throws(ProxyError) -> ProxySettings {

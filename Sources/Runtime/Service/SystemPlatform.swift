@@ -34,6 +34,7 @@ final class SystemPlatform: Platform {
     }
 
     var now: Instant { loop.now }
+    var preciseNow: Instant { EventLoop.preciseNow }
     var wallTime: Int { loop.wallTime }
     let hostName = ProcessInfo.processInfo.hostName
 

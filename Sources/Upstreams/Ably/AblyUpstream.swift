@@ -69,14 +69,14 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
 
     public var probeURL: String? { environment.hosts.primary.httpOrigin }
 
-    public var statusDetails: JSONObject {
+    public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject {
         var details = JSONObject()
         if connection.state == .connected {
             details["connectionId"] = (connection.session?.id).map(JSON.string)
             details["host"] = (connection.dialer.host?.authority).map(JSON.string)
             details["clientId"] = connection.session?.clientID.map(JSON.string)
         }
-        return details + channels.statusDetails
+        return details + channels.statusDetails(for: mayKnow)
     }
 
     // MARK: Events
@@ -258,7 +258,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         return true
     }
 
-    public func handOver() -> [UInt8] {
+    public func handOver(rows: SavedRows) -> [UInt8] {
         let error = ProxyError(.notConnected, "the daemon is restarting; try again")
         publishQueue.stop(error)
         histories.cancelAll(error)
@@ -278,7 +278,7 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         return Saving.bytes(of: saved)
     }
 
-    public func takeOver(_ bytes: [UInt8]) throws {
+    public func takeOver(_ bytes: [UInt8], rows: SavedRows) throws {
         let saved = try Saving.load(HandOver.self, from: bytes)
         guard saved.host == environment.settings.hosts.primary.text, saved.publishQueue.isPlausible else {
             throw ProxyError(.unsupported, "the saved connection is damaged, or of another server")

@@ -69,14 +69,17 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
 
     public var probeURL: String? { connection.login.address?.origin }
 
-    public var statusDetails: JSONObject {
-        [
+    public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject {
+        func shown(_ kind: Destination.Kind) -> [Destination] {
+            memberships.all(kind).filter { mayKnow($0.accessNames) }
+        }
+        return [
             "sessionId": JSON(connection.sessionID),
             "reconnectAttempt": JSON(reconnector.retries),
             "rtt": probes.lastRoundTrip,
-            "channels": .array(memberships.all(.channel).map(memberships.status)),
-            "rpcServers": .array(memberships.all(.rpcServer).map(memberships.status)),
-            "functions": JSON(functions.registrations.map(\.function.text)),
+            "channels": .array(shown(.channel).map(memberships.status)),
+            "rpcServers": .array(shown(.rpcServer).map(memberships.status)),
+            "functions": JSON(functions.registrations.map(\.function.text).filter { mayKnow(.these([$0])) }),
             "notice": connection.notice.map { .object($0.json) } ?? .null,
         ]
     }
@@ -249,7 +252,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         return true
     }
 
-    public func handOver() -> [UInt8] {
+    public func handOver(rows: SavedRows) -> [UInt8] {
         connection.close()
         queue.failWaiting(ProxyError(.notConnected, "the daemon is restarting"))
         sessionLost()
@@ -272,7 +275,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         for entry in saved.functions { try functions.register(entry.function.text, for: entry.client) }
     }
 
-    public func takeOver(_ bytes: [UInt8]) throws {
+    public func takeOver(_ bytes: [UInt8], rows: SavedRows) throws {
         let saved = try Saving.load(Saved.self, from: bytes)
         reconnector.gate.state = saved.login
         connection.reportCrashNote()

@@ -77,10 +77,15 @@ final class RequestQueue {
             throw notSent(item, "there is no connection to \(connection.settings.common.name)\(advice)")
         }
         try checkSize(item)
-        guard tracker.waitingSize + item.callSize <= Self.mostCallBytes else {
+        let own = if case .app(let client) = lane { context.openRequests(of: client) } else { (count: 1, size: 0) }
+        let size = item.callSize
+        guard
+            size == 0
+                || FairShare.admits(size, total: tracker.waitingSize, own: own.size - size, limit: Self.mostCallBytes)
+        else {
             throw ProxyError(.limit, "16 MiB of calls and replies are waiting for maxSendRate; this one was not sent")
         }
-        if let destination = item.destination { try memberships.hold(destination) }
+        if let destination = item.destination { try memberships.hold(destination, own: own.count - 1) }
         tracker.add(item, size: item.callSize, in: lane, deadline: timeout.map { context.now + $0 })
     }
 

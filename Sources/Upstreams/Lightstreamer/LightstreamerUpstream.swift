@@ -87,7 +87,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
 
     public var probeURL: String? { (connection.session?.origin ?? connection.options.address)?.httpOrigin }
 
-    public var statusDetails: JSONObject {
+    public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject {
         var details: JSONObject = ["upstreamSubscriptions": JSON(subscriptions.byID.count)]
         details["protocolVersion"] = connection.session.map { .string($0.version.name) }
         details["serverSocketName"] = connection.record.facts.socketName.map(JSON.string)
@@ -240,11 +240,12 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
 
     public var isReadyForHandOver: Bool { !connection.binder.isBinding }
 
-    public func handOver() -> [UInt8] {
+    public func handOver(rows: SavedRows) -> [UInt8] {
         abortOperations("the daemon restarted")
         let saved = Saved(
             account: settings.account, overrides: liveOptions.overrides, connection: connection.handOver(),
-            lastRequestID: UInt32(clamping: requests.ledger.lastRequestID), subscriptions: subscriptions.saved,
+            lastRequestID: UInt32(clamping: requests.ledger.lastRequestID),
+            subscriptions: subscriptions.save(rows: rows),
             sequences: messages.sequences.saved,
             push: push.devices.state,
             owedBandwidth: bandwidth.isUnsettled, requestedBandwidth: connection.options.requestedMaxBandwidth,
@@ -253,7 +254,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         return Saving.bytes(of: saved)
     }
 
-    public func takeOver(_ bytes: [UInt8]) throws {
+    public func takeOver(_ bytes: [UInt8], rows: SavedRows) throws {
         let saved = try Saving.load(Saved.self, from: bytes)
         guard saved.format == Saved.currentFormat, saved.account == settings.account,
             saved.connection.record.isPlausible
@@ -265,7 +266,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         requests.ledger.lastRequestID = Int(saved.lastRequestID)
         messages.sequences.takeOver(saved.sequences)
         push.devices.takeOver(saved.push)
-        try subscriptions.takeOver(saved.subscriptions, hasSession: connection.session != nil)
+        try subscriptions.takeOver(saved.subscriptions, rows: rows, hasSession: connection.session != nil)
         if saved.owedBandwidth || saved.requestedBandwidth != connection.options.requestedMaxBandwidth {
             bandwidth.limitChanged()
         }

@@ -7,9 +7,12 @@ struct PlayedState {
 
     private let mode: SubscriptionMode?
     /// By item and then by key. A MERGE item has one row, and DISTINCT the events of the recorded snapshot.
-    private var rows: [ExactString: [ExactString: (order: Int, values: Values)]] = [:]
+    private var rows: [ExactString: OrderedTable<Values>] = [:]
     private var present: [ExactString: PresenceChange] = [:]
     private var updates = 0
+    /// About how much memory the rows take.
+    private(set) var size = 0
+    private var sizes: [ExactString: Int] = [:]
 
     init(_ subject: Recording.Subject) {
         if case .table(let mode, _, _) = subject { self.mode = mode } else { mode = nil }
@@ -17,14 +20,21 @@ struct PlayedState {
 
     var members: [PresenceChange] { present.values.sorted { $0.key < $1.key } }
 
-    func snapshot(of item: ExactString) -> [Values] {
-        rows[item, default: [:]].values.sorted { $0.order < $1.order }.map(\.values)
+    func snapshot(of item: ExactString) -> OrderedTable<Values>.Snapshot { rows[item]?.values ?? .init() }
+
+    /// Frees a little of a state that is of no more use. Returns whether any is left.
+    mutating func dismantle() -> Bool {
+        guard let item = rows.keys.first else { return false }
+        if rows[item]?.dismantle() == false { rows[item] = nil }
+        return true
     }
 
     mutating func apply(_ entry: Recording.Entry) {
         switch entry {
         case .update(let item, let values, let isSnapshot): update(item, values, isSnapshot: isSnapshot)
-        case .snapshotClear(let item): rows[item] = nil
+        case .snapshotClear(let item):
+            rows[item] = nil
+            size -= sizes.removeValue(forKey: item) ?? 0
         case .presence(var change):
             let hasLeft = change.action == .leave
             change.action = .present
@@ -42,12 +52,20 @@ struct PlayedState {
         case .distinct where isSnapshot: key = ExactString(String(updates))
         case .command:
             key = ExactString((values["key"] ?? nil) ?? "")
-            guard values.updateValue("ADD", forKey: "command") != "DELETE" else {
-                rows[item]?[key] = nil
-                return
-            }
+            guard values.updateValue("ADD", forKey: "command") != "DELETE" else { return store(nil, as: key, of: item) }
         default: return
         }
-        rows[item, default: [:]][key, default: (updates, [:])].values.merge(values) { $1 }
+        store(rows[item]?[key]?.merging(values) { $1 } ?? values, as: key, of: item)
+    }
+
+    private mutating func store(_ values: Values?, as key: ExactString, of item: ExactString) {
+        let change = Self.size(of: values) - Self.size(of: rows[item]?[key])
+        rows[item, default: OrderedTable()][key] = values
+        sizes[item, default: 0] += change
+        size += change
+    }
+
+    private static func size(of values: Values?) -> Int {
+        values?.values.reduce(200) { $0 + 100 + ($1?.utf8.count ?? 0) } ?? 0
     }
 }

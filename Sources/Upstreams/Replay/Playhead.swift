@@ -4,7 +4,7 @@ import UpstreamAPI
 /// Where a recording is, and when its next line is due.
 struct Playhead {
     private let settings: ReplaySettings
-    private var roundBegan: Instant
+    var roundBegan: Instant
     private var reached = Duration.zero
     private(set) var upcoming: Recording.Line?
 

@@ -2,13 +2,16 @@ import ProxyProtocol
 import UpstreamAPI
 
 /// Plays the items and fields, or the channel, that one feed has asked for.
-struct ReplayFeed {
+final class ReplayFeed {
     let id: FeedID
     private let mode: SubscriptionMode?
     private var hasSnapshot = false
     private let items: [ExactString]
     private let fields: [ExactString]
     private var rows: [ExactString: (index: Int, row: FieldRow)] = [:]
+    /// The snapshots that are still being sent, the next one last, and what has been played meanwhile.
+    private var unsent: [(item: ExactString, rows: OrderedTable<PlayedState.Values>.Snapshot)] = []
+    private var overdue = Deque<Recording.Entry>()
 
     /// Refuses what the recording does not hold, as a server would.
     init(_ id: FeedID, _ request: FeedRequest, of subject: Recording.Subject) throws(ProxyError) {
@@ -30,7 +33,10 @@ struct ReplayFeed {
             (mode, self.items, self.fields) = (table.mode, items, fields)
             hasSnapshot = table.hasSnapshot
         case (.table, .channel(let name)):
-            throw ProxyError(.unsupported, "the recording has no items; subscribe to the channel \(name.text.quoted)")
+            let problem = "the recording has no items; subscribe to the channel"
+            var error = ProxyError(.unsupported, "\(problem) \(name.text.quoted)")
+            error.discretion = ProxyError.Discretion(names: [name.text], message: problem)
+            throw error
         case (.channel, .table):
             throw ProxyError(.unsupported, "the recording has no channel; subscribe to items and fields")
         }
@@ -39,11 +45,21 @@ struct ReplayFeed {
     private static func check(_ wanted: [ExactString], _ kind: String, among known: [ExactString]) throws(ProxyError) {
         let recorded = Set(known)
         guard let missing = wanted.first(where: { !recorded.contains($0) }) else { return }
-        let advice = Suggestion.advice(for: missing.text, among: known.prefix(20).map(\.text))
-        throw ProxyError(.refused, "the recording has no \(kind) \(missing.text.quoted); \(advice)")
+        let (problem, hints) = ("the recording has no \(kind) \(missing.text.quoted)", known.prefix(20).map(\.text))
+        var error = ProxyError(.refused, "\(problem); \(Suggestion.advice(for: missing.text, among: hints))")
+        guard kind != "field" else { throw error }
+        let isOnlyName = wanted.count == 1
+        error.discretion = ProxyError.Discretion(
+            names: hints + [missing.text],
+            message: isOnlyName ? problem : "the recording lacks an item that was asked for")
+        throw error
     }
 
-    mutating func confirm(with state: PlayedState, to context: any UpstreamContext) {
+    var isCatchingUp: Bool { !unsent.isEmpty || !overdue.isEmpty }
+
+    /// `catchUp` sends the snapshot.
+    func confirm(with state: PlayedState, to context: any UpstreamContext) {
+        stop()
         guard let mode else {
             context.report(.confirmed(shape: nil), of: id)
             for member in state.members { context.report(.presence(member), of: id) }
@@ -55,16 +71,34 @@ struct ReplayFeed {
             shape.commandField = fields.firstIndex(of: "command")
         }
         context.report(.confirmed(shape: shape), of: id)
-        for (index, item) in items.enumerated() {
-            rows[item] = (index, FieldRow(fieldCount: fields.count))
-            guard mode != .raw else { continue }
-            // Without a snapshot the row still takes the state, so that the first update has all fields.
-            for values in state.snapshot(of: item) { update(item, values, to: hasSnapshot ? context : nil) }
-            if mode != .merge { context.report(.snapshotEnded(item: index), of: id) }
+        for (index, item) in items.enumerated() { rows[item] = (index, FieldRow(fieldCount: fields.count)) }
+        if mode != .raw { unsent = items.reversed().map { ($0, state.snapshot(of: $0)) } }
+    }
+
+    func stop() { (unsent, overdue) = ([], Deque()) }
+
+    /// Sends one row of the snapshot or, after that, one entry that has had to wait for it.
+    func catchUp(to context: any UpstreamContext) {
+        guard let item = unsent.last?.item else {
+            if let entry = overdue.popFirst() { deliver(entry, to: context) }
+            return
         }
+        // Without a snapshot the row still takes the state, so that the first update has all fields.
+        if let values = unsent[unsent.count - 1].rows.next() {
+            return update(item, values, to: hasSnapshot ? context : nil)
+        }
+        unsent.removeLast()
+        if mode != .merge, let index = rows[item]?.index { context.report(.snapshotEnded(item: index), of: id) }
     }
 
     func play(_ entry: Recording.Entry, to context: any UpstreamContext) {
+        if isCatchingUp { overdue.append(entry) } else { deliver(entry, to: context) }
+    }
+
+    /// How many entries wait for the snapshot.
+    var overdueCount: Int { overdue.count }
+
+    private func deliver(_ entry: Recording.Entry, to context: any UpstreamContext) {
         switch entry {
         // The events of a DISTINCT snapshot are old, and must not be delivered as live ones.
         case .update(_, _, isSnapshot: true) where mode == .distinct: break

@@ -6,8 +6,10 @@ import UpstreamAPI
 public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     public static let protocolName = "replay"
 
-    /// Keeps a fast replay from starving the rest of the daemon.
-    private static let linesPerTurn = 500
+    /// A fast replay leaves the rest of the daemon, and its own apps, a moment after so many lines.
+    private static let linesAtOnce = 500
+    /// Playing waits rather than keep more than this for a feed that is still getting its snapshot.
+    private static let mostOverdue = 10_000
     private static let mostLoggedLines = 20
 
     private let settings: ReplaySettings
@@ -19,6 +21,10 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     private var playhead: Playhead?
     private var state: PlayedState
     private var restUntil: Instant?
+    private var linesSinceRest = 0
+    /// The recorded snapshot is being read, and the feeds wait for it.
+    private var isLoading = false
+    private var isWorking = false
     /// The lines with a problem that have been played. Each counts once, however often the recording is.
     private var faulty: (count: Int, lastNumber: Int, first: String?) = (0, 0, nil)
 
@@ -40,22 +46,29 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
         guard !isConnected else { return }
         isConnected = true
         reportStatus()
-        for index in feeds.indices { confirm(index) }
+        if !feeds.isEmpty { begin() }
     }
 
     public func disconnect() {
         isConnected = false
-        playhead = nil
-        for feed in feeds { context.report(.lost(.reconnect), of: feed.id) }
+        stopPlaying()
+        for feed in feeds {
+            feed.stop()
+            context.report(.lost(.reconnect), of: feed.id)
+        }
         context.report(.status(UpstreamStatus(.closed)))
     }
 
     public func reconfigure(_ settings: ReplaySettings) -> Bool { settings == self.settings }
 
-    public var statusDetails: JSONObject {
+    public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject {
         var details: JSONObject = ["speed": JSON(settings.speed), "loop": .bool(settings.loops)]
+        // A complaint may quote any name in the file.
+        let complaint = faulty.first.map {
+            mayKnow(.unbounded) ? $0 : "a line of the recording cannot be played as it is written"
+        }
         var warnings =
-            faulty.first.map { [$0 + (faulty.count > 1 ? " (and \(faulty.count - 1) more lines)" : "")] } ?? []
+            complaint.map { [$0 + (faulty.count > 1 ? " (and \(faulty.count - 1) more lines)" : "")] } ?? []
         if playhead != nil, hasFinished { warnings.append("the recording has ended; `rtctl reconnect` plays it again") }
         if !warnings.isEmpty { details["warning"] = .string(warnings.joined(separator: "; ")) }
         return details
@@ -71,18 +84,41 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     // MARK: Playing
 
     public var deadline: Instant? {
-        guard let due = playhead?.due, !hasFinished else { return nil }
+        guard let due = playhead?.due, !hasFinished, !isWorking else { return nil }
         return max(due, restUntil ?? due)
     }
 
     public func wake() {
-        let now = context.now
-        guard let deadline, deadline <= now else { return }
-        for _ in 0..<Self.linesPerTurn {
-            guard let due = playhead?.due, due <= now, !hasFinished else { return }
-            playNext()
+        if let deadline, deadline <= context.now { work() }
+    }
+
+    /// A snapshot can have a million rows, so all is done in steps.
+    private func work() {
+        guard !exchange(&isWorking, with: true) else { return }
+        context.keepDoing { [self] in
+            isWorking = step()
+            context.noteHeldMemory(state.size)
+            return isWorking
         }
-        restUntil = now + .milliseconds(1)
+    }
+
+    /// Returns false if there was nothing to do.
+    private func step() -> Bool {
+        guard !isLoading else {
+            loadNext()
+            return true
+        }
+        let behind = feeds.filter(\.isCatchingUp)
+        // Twice, so that a feed gains on the recording.
+        for feed in behind + behind { feed.catchUp(to: context) }
+        let now = context.now
+        guard let due = playhead?.due, max(due, restUntil ?? due) <= now, !hasFinished,
+            behind.count < feeds.count, behind.allSatisfy({ $0.overdueCount < Self.mostOverdue })
+        else { return !behind.isEmpty }
+        playNext()
+        linesSinceRest += 1
+        if linesSinceRest == Self.linesAtOnce { (restUntil, linesSinceRest) = (now + .milliseconds(1), 0) }
+        return true
     }
 
     private func playNext() {
@@ -117,24 +153,34 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     }
 
     private func rewind() {
+        stopPlaying()
         playhead = Playhead(settings, now: context.now)
-        state = PlayedState(settings.recording.subject)
         (isStale, hasFinished) = (false, false)
     }
 
-    /// Plays the recorded snapshot at once, so that it is the first subscriber's snapshot too.
-    private func begin() {
-        rewind()
-        while let line = playhead?.upcoming, line.entry.isPartOfSnapshot {
-            state.apply(line.entry)
-            advance()
-        }
-        reportStatus()
+    private func stopPlaying() {
+        (playhead, isLoading) = (nil, false)
+        var old = exchange(&state, with: PlayedState(settings.recording.subject))
+        context.noteHeldMemory(0)
+        context.keepDoing { old.dismantle() }
     }
 
-    private func confirm(_ index: Int) {
-        if playhead == nil { begin() }
-        feeds[index].confirm(with: state, to: context)
+    /// The recorded snapshot is read before any feed is confirmed, so that it is the first subscriber's snapshot too.
+    private func begin() {
+        rewind()
+        isLoading = true
+        work()
+    }
+
+    private func loadNext() {
+        if let line = playhead?.upcoming, line.entry.isPartOfSnapshot {
+            state.apply(line.entry)
+            return advance()
+        }
+        isLoading = false
+        playhead?.roundBegan = context.now
+        reportStatus()
+        for feed in feeds { feed.confirm(with: state, to: context) }
     }
 
     // MARK: Feeds
@@ -155,8 +201,12 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     private func add(_ feed: FeedID, _ request: FeedRequest) {
         do {
-            feeds.append(try ReplayFeed(feed, request, of: settings.recording.subject))
-            if isConnected { confirm(feeds.count - 1) }
+            let new = try ReplayFeed(feed, request, of: settings.recording.subject)
+            feeds.append(new)
+            guard isConnected, !isLoading else { return }
+            guard playhead != nil else { return begin() }
+            new.confirm(with: state, to: context)
+            work()
         } catch {
             context.report(.refused(error), of: feed)
         }
@@ -166,7 +216,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
         feeds.removeAll { $0.id == feed }
         context.report(.released, of: feed)
         guard feeds.isEmpty, isConnected else { return }
-        playhead = nil
+        stopPlaying()
         reportStatus()
     }
 }

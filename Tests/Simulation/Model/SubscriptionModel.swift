@@ -144,13 +144,13 @@ final class SubscriptionModel {
             case "slow": lost ?? 0 > 0 && app.witness.mayOverflow
             case "reconnect": wish.account.sessions > 1 || wish.kind == .channel && !machine.plan.faults.isEmpty
             case "restart": machine.processes > 1
-            case "expired": isResumed
+            case "expired": isResumed || (machine.plan.dropsKeptEvents && (wish.wantsSnapshot || wish.rewind != nil))
             case "upstream": !machine.plan.faults.isEmpty || wish.rewind != nil
             default: false
             }
         require(isExplained, reason == "slow" ? .nobodyWaits : .inOrder, "a gap without cause")
         let mustGoOn = machine.plan.hasOnlyHandOvers && wish.kind != .channel && hasBeenLive && !isResumed
-        require(!mustGoOn || reason == "slow", .inOrder, "a hand-over lost the session")
+        require(!mustGoOn || reason == "slow" || reason == "expired", .inOrder, "a hand-over lost the session")
         unexplainedLoss += lost ?? 0
         if reason == "slow" { lastFellBehind = world.now }
         if lost == nil { isCountExact = false }

@@ -52,6 +52,11 @@ final class LightstreamerServer: Server {
     }
 
     /// Devices stay registered when apps leave, and so do the subscriptions that report on them.
+    override var needlessStream: String? {
+        sessions.lazy.filter { !$0.isOver && $0.account.feedLimit == nil }.compactMap(\.subscriptions.needlessStream)
+            .first
+    }
+
     override var subscribedTopics: [Topic] {
         sessions.filter(\.isBound).flatMap(\.subscriptions.topics).filter { push.item($0.name) == nil }
     }

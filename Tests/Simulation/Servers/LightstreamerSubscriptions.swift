@@ -10,6 +10,13 @@ final class LightstreamerSubscriptions {
 
     var topics: [Topic] { tables.flatMap(\.items) }
 
+    var needlessStream: String? {
+        let streams = tables.flatMap { table in
+            table.mergeKind.map { kind in table.items.map { "\($0.name) \(kind)" } } ?? []
+        }
+        return streams.first { stream in streams.count { $0 == stream } > 1 }.map { "\($0) is streamed twice" }
+    }
+
     func distribute(_ topic: Topic) {
         let drops = dropsNextEvent && session.world.isTroubled && (topic.kind == .raw || topic.kind == .distinct)
         if drops { (dropsNextEvent, topic.hasHoles) = (false, true) }

@@ -4,6 +4,8 @@ import Codecs
 final class LightstreamerTable {
     let number: String
     let items: [Topic]
+    /// Equal for tables that could as well be one; nil if changing over might lose an update.
+    let mergeKind: String?
     var isDeleted = false
     private(set) var frequency = "unlimited"
     private let mode: String
@@ -19,6 +21,8 @@ final class LightstreamerTable {
         mode = request["LS_mode"] ?? ""
         let size = request["LS_requested_buffer_size"].flatMap { Int($0) } ?? (mode == "MERGE" ? 1 : 0)
         bufferSize = size == 0 ? .max : size
+        let isPlain = mode == "MERGE" && request["LS_requested_max_frequency"] != "unfiltered" && bufferSize == 1
+        mergeKind = isPlain ? request["LS_snapshot"] == nil ? "without snapshot" : "with snapshot" : nil
         self.items = items
         self.fields = fields
         self.session = session

@@ -67,6 +67,8 @@ class Server {
     func loseSessions() {}
     /// The topics that the daemon's current sessions are subscribed to.
     var subscribedTopics: [Topic] { [] }
+    /// An item that is streamed twice, where once would do.
+    var needlessStream: String? { nil }
     /// The model of an app that uses the protocol's own operations.
     func makeRole(for app: App, at account: Account) -> Role? { nil }
     /// Does something to what apps hold through those operations.

@@ -8,6 +8,8 @@ final class App {
     /// It reads everything at once, so what it knows is what the daemon has decided.
     let isPrompt: Bool
     let user: User
+    /// It asks for all that it can get, and is promised only that its lines are whole. See `Greed`.
+    let isGreedy: Bool
     private(set) var witness: Witness!
     private(set) var isAlive = true
     private(set) var isKnownToDaemon = true
@@ -22,7 +24,8 @@ final class App {
     private var interest = (reading: true, writing: false)
     private var isDue = false
 
-    init(id: ClientID, isPrompt: Bool, user: User, machine: Machine) {
+    init(id: ClientID, isPrompt: Bool, user: User, isGreedy: Bool, machine: Machine) {
+        self.isGreedy = isGreedy
         self.user = user
         self.id = id
         self.isPrompt = isPrompt
@@ -62,7 +65,7 @@ final class App {
 
     func closedByDaemon() {
         let isExplained =
-            !isAlive || witness.mayHoldSomethingRevoked || (witness.mayOverflow && witness.askedToBeCutOff)
+            !isAlive || isGreedy || witness.mayHoldSomethingRevoked || (witness.mayOverflow && witness.askedToBeCutOff)
             || (!isPrompt && machine.plan.totalBuffer < 1 << 20)
         world.require(isExplained, .nobodyWaits, "app \(id) was cut off without cause")
         loseSocket()
@@ -111,12 +114,17 @@ final class App {
         while let end = rest.firstIndex(of: 10) {
             let line = Array(rest[..<end])
             rest = rest[(end + 1)...]
+            if isGreedy, world.dice.chance(90) { continue }
             world.trace("app \(id) < \(line.text)")
             world.requireNoSecret(in: line)
             guard let json = try? JSONReader.parse(line) else {
                 return world.fail(.socketProtocol, "app \(id) read \(line.text)")
             }
-            witness.read(json)
+            guard isGreedy else {
+                witness.read(json)
+                continue
+            }
+            if let code = json.errorCode { world.count("greedy app: \(code)") }
         }
         partialLine = Array(rest)
     }

@@ -23,6 +23,7 @@ final class Machine: Platform {
     private var connections: [Connection] = []
     private var commands: Set<LinkID> = []
     private var lastClient = 0
+    private var workTime: Int64 = 0
     private var crashNotes: [UInt8] = []
     private var deadline: Int?
     private var ending: (kind: Ending, latest: Int, thenStarts: Bool)?
@@ -69,7 +70,7 @@ final class Machine: Platform {
             processes += 1
             if let inheritance {
                 for app in apps { app.processChanged(keepingSocket: inheritance.clients.contains(app.id)) }
-                try daemon.takeOver(inheritance.state, clients: inheritance.clients)
+                try daemon.takeOver(from: StateReader(inheritance.state), clients: inheritance.clients)
             } else if !crashNotes.isEmpty {
                 daemon.endAbandonedSessions(crashNotes: crashNotes)
             }
@@ -93,7 +94,9 @@ final class Machine: Platform {
 
     private func endProcess() {
         guard let (kind, _, thenStarts) = ending else { return }
-        let inheritance = kind == .handOver ? daemon?.handOver() : nil
+        var state: [UInt8] = []
+        let clients = kind == .handOver ? daemon?.handOver { state += $0 } : nil
+        let inheritance = clients.map { (state: state, clients: $0) }
         (daemon, ending, deadline, commands) = (nil, nil, nil, [])
         if kind == .stop { crashNotes = [] }
         for connection in openConnections { connection.daemonClosed() }
@@ -102,10 +105,10 @@ final class Machine: Platform {
         if thenStarts { world.after(world.dice.pick([5, 50, 400])) { [self] in start(inheriting: inheritance) } }
     }
 
-    func connectApp(isPrompt: Bool, as user: User = .root) -> App? {
+    func connectApp(isPrompt: Bool, as user: User = .root, isGreedy: Bool = false) -> App? {
         guard isRunning else { return nil }
         lastClient += 1
-        let app = App(id: ClientID(lastClient), isPrompt: isPrompt, user: user, machine: self)
+        let app = App(id: ClientID(lastClient), isPrompt: isPrompt, user: user, isGreedy: isGreedy, machine: self)
         apps.append(app)
         daemon?.clientConnected(app.id, peer: Peer(pid: Int32(lastClient), user: user.id, groups: user.groups))
         return app
@@ -119,6 +122,10 @@ final class Machine: Platform {
 
     var now: Instant { Instant(microseconds: Int64(world.now) * 1000) }
     var wallTime: Int { world.wallTime }
+    var preciseNow: Instant {
+        workTime += plan.microsecondsForEachStep
+        return Instant(microseconds: workTime)
+    }
 
     func random() -> UInt64 { world.dice.next() }
     func userID(named name: String) -> UInt32? { User.numbersByName[name] }

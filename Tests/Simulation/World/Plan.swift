@@ -15,7 +15,7 @@ enum Vendor: CaseIterable {
 enum Fault: CaseIterable {
     case cut, silence, pause, outage, serverError, lostSession, refusedResume, refusedLogins, revokedItem
     case suspendedLogins, suspendedSubscriptions, lostSend
-    case appStalls, appFloods, appDies, reload, operatorCommand, handOver, restart, crash
+    case appStalls, appFloods, greedyApp, appDies, reload, operatorCommand, handOver, restart, crash
 }
 
 /// What one seed tries. Each leaves most faults out, so that the rest meet each other often.
@@ -38,6 +38,8 @@ struct Plan {
     let totalBuffer: Int
     let keptEvents: Int
     let logLevel: String
+    /// How slow the daemon is. Its slices of time then end early, and work is put off to later turns.
+    let microsecondsForEachStep: Int64
 
     init(dice: Dice) {
         vendors =
@@ -57,16 +59,21 @@ struct Plan {
         totalBuffer = dice.pick([30000, 100_000, 1 << 28, 1 << 28])
         keptEvents = dice.pick([3, 1000, 1000])
         logLevel = dice.chance(10) ? "debug" : "warning"
+        microsecondsForEachStep = dice.pick([0, 0, 40, 800])
     }
 
     /// Nothing goes wrong between the daemon and its servers, so a hand-over has no excuse for losing anything.
     var hasOnlyHandOvers: Bool { faults == [.handOver] }
+
+    var hasFaultlessServers: Bool { Set(faults).isSubset(of: [.appStalls, .appFloods, .greedyApp, .appDies]) }
+    var dropsKeptEvents: Bool { keptEvents < 1000 || totalBuffer < 1 << 20 }
 
     var settings: JSONObject {
         [
             "maxConcurrentSessionsPerServer": JSON(sessionLimit),
             "maxConcurrentSessionsPerServerExceededPolicy": JSON(policy), "clientBuffer": JSON(clientBuffer),
             "totalBuffer": JSON(totalBuffer), "maxKeptEvents": JSON(keptEvents), "logLevel": JSON(logLevel),
+            "maxMemoryPerConnection": JSON(clientBuffer + max(clientBuffer, 1 << 20)), "maxWaitingSends": 300,
         ]
     }
 }

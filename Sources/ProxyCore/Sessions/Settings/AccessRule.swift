@@ -8,6 +8,8 @@ struct AccessRule: Equatable {
     var grants: Set<Grant>
     /// Nil allows every name. In a pattern, `*` stands for any run of characters.
     var patterns: [ExactString]?
+    /// How many subscriptions one user may have at the server.
+    var maxSubscriptions: Int?
 
     init(reading table: OptionReader) throws(ProxyError) {
         var options = table
@@ -21,9 +23,13 @@ struct AccessRule: Equatable {
             return grants.count == words.count && !words.isEmpty ? Set(grants) : nil
         }
         patterns = try options.strings("patterns")?.map { ExactString($0) }
+        maxSubscriptions = try options.int("maxSubscriptions", in: 1...Int.max)
         try options.finish()
         guard let granted else { throw options.missing("grant") }
         grants = granted
+        guard maxSubscriptions == nil || granted.contains(.subscribe) else {
+            throw options.error("maxSubscriptions", "needs the grant \"subscribe\"")
+        }
         guard (user == nil) != (group == nil) else {
             throw ProxyError(.badRequest, "a rule needs either \"user\" or \"group\"", keyPath: table.path)
         }

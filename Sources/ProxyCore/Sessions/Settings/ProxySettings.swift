@@ -43,6 +43,14 @@ public struct ProxySettings {
         }
     }
 
+    /// A protocol's settings can hold a whole recording, so those that have not changed are not kept twice.
+    public mutating func shareUnchanged(with old: ProxySettings) {
+        for (index, new) in servers.enumerated() {
+            servers[index].vendor =
+                old.servers.first { $0.name == new.name && $0.vendor.equals(new.vendor) }?.vendor ?? new.vendor
+        }
+    }
+
     /// One sentence for each server that the session limit will hold back or let through with a warning.
     public var sessionLimitFindings: [String] {
         var slots = SessionSlots(limit: sessionLimit)

@@ -68,6 +68,7 @@ protocol VendorSettings {
     func makeUpstream(context: any UpstreamContext) -> any Upstream
     /// Whether a running upstream, made from `previous`, now runs with these settings.
     func apply(to upstream: any Upstream, previous: any VendorSettings) -> Bool
+    func equals(_ other: any VendorSettings) -> Bool
 }
 
 private struct SettingsOf<Kind: Upstream>: VendorSettings {
@@ -82,4 +83,6 @@ private struct SettingsOf<Kind: Upstream>: VendorSettings {
         guard let upstream = upstream as? Kind, let previous = previous as? Self else { return false }
         return previous.settings == settings || upstream.reconfigure(settings)
     }
+
+    func equals(_ other: any VendorSettings) -> Bool { (other as? Self)?.settings == settings }
 }

@@ -24,6 +24,12 @@ public struct Update {
     }
 
     public var cursor: Cursor? { if case .event(let cursor)? = detail { cursor } else { nil } }
+
+    /// The same event of a stream, for an app that stands at another place.
+    public func at(_ cursor: Cursor?) -> Update {
+        Update(
+            row: row, time: time, isSnapshot: isSnapshot, isAllChanged: isAllChanged, detail: cursor.map(Detail.event))
+    }
 }
 
 public struct Gap: Equatable, Codable {

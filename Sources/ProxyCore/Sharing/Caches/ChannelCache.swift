@@ -1,3 +1,4 @@
+import CoreSupport
 import ProxyProtocol
 import UpstreamAPI
 
@@ -15,11 +16,14 @@ public final class ChannelCache: StreamCache {
         fileprivate var areMembersOrphaned: Bool
     }
 
+    /// A member is parsed JSON, and its upstream has it too.
+    private static let memoryForEachByte = 4
+
     private(set) var openedAt: Instant
     /// The upstream that reported the members has been replaced, and the new one will not say who has left.
     var areMembersOrphaned = false
-    private var members: [ExactString: Member] = [:]
-    private var membersSize = 0
+    private var members = OrderedTable<Member>()
+    private var membersSize = 0 { didSet { charge.bytes += (membersSize - oldValue) * Self.memoryForEachByte } }
     private let hasHistory: Bool
 
     override init(name: String, feed: Feed) {
@@ -30,7 +34,7 @@ public final class ChannelCache: StreamCache {
     }
 
     /// Those who came first come first.
-    public var roster: [Member] { members.values.sorted { $0.number < $1.number } }
+    public var roster: OrderedTable<Member>.Snapshot { members.values }
 
     public override func cursor(after number: Int) -> Cursor {
         var cursor = cursor(number)
@@ -61,34 +65,36 @@ public final class ChannelCache: StreamCache {
     func apply(_ change: PresenceChange) -> Bool {
         let time = noteArrival()
         // Every change takes a number, so that a cursor can name the place just before it.
-        let fresh = environment.nextNumber()
-        let number = members[change.key]?.number ?? fresh
+        let number = environment.nextNumber()
         store(change.action == .leave ? nil : Member(change: change, time: time, number: number), as: change.key)
         publish(.presence(change, time: time))
         return members.count <= environment.limits.cacheEntries && membersSize <= environment.limits.cacheSize
     }
 
     func dropOrphanedMembers() {
-        guard exchange(&areMembersOrphaned, with: false), !members.isEmpty else { return }
-        (members, membersSize) = ([:], 0)
+        guard exchange(&areMembersOrphaned, with: false), members.count > 0 else { return }
+        dropMembers()
         clear()
+    }
+
+    override func feedWasReleased() { dropMembers() }
+
+    private func dropMembers() {
+        noteDropped(size: exchange(&membersSize, with: 0), number: nil)
+        environment.discard(exchange(&members, with: OrderedTable()))
     }
 
     private func store(_ member: Member?, as key: ExactString) {
         let size = { (member: Member?) in member.map { 256 + JSON.object($0.change.body).bytes.count } ?? 0 }
-        membersSize += size(member) - size(members[key])
+        let previous = members[key]
+        if let previous { noteDropped(size: size(previous), number: previous.number) }
+        membersSize += size(member) - size(previous)
         members[key] = member
     }
 
-    override var saved: Saved {
-        var saved = super.saved
-        saved.channel = State(openedAt: openedAt, members: roster, areMembersOrphaned: areMembersOrphaned)
-        return saved
-    }
+    var state: State { State(openedAt: openedAt, members: Array(roster), areMembersOrphaned: areMembersOrphaned) }
 
-    override func restore(_ saved: Saved) {
-        super.restore(saved)
-        guard let state = saved.channel else { return }
+    func restore(_ state: State) {
         (openedAt, areMembersOrphaned) = (state.openedAt, state.areMembersOrphaned)
         for member in state.members { store(member, as: member.change.key) }
     }

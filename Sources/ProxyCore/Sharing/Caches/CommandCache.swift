@@ -1,3 +1,4 @@
+import CoreSupport
 import ProxyProtocol
 import UpstreamAPI
 
@@ -8,14 +9,17 @@ public enum RowCommand: String {
 }
 
 /// One version of a row. It never changes, so a snapshot that is still being read can hold on to it.
-public final class TableRow: Codable {
+public final class TableRow {
     public let key: ExactString
     /// The changes are marked against the row's previous version.
     public let values: FieldRow
     public let time: Int
     /// The numbers that the row's first version and this one got.
-    let firstVersion: Int
-    let version: Int
+    public let firstVersion: Int
+    public let version: Int
+
+    /// With its place in the table.
+    public var footprint: Int { values.footprint + key.text.footprint + Footprint.tableRow }
 
     init(key: ExactString, values: FieldRow, time: Int, firstVersion: Int, version: Int) {
         self.key = key
@@ -29,7 +33,7 @@ public final class TableRow: Codable {
 public struct RowChange {
     public let command: RowCommand
     public let row: TableRow
-    public let previousVersion: Int?
+    public let previous: TableRow?
     public let isSnapshot: Bool
     fileprivate let commandField: Int
 
@@ -52,13 +56,15 @@ public final class CommandCache: ItemCache {
     private let firstLevelCount: Int
     let keyField: Int
     public let commandField: Int
-    public private(set) var rows: [ExactString: TableRow] = [:]
-    /// The server's snapshot while it arrives and is handed out.
+    public private(set) var rows = OrderedTable<TableRow>()
+    /// While the server's snapshot arrives: how many changes it has brought, and those that are yet to be handed out.
+    public private(set) var arrivedCount = 0
     public private(set) var arriving: [RowChange] = []
     /// Why the second level of a row has failed, for apps that come later.
     public private(set) var rowErrors: [ExactString: ProxyError] = [:]
+    /// What `maxCacheSize` counts.
     private var size = 0
-    private var ordered: [TableRow]?
+    private var footprint = 0 { didSet { charge.bytes += footprint - oldValue } }
 
     init(name: String, feed: Feed, shape: TableShape) {
         (fieldCount, keyField, commandField) = (shape.fieldCount, shape.keyField ?? 0, shape.commandField ?? 0)
@@ -66,39 +72,56 @@ public final class CommandCache: ItemCache {
         super.init(name: name, feed: feed)
     }
 
-    /// The rows, oldest first.
-    public var snapshot: [TableRow] {
-        let rows = ordered ?? rows.values.sorted { $0.firstVersion < $1.firstVersion }
-        ordered = rows
-        return rows
-    }
-
     public override func currentUpdates(last count: Int?) -> AnySequence<Update> {
-        AnySequence(snapshot.lazy.map { self.addition(of: $0, isSnapshot: true) })
+        AnySequence(rows.values.lazy.map { self.addition(of: $0, isSnapshot: true) })
     }
 
     override func awaitSnapshot() {
         super.awaitSnapshot()
-        (rows, rowErrors, arriving, size, ordered) = ([:], [:], [], 0, nil)
+        dropRows()
     }
 
     override func endSnapshot() {
         if !isReady { becomeReady() }
+        (arriving, arrivedCount) = ([], 0)
+    }
+
+    override func publishSnapshotPart() {
+        super.publishSnapshotPart()
         arriving = []
     }
 
     override func clear() {
-        (rows, rowErrors, arriving, size, ordered) = ([:], [:], [], 0, nil)
+        dropRows()
         super.clear()
     }
 
+    override func feedWasReleased() { dropRows() }
+
+    private func dropRows() {
+        noteDropped(size: footprint, number: nil)
+        environment.discard(exchange(&rows, with: OrderedTable()))
+        (rowErrors, arriving, arrivedCount, size, footprint) = ([:], [], 0, 0, 0)
+    }
+
     override func update(_ line: FieldRow) -> Bool {
-        guard let key = line.text(keyField) else { return true }
+        guard let bytes = line.bytes(keyField) else { return true }
+        guard let key = String(validating: bytes, as: UTF8.self) else {
+            let mended = FieldRow(copying: line)
+            mended.set(keyField, to: Self.spellOut(bytes))
+            return update(mended)
+        }
         if line.text(commandField)?.uppercased() == RowCommand.delete.rawValue {
             delete(ExactString(key))
             return true
         }
         return put(ExactString(key), fields: 0..<fieldCount, from: line, map: nil)
+    }
+
+    /// Keys that are not UTF-8 must stay apart for apps too, so each U+FFFD is followed by the byte that it stands for.
+    private static func spellOut(_ key: UnsafeBufferPointer<UInt8>) -> String {
+        key.map { $0 < 0x80 ? String(Unicode.Scalar($0)) : "\u{FFFD}" + String($0, radix: 16, uppercase: true) }
+            .joined()
     }
 
     /// Adds or changes a row, setting `fields` from `line`, where they stand at `map`. False if the table is too large.
@@ -113,8 +136,8 @@ public final class CommandCache: ItemCache {
             values.set(field, from: line, map?[index] ?? index)
             if previous == nil { values.mark(field) }
         }
-        publish(previous == nil ? .add : .update, key, values, isSnapshot: isSnapshot, time: time)
-        return max(rows.count, arriving.count) <= environment.limits.cacheEntries
+        publish(previous == nil ? .add : .update, key, values, replacing: previous, isSnapshot: isSnapshot, time: time)
+        return rows.count <= environment.limits.cacheEntries
             && size <= environment.limits.cacheSize
     }
 
@@ -127,7 +150,10 @@ public final class CommandCache: ItemCache {
 
     func delete(_ key: ExactString) {
         forgetError(ofRow: key)
-        publish(.delete, key, deletion(of: key, isKnown: rows[key] != nil), isSnapshot: false, time: nil)
+        let previous = rows[key]
+        publish(
+            .delete, key, deletion(of: key, isKnown: previous != nil), replacing: previous, isSnapshot: false, time: nil
+        )
     }
 
     /// The values of a DELETE: null but for the key and the command. All count as changed, except a key that was known.
@@ -157,41 +183,54 @@ public final class CommandCache: ItemCache {
         return update
     }
 
-    private func publish(_ command: RowCommand, _ key: ExactString, _ values: FieldRow, isSnapshot: Bool, time: Int?) {
+    private func publish(
+        _ command: RowCommand, _ key: ExactString, _ values: FieldRow, replacing previous: TableRow?, isSnapshot: Bool,
+        time: Int?
+    ) {
         values.set(commandField, to: command.rawValue)
-        let (previous, version, arrival) = (rows[key], environment.nextNumber(), noteArrival())
+        let (version, arrival) = (environment.nextNumber(), noteArrival())
         let row = TableRow(
             key: key, values: values, time: time ?? arrival, firstVersion: previous?.firstVersion ?? version,
             version: version)
-        rows[key] = command == .delete ? nil : row
-        size += (rows[key]?.values.footprint ?? 0) - (previous?.values.footprint ?? 0)
-        ordered = nil
+        store(command == .delete ? nil : row, as: key, replacing: previous)
         let change = RowChange(
-            command: command, row: row, previousVersion: previous?.version, isSnapshot: isSnapshot,
+            command: command, row: row, previous: previous, isSnapshot: isSnapshot,
             commandField: commandField)
         guard isReady else {
             arriving.append(change)
+            arrivedCount += 1
             return noteSnapshotGrew()
         }
         publish(.row(change))
     }
 
-    override var saved: Saved {
-        var saved = super.saved
-        saved.rows = snapshot
-        return saved
+    private func store(_ row: TableRow?, as key: ExactString, replacing previous: TableRow?) {
+        rows[key] = row
+        size += (row?.values.footprint ?? 0) - (previous?.values.footprint ?? 0)
+        footprint += (row?.footprint ?? 0) - (previous?.footprint ?? 0)
+        if let previous { noteDropped(size: previous.footprint, number: previous.version) }
     }
 
-    override func restore(_ saved: Saved) {
-        super.restore(saved)
-        for row in saved.rows ?? [] {
-            rows[row.key] = row
-            size += row.values.footprint
-            if !isReady {
-                arriving.append(
-                    RowChange(
-                        command: .add, row: row, previousVersion: nil, isSnapshot: true, commandField: commandField))
-            }
+    override func save(to writer: StateWriter) {
+        super.save(to: writer)
+        writer.put(rows.count)
+        for row in rows.values {
+            writer.put(row.values)
+            writer.put(row.time)
+            writer.put(row.firstVersion)
+            writer.put(row.version)
         }
+    }
+
+    override func restore(from reader: StateReader, fieldCount: Int) throws(UnreadableState) {
+        try super.restore(from: reader, fieldCount: fieldCount)
+        for _ in 0..<(try reader.count()) {
+            let values = try reader.row(fieldCount: fieldCount)
+            let row = TableRow(
+                key: ExactString(values.text(keyField) ?? ""), values: values, time: try reader.number(),
+                firstVersion: try reader.number(), version: try reader.number())
+            store(row, as: row.key, replacing: nil)
+        }
+        arrivedCount = isReady ? 0 : rows.count
     }
 }

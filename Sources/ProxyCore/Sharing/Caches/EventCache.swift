@@ -1,8 +1,9 @@
+import CoreSupport
 import UpstreamAPI
 
 /// An item in DISTINCT or RAW.
 public final class EventCache: StreamCache {
-    public struct State: Codable {
+    public struct State {
         /// A late joiner's snapshot is made of the events after this number.
         public var after = 0
         /// How many events the server would put into a snapshot now, as far as that can be known.
@@ -14,7 +15,7 @@ public final class EventCache: StreamCache {
     }
 
     public private(set) var snapshot: State
-    private var arrivingSize = 0
+    private var arrivingSize = 0 { didSet { charge.bytes += arrivingSize - oldValue } }
     private let hasSnapshot: Bool
 
     override init(name: String, feed: Feed) {
@@ -23,9 +24,21 @@ public final class EventCache: StreamCache {
         super.init(name: name, feed: feed)
     }
 
-    public var snapshotEvents: [KeptEvent] {
-        guard isReady, snapshot.arriving.isEmpty else { return snapshot.arriving }
-        return events.filter { $0.number > snapshot.after && $0.isData }
+    /// The last `count` events of the snapshot so far; by default, as many as the server would send.
+    public func snapshotEvents(last count: Int? = nil) -> [KeptEvent] {
+        let count = count ?? snapshot.length
+        guard isReady, snapshot.arriving.isEmpty else { return snapshot.arriving.suffix(count) }
+        var latest: [KeptEvent] = []
+        for event in events.reversed() where event.isData {
+            guard event.number > snapshot.after, latest.count < count else { break }
+            latest.append(event)
+        }
+        return latest.reversed()
+    }
+
+    /// Whether a snapshot of `found` events is shorter than `wanted` only because the others are no longer kept.
+    public func isCutShort(found: Int, wanted: Int?) -> Bool {
+        isReady && snapshot.arriving.isEmpty && kept.completeAfter > snapshot.after && found < wanted ?? snapshot.length
     }
 
     public func update(for event: KeptEvent) -> Update? {
@@ -33,7 +46,7 @@ public final class EventCache: StreamCache {
     }
 
     public override func currentUpdates(last count: Int?) -> AnySequence<Update> {
-        AnySequence(snapshotEvents.suffix(count ?? snapshot.length).compactMap(update))
+        AnySequence(snapshotEvents(last: count).lazy.compactMap(update))
     }
 
     override func awaitSnapshot() {
@@ -65,6 +78,9 @@ public final class EventCache: StreamCache {
         guard !isReady else { return }
         numberArrivals()
         becomeReady()
+        for event in snapshot.arriving where event.number <= kept.completeAfter {
+            noteDropped(size: event.footprint, number: event.number)
+        }
         (snapshot.arriving, arrivingSize) = ([], 0)
     }
 
@@ -87,15 +103,19 @@ public final class EventCache: StreamCache {
         snapshot.length = max(snapshot.length, snapshot.arriving.count)
     }
 
-    override var saved: Saved {
-        var saved = super.saved
-        saved.snapshot = snapshot
-        return saved
+    override func save(to writer: StateWriter) {
+        super.save(to: writer)
+        writer.put(snapshot.after)
+        writer.put(snapshot.length)
+        for events in [snapshot.arriving, snapshot.unnumbered] { writer.put(all: events) { $0.save(to: writer) } }
     }
 
-    override func restore(_ saved: Saved) {
-        super.restore(saved)
-        snapshot = saved.snapshot ?? snapshot
-        snapshot.length = max(snapshot.length, 0)
+    override func restore(from reader: StateReader, fieldCount: Int) throws(UnreadableState) {
+        try super.restore(from: reader, fieldCount: fieldCount)
+        snapshot = State(
+            after: try reader.number(), length: max(try reader.number(), 0),
+            arriving: try readEvents(from: reader, fieldCount: fieldCount),
+            unnumbered: try readEvents(from: reader, fieldCount: fieldCount))
+        arrivingSize = (snapshot.arriving + snapshot.unnumbered).reduce(0) { $0 + $1.footprint }
     }
 }

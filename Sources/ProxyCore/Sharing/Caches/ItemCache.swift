@@ -3,21 +3,10 @@ import UpstreamAPI
 
 /// What is known of one item of a feed, or of a channel, and who observes it.
 public class ItemCache {
-    /// Each kind of cache fills in its own parts.
-    struct Saved: Codable {
-        fileprivate var isReady: Bool
-        fileprivate var received: Int
-        fileprivate var lastTime: Int?
-        var row: FieldRow?
-        var rows: [TableRow]?
-        var stream: StreamCache.State?
-        var snapshot: EventCache.State?
-        var channel: ChannelCache.State?
-
-        fileprivate var allRows: [FieldRow] {
-            let events = Array(stream?.events ?? Deque()) + (snapshot?.arriving ?? []) + (snapshot?.unnumbered ?? [])
-            return [row].compactMap { $0 } + (rows ?? []).map(\.values) + events.compactMap(\.row)
-        }
+    /// Entries that an app has yet to read. It pays for those that the cache drops meanwhile.
+    private struct Loan {
+        let numbers: ClosedRange<Int>
+        let charge: Charge
     }
 
     public let environment: Environment
@@ -32,6 +21,10 @@ public class ItemCache {
     /// event does not get that event twice.
     private var groups: [CacheObserver] = []
     private var singles: [CacheObserver] = []
+    private var loans: [Loan] = []
+    /// The feed's.
+    let charge: Charge
+    private var rowSize: Int32 = 0
     private var isSnapshotPartDue = false
 
     init(name: String, feed: Feed) {
@@ -39,9 +32,11 @@ public class ItemCache {
         totals = feed.hub.totals
         self.feed = feed.id
         self.name = name
+        charge = feed.charge
     }
 
     /// The item's present state: its row, its rows, or its last `count` events (by default, as many as in a snapshot).
+    /// They may be read later, after `lend`.
     public func currentUpdates(last count: Int?) -> AnySequence<Update> { AnySequence([]) }
 
     // MARK: Events from the feed
@@ -53,6 +48,7 @@ public class ItemCache {
     func endSnapshot() {}
     func clear() { publish(.cleared) }
     func noteGap(_ gap: Gap) { publish(.gap(gap)) }
+    func feedWasReleased() {}
 
     @inline(__always) final func noteArrival(at earlier: Int? = nil) -> Int {
         let time = earlier ?? environment.wallTime
@@ -77,6 +73,31 @@ public class ItemCache {
     }
 
     func publishSnapshotPart() { publish(.snapshotGrew) }
+
+    // MARK: Memory
+
+    /// Charges for the item's current row, which grows in place.
+    @inline(__always) final func noteCurrent(_ row: FieldRow) {
+        let size = Int32(truncatingIfNeeded: row.footprint + Footprint.rowExtra)
+        if size != rowSize { charge.bytes += Int(size) - Int(exchange(&rowSize, with: size)) }
+    }
+
+    /// A reader keeps the entries with these numbers, by default all so far, until `charge` is closed.
+    public final func lend(_ numbers: ClosedRange<Int>? = nil, to charge: Charge) {
+        if loans.count == loans.capacity { loans.removeAll(where: \.charge.isClosed) }
+        loans.append(Loan(numbers: numbers ?? 0...environment.lastNumber, charge: charge))
+    }
+
+    /// The cache no longer holds the entry with that number or, for nil, any.
+    @inline(__always) final func noteDropped(size: Int, number: Int?) {
+        if !loans.isEmpty { chargeReaders(size, number: number) }
+    }
+
+    private func chargeReaders(_ size: Int, number: Int?) {
+        loans.removeAll(where: \.charge.isClosed)
+        let readers = loans.filter { number.map($0.numbers.contains) ?? true }
+        for reader in readers { reader.charge.bytes += size / readers.count + 1 }
+    }
 
     // MARK: Observers
 
@@ -107,13 +128,13 @@ public class ItemCache {
 
     // MARK: Restarts
 
-    var saved: Saved { Saved(isReady: isReady, received: received, lastTime: lastTime) }
+    func save(to writer: StateWriter) {
+        writer.put(isReady)
+        writer.put(received)
+        writer.put(optional: lastTime)
+    }
 
-    func restore(_ saved: Saved) { (isReady, received, lastTime) = (saved.isReady, saved.received, saved.lastTime) }
-
-    final func restore(_ saved: Saved, fieldCount: Int?) throws(UnreadableState) {
-        try UnreadableState.check(
-            saved.allRows.allSatisfy { $0.fieldCount == fieldCount }, "a row has the wrong length")
-        restore(saved)
+    func restore(from reader: StateReader, fieldCount: Int) throws(UnreadableState) {
+        (isReady, received, lastTime) = (try reader.flag(), try reader.number(), try reader.optionalNumber())
     }
 }

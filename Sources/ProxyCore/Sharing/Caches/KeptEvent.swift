@@ -1,13 +1,14 @@
+import CoreSupport
 import ProxyProtocol
 import UpstreamAPI
 
 /// An event of a stream, kept for `since`, `rewind` and snapshots.
-public struct KeptEvent: Codable {
-    public enum Content: Codable {
+public struct KeptEvent {
+    public enum Content {
         /// `isOld` if it came in the server's snapshot.
         case row(FieldRow, isOld: Bool)
         case message(KeptMessage)
-        case gap(Gap)
+        indirect case gap(Gap)
         case cleared
     }
 
@@ -27,13 +28,52 @@ public struct KeptEvent: Codable {
     }
 
     /// About how much memory it takes.
-    var footprint: Int { row?.footprint ?? message.map { 256 + 2 * $0.size } ?? 128 }
+    public var footprint: Int {
+        80 + (row.map { $0.footprint + Footprint.rowExtra } ?? message.map { 256 + $0.size } ?? 80)
+    }
     /// What `maxKeptEventSize` counts.
     var size: Int { row?.storageSize ?? message?.size ?? 0 }
 }
 
+extension KeptEvent {
+    private enum Kind: Int { case row, oldRow, message, gap, cleared }
+
+    func save(to writer: StateWriter) {
+        writer.put(number)
+        writer.put(time)
+        switch content {
+        case .row(let row, let isOld):
+            writer.put((isOld ? Kind.oldRow : .row).rawValue)
+            writer.put(row)
+        case .message(let message):
+            writer.put(Kind.message.rawValue)
+            message.save(to: writer)
+        case .gap(let gap):
+            writer.put(Kind.gap.rawValue)
+            writer.put(gap.reason.rawValue)
+            writer.put(optional: gap.lost)
+            writer.put(gap.item)
+        case .cleared: writer.put(Kind.cleared.rawValue)
+        }
+    }
+
+    init(from reader: StateReader, fieldCount: Int, of cache: StreamCache) throws(UnreadableState) {
+        (number, time) = (try reader.number(), try reader.number())
+        switch Kind(rawValue: try reader.number()) {
+        case .row: content = .row(try reader.row(fieldCount: fieldCount), isOld: false)
+        case .oldRow: content = .row(try reader.row(fieldCount: fieldCount), isOld: true)
+        case .message: content = .message(try KeptMessage(from: reader, on: cache.name, at: cache.cursor(number)))
+        case .gap:
+            let reason = GapReason(rawValue: try reader.text()) ?? .upstream
+            content = .gap(Gap(reason: reason, lost: try reader.optionalNumber(), item: try reader.optionalText()))
+        case .cleared: content = .cleared
+        case nil: throw UnreadableState("an event is of no known kind")
+        }
+    }
+}
+
 /// A channel's message, with its body as JSON text: a parsed body could take thirty times the memory.
-public final class KeptMessage: Codable {
+public final class KeptMessage {
     private static let envelopeSize = 80
 
     public let channel: String
@@ -52,7 +92,28 @@ public final class KeptMessage: Codable {
         self.cursor = cursor
     }
 
-    var size: Int {
+    fileprivate init(from reader: StateReader, on channel: String, at cursor: Cursor) throws(UnreadableState) {
+        let realChannel = try reader.text()
+        self.channel = ExactString(realChannel) == ExactString(channel) ? channel : realChannel
+        (name, messageID) = (try reader.optionalText(), try reader.optionalText().map { ExactString($0) })
+        (origin, body) = (try reader.optionalNumber().map(ClientID.init), try reader.text())
+        var cursor = cursor
+        let (time, digest) = (try reader.optionalNumber(), try reader.optionalNumber())
+        cursor.mark = time.map { HistoryMark(time: $0, digest: digest) }
+        self.cursor = cursor
+    }
+
+    fileprivate func save(to writer: StateWriter) {
+        writer.put(channel)
+        writer.put(name)
+        writer.put(messageID?.text)
+        writer.put(optional: origin?.number)
+        writer.put(body)
+        writer.put(optional: cursor.mark?.time)
+        writer.put(optional: cursor.mark?.digest)
+    }
+
+    public var size: Int {
         Self.envelopeSize + body.utf8.count + channel.utf8.count + (name?.utf8.count ?? 0)
             + (messageID?.text.utf8.count ?? 0)
     }

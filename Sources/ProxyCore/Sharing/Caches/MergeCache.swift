@@ -1,3 +1,4 @@
+import CoreSupport
 import UpstreamAPI
 
 /// An item whose updates merge into one current state.
@@ -16,7 +17,8 @@ public final class MergeCache: ItemCache {
     public var awaitsSnapshot: Bool { hasSnapshot && !isReady }
 
     public override func currentUpdates(last count: Int?) -> AnySequence<Update> {
-        AnySequence(row.map { [Update(row: $0, time: lastTime ?? 0)] } ?? [])
+        // The row changes in place, so its time is taken when it is read.
+        AnySequence { [self] in (row.map { [Update(row: $0, time: lastTime ?? 0)] } ?? []).makeIterator() }
     }
 
     override func update(_ incoming: FieldRow) -> Bool {
@@ -29,12 +31,15 @@ public final class MergeCache: ItemCache {
         guard isReady, let row else {
             let first = FieldRow(fieldCount: map.count)
             first.absorb(wider, through: map)
+            noteCurrent(first)
             return adopt(first, arrivedAt: time)
         }
-        if row.absorb(wider, through: map) { publish(row, arrivedAt: time) }
+        guard row.absorb(wider, through: map) else { return }
+        noteCurrent(row)
+        publish(row, arrivedAt: time)
     }
 
-    /// The row is the first of a subscription, or follows one that was restored after a hand-over.
+    /// The row is the first of a subscription, or its upstream does not keep one row for the item.
     @inline(never) private func adopt(_ incoming: FieldRow, arrivedAt time: Int? = nil) {
         let previous = exchange(&row, with: incoming).flatMap { $0 === incoming ? nil : $0 }
         guard isReady, let previous else {
@@ -59,14 +64,15 @@ public final class MergeCache: ItemCache {
         tellObservers { $0.merged(update) }
     }
 
-    override var saved: Saved {
-        var saved = super.saved
-        saved.row = row
-        return saved
+    override func save(to writer: StateWriter) {
+        super.save(to: writer)
+        writer.put(writer.rows.number(of: row))
     }
 
-    override func restore(_ saved: Saved) {
-        super.restore(saved)
-        row = saved.row
+    override func restore(from reader: StateReader, fieldCount: Int) throws(UnreadableState) {
+        try super.restore(from: reader, fieldCount: fieldCount)
+        row = reader.rows[try reader.number()]
+        try UnreadableState.check(row?.fieldCount ?? fieldCount == fieldCount, "a row has the wrong length")
+        row.map(noteCurrent)
     }
 }

@@ -1,19 +1,21 @@
+import CoreSupport
 import UpstreamAPI
 
 /// A cache whose events each count, and whose latest ones are kept.
 public class StreamCache: ItemCache {
-    public struct State: Codable {
+    public struct State {
         public var events = Deque<KeptEvent>()
         /// Every event with a higher number is still here.
         public var completeAfter: Int
         public var openedAtNumber: Int
-        /// When another subscription to the same item last ended. It gave the same events other numbers.
+        /// See `FeedDirectory.twins`. This is what the last process knew.
         public var twinEndedAt = 0
     }
 
     public private(set) var kept: State
     private var size = 0
-    private var footprint = 0
+    /// What the kept events count against `totalBuffer`.
+    public private(set) var footprint = 0
 
     override init(name: String, feed: Feed) {
         let number = feed.environment.nextNumber()
@@ -24,7 +26,7 @@ public class StreamCache: ItemCache {
     deinit { environment.ledger.kept -= footprint }
 
     public final var events: Deque<KeptEvent> { kept.events }
-    final var hasDroppedEvents: Bool { kept.completeAfter > kept.openedAtNumber }
+    public final var hasDroppedEvents: Bool { kept.completeAfter > kept.openedAtNumber }
 
     public final func cursor(_ number: Int) -> Cursor {
         Cursor(epoch: environment.state.epoch, feed: feed.number, number: number)
@@ -52,9 +54,9 @@ public class StreamCache: ItemCache {
         super.noteGap(gap)
     }
 
-    final func noteTwinEnded() { kept.twinEndedAt = environment.nextNumber() }
+    final func noteTwinEnded(at number: Int) { kept.twinEndedAt = number }
 
-    final func dropOldestQuarter() {
+    public final func dropOldestQuarter() {
         for _ in 0..<(events.count + 3) / 4 { dropOldest() }
     }
 
@@ -62,6 +64,7 @@ public class StreamCache: ItemCache {
         guard let event = kept.events.popFirst() else { return }
         account(for: event, sign: -1)
         kept.completeAfter = event.number
+        noteDropped(size: event.footprint, number: event.number)
     }
 
     private func account(for event: KeptEvent, sign: Int) {
@@ -71,15 +74,20 @@ public class StreamCache: ItemCache {
         environment.ledger.kept += change
     }
 
-    override var saved: Saved {
-        var saved = super.saved
-        saved.stream = kept
-        return saved
+    override func save(to writer: StateWriter) {
+        super.save(to: writer)
+        for number in [kept.completeAfter, kept.openedAtNumber, kept.twinEndedAt] { writer.put(number) }
+        writer.put(all: events) { $0.save(to: writer) }
     }
 
-    override func restore(_ saved: Saved) {
-        super.restore(saved)
-        kept = saved.stream ?? kept
-        exchange(&kept.events, with: Deque()).forEach(keep)
+    override func restore(from reader: StateReader, fieldCount: Int) throws(UnreadableState) {
+        try super.restore(from: reader, fieldCount: fieldCount)
+        kept = State(
+            completeAfter: try reader.number(), openedAtNumber: try reader.number(), twinEndedAt: try reader.number())
+        try readEvents(from: reader, fieldCount: fieldCount).forEach(keep)
+    }
+
+    final func readEvents(from reader: StateReader, fieldCount: Int) throws(UnreadableState) -> [KeptEvent] {
+        try reader.list { () throws(UnreadableState) in try KeptEvent(from: reader, fieldCount: fieldCount, of: self) }
     }
 }

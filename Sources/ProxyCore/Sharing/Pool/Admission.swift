@@ -26,6 +26,9 @@ final class Admission {
     /// Whether each demand could have a subscription of its own, beside those that exist.
     var hasAmpleRoom: Bool { freePlaces > hub.demands.count }
 
+    /// Whether a change-over in the background would take no place that a new feed needs.
+    var hasPlaceToRepack: Bool { queue.isEmpty && awaitingRetry.count + (pool.repacks.isEmpty ? 0 : 2) < freePlaces }
+
     private var pool: SubscriptionPool { hub.pool }
     var freePlaces: Int {
         (hub.feedLimit ?? .max) - pool.subscriptions.count - pool.releasing.count
@@ -34,7 +37,8 @@ final class Admission {
 
     func add(_ feed: Feed) {
         queue.append(feed)
-        admit()
+        // A pack confirms a feed at once, which must not happen while its demand is being placed.
+        if isDue || pool.pack(covering: feed) != nil { admitLater() } else { admit() }
     }
 
     /// The feeds go ahead of those that wait.
@@ -85,16 +89,24 @@ final class Admission {
     private func narrow(_ feed: Feed) {
         let unwanted = Set(feed.caches.indices).subtracting(feed.allUses.flatMap { $0.items ?? [] }.map(\.position))
         guard 2 * (unwanted.count - feed.state.givenUpItems.count) >= feed.wantedItems.count else { return }
-        guard let old = feed.subscription, old.isConfirmed, hub.status.isFlowing, pool.repack == nil, queue.isEmpty,
-            freePlaces > 0, !packingPause.isRunning
+        guard let old = feed.subscription, old.isConfirmed, hub.status.isFlowing, old.repack == nil, hasPlaceToRepack,
+            !packingPause.isRunning
         else { return narrowLater(feed) }
         hub.directory.giveUp(unwanted, of: feed)
-        if let table = UpstreamSubscription.union(of: old.feeds) { pool.replace([old], as: table, newcomer: nil) }
+        if let table = UpstreamSubscription.union(of: old.feeds) {
+            pool.replace([old], as: table, newcomer: nil, isMerge: true)
+        }
     }
 
     private func admit() {
         while isOpen, let feed = queue.first {
             if feed.isReleased {
+                queue.popFirst()
+            } else if let pack = pool.pack(covering: feed) {
+                queue.popFirst()
+                pack.adopt(feed)
+                pool.frequencyChanged(feed)
+            } else if hub.rivalry.holdsBack(feed) {
                 queue.popFirst()
             } else if !decide(on: feed) {
                 return
@@ -109,7 +121,7 @@ final class Admission {
         let packable = pool.subscriptions.sortedValues.filter { $0.packKind != nil }
         let placesWanted = packable.isEmpty && PackKind(feed) == nil ? 1 : 2
         guard free < placesWanted else { return subscribeAlone(feed) }
-        guard pool.repack == nil else { return false }
+        guard pool.repacks.isEmpty else { return false }
         // Places are freed for all that wait at once, since each takes a round trip.
         if free + pool.releasing.count < placesWanted + queue.count - 1, hub.releaseLingeringFeed() { return true }
         guard pool.releasing.isEmpty else { return false }
@@ -188,7 +200,7 @@ final class Admission {
         return true
     }
 
-    private func fitInOneRequest(_ feeds: [Feed]) -> Bool {
+    func fitInOneRequest(_ feeds: [Feed]) -> Bool {
         UpstreamSubscription.union(of: feeds).map { hub.itemsThatFit(in: $0) >= $0.items.list?.count ?? 0 } ?? false
     }
 }

@@ -10,43 +10,43 @@ final class Repack {
     let replaced: [UpstreamSubscription]
     /// A feed that joins without having been subscribed alone.
     let newcomer: Feed?
+    /// Whether it only saves streams, and no feed waits for the place that it frees.
+    let isMerge: Bool
     var timer: Timer?
     private var itemsLeft: Int
 
-    init(subscription: UpstreamSubscription, replaced: [UpstreamSubscription], newcomer: Feed?) {
+    init(subscription: UpstreamSubscription, replaced: [UpstreamSubscription], newcomer: Feed?, isMerge: Bool) {
         self.subscription = subscription
         self.replaced = replaced
         self.newcomer = newcomer
+        self.isMerge = isMerge
         itemsLeft = replaced.flatMap(\.feeds).reduce(0) { $0 + $1.wantedItems.count }
         for old in replaced { old.stopBeingDirect() }
+        for side in replaced + [subscription] { side.repack = self }
     }
 
     var isComplete: Bool { itemsLeft == 0 }
 
-    func involves(_ other: UpstreamSubscription) -> Bool {
-        other === subscription || replaced.contains { $0 === other }
-    }
-
     func switchIfInStep(_ cache: MergeCache, item: Int, of feed: Feed) {
         guard !cache.hasSwitched, feed.subscription !== subscription, let placement = subscription.placements[feed.id],
             !feed.state.givenUpItems.contains(item), let position = placement.positions[item],
-            let (row, time) = subscription.rows[position]
+            let current = subscription.rows[position]
         else { return }
-        if !cache.isReady { cache.absorb(row, through: placement.map, arrivedAt: time) }
-        guard cache.row?.matches(row, through: placement.map) == true else { return }
+        if !cache.isReady { cache.absorb(current.row, through: placement.map, arrivedAt: current.time) }
+        guard cache.row?.matches(current.row, through: placement.map) == true else { return }
         cache.hasSwitched = true
         itemsLeft -= 1
     }
 
     /// Moves every feed to the new subscription, in step or not.
     func finish() {
-        timer.take()?.cancel()
-        for feed in subscription.feeds where feed.subscription !== subscription {
+        defer { end() }
+        for feed in subscription.feeds where feed.subscription !== subscription && !feed.isReleased {
             feed.subscription = subscription
             guard let placement = subscription.placements[feed.id] else { continue }
             for case (let cache as MergeCache, let position?) in zip(feed.caches, placement.positions) {
-                if !cache.hasSwitched, feed.phase == .confirmed, let (row, time) = subscription.rows[position] {
-                    cache.absorb(row, through: placement.map, arrivedAt: time)
+                if !cache.hasSwitched, feed.phase == .confirmed, let current = subscription.rows[position] {
+                    cache.absorb(current.row, through: placement.map, arrivedAt: current.time)
                 }
                 cache.hasSwitched = false
             }
@@ -69,8 +69,13 @@ final class Repack {
         }
     }
 
-    func abandon() {
+    private func end() {
         timer.take()?.cancel()
+        for side in replaced + [subscription] { side.repack = nil }
+    }
+
+    func abandon() {
+        end()
         for case let cache as MergeCache in replaced.flatMap(\.feeds).flatMap(\.caches) {
             cache.hasSwitched = false
         }

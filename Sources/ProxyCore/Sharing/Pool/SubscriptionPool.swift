@@ -7,7 +7,8 @@ public final class SubscriptionPool {
     public private(set) var subscriptions: [FeedID: UpstreamSubscription] = [:]
     /// Unsubscribed, but still counted by the server.
     public private(set) var releasing: Set<FeedID> = []
-    private(set) var repack: Repack?
+    /// By their new subscriptions.
+    private(set) var repacks: [FeedID: Repack] = [:]
 
     private var lastUpdated: UpstreamSubscription?
     /// A confirmation waits for the grant that usually follows it, so that apps hear both as one event.
@@ -20,23 +21,39 @@ public final class SubscriptionPool {
     func remove(_ feed: Feed) {
         hub.admission.stopKeepingPlace(for: feed)
         for recovery in hub.admission.recoveries { recovery.remove(feed) }
-        for subscription in [feed.subscription.take(), repack?.subscription] {
+        let own = feed.subscription.take()
+        for subscription in [own, own?.repack?.subscription] {
             guard let subscription, subscriptions[subscription.id] != nil else { continue }
             subscription.remove(feed)
-            if subscription.feeds.isEmpty { unsubscribe(subscription) } else { adjustFrequency(of: subscription) }
+            guard let other = subscription.anyFeed else {
+                unsubscribe(subscription)
+                continue
+            }
+            adjustFrequency(of: subscription)
+            hub.merger.note(other)
         }
     }
 
     func frequencyChanged(_ feed: Feed) {
-        for case let subscription? in [feed.subscription, repack?.subscription] { adjustFrequency(of: subscription) }
+        for case let subscription? in [feed.subscription, feed.subscription?.repack?.subscription] {
+            adjustFrequency(of: subscription)
+        }
+    }
+
+    /// A pack that can serve a new feed with no request to the server.
+    func pack(covering feed: Feed) -> UpstreamSubscription? {
+        guard feed.phase == .unconfirmed, feed.retry == nil, let name = feed.request.names.first,
+            let packs = hub.index[feed.space]?.packs[name], PackKind(feed) != nil
+        else { return nil }
+        return packs.first { $0.isConfirmed && $0.repack == nil && $0.covers(feed) }
     }
 
     /// The upstream is a new one that knows nothing of the old one's subscriptions.
     public func startOver(because reason: GapReason) {
         releaseConfirmation()
-        repack.take()?.abandon()
         let feeds = subscriptions.sortedValues.flatMap(\.followers)
-        (subscriptions, releasing, lastUpdated) = ([:], [], nil)
+        for subscription in subscriptions.sortedValues { forget(subscription) }
+        releasing = []
         for recovery in hub.admission.recoveries { recovery.cancel() }
         requeue(feeds)
         for feed in feeds { feed.loseSubscription(because: reason) }
@@ -46,7 +63,12 @@ public final class SubscriptionPool {
     public func prepareHandOver() {
         hub.admission.isOpen = false
         for recovery in hub.admission.recoveries { recovery.cancel() }
-        guard let repack, !repack.subscription.isConfirmed else { return finishRepack() }
+        for repack in repacks.sortedValues {
+            if repack.subscription.isConfirmed { finish(repack) } else { giveUp(repack) }
+        }
+    }
+
+    private func giveUp(_ repack: Repack) {
         unsubscribe(repack.subscription)
         requeue(repack.newcomer.map { [$0] } ?? [])
     }
@@ -61,7 +83,12 @@ public final class SubscriptionPool {
         hub.supplier?.subscribe(subscription.id, to: subscription.request)
     }
 
-    func restore(_ subscription: UpstreamSubscription) { subscriptions[subscription.id] = subscription }
+    func restore(_ subscription: UpstreamSubscription) {
+        subscriptions[subscription.id] = subscription
+        guard subscription.direct == nil, let space = subscription.anyFeed?.space else { return }
+        subscription.listedIn = space
+        hub.index.add(pack: subscription, in: space)
+    }
 
     /// Subscribes only to learn whether the server accepts the request, and unsubscribes again.
     func test(_ table: TableRequest, then onAnswer: @escaping (FeedEvent) -> Void) -> UpstreamSubscription {
@@ -72,16 +99,17 @@ public final class SubscriptionPool {
     }
 
     /// Begins to move the feeds of `old`, and one that has no subscription yet, to one subscription of `table`.
-    func replace(_ old: [UpstreamSubscription], as table: TableRequest, newcomer: Feed?) {
+    func replace(_ old: [UpstreamSubscription], as table: TableRequest, newcomer: Feed?, isMerge: Bool = false) {
         let feeds = (newcomer.map { [$0] } ?? []) + old.flatMap(\.feeds)
         let subscription = UpstreamSubscription(id: FeedID(hub.environment.nextNumber()), packing: feeds, as: table)
         newcomer?.subscription = subscription
-        repack = Repack(subscription: subscription, replaced: old, newcomer: newcomer)
+        repacks[subscription.id] = Repack(
+            subscription: subscription, replaced: old, newcomer: newcomer, isMerge: isMerge)
         subscribe(subscription)
     }
 
-    private func finishRepack() {
-        guard let repack = repack.take() else { return }
+    private func finish(_ repack: Repack) {
+        guard repacks.removeValue(forKey: repack.subscription.id) != nil else { return }
         repack.finish()
         for old in repack.replaced { unsubscribe(old) }
         hub.admission.admitLater()
@@ -94,9 +122,10 @@ public final class SubscriptionPool {
     }
 
     @discardableResult private func forget(_ subscription: UpstreamSubscription) -> Bool {
-        subscription.onAnswer = nil
+        subscription.end()
+        if let space = subscription.listedIn.take() { hub.index.remove(pack: subscription, in: space) }
         if lastUpdated === subscription { lastUpdated = nil }
-        if repack?.subscription === subscription { repack.take()?.abandon() }
+        repacks.removeValue(forKey: subscription.id)?.abandon()
         hub.admission.admitLater()
         return subscriptions.removeValue(forKey: subscription.id) != nil
     }
@@ -127,23 +156,39 @@ public final class SubscriptionPool {
             hub.environment.later { [hub] in hub.pool.releaseConfirmation() }
         case .lost, .suspended:
             var affected = subscription
-            if let repack, repack.involves(subscription) {
+            if let repack = subscription.repack {
                 affected = repack.subscription
-                finishRepack()
+                finish(repack)
             }
-            affected.isConfirmed = false
+            affected.confirmedAt = nil
             affected.forward(event)
-        case .refused, .faulted, .refusedForNow: wasRefused(subscription, by: event)
+        case .refused(let error): wasRefused(subscription, by: .refused(guarded(error, of: subscription)))
+        case .faulted(let error): wasRefused(subscription, by: .faulted(guarded(error, of: subscription)))
+        case .refusedForNow(let error): wasRefused(subscription, by: .refusedForNow(guarded(error, of: subscription)))
+        case .delayed(let error): subscription.forward(.delayed(guarded(error, of: subscription)))
         default: subscription.forward(event)
         }
     }
 
+    /// The server's words may name any item of the subscription, and they reach apps that asked for only some.
+    private func guarded(_ error: ProxyError, of subscription: UpstreamSubscription) -> ProxyError {
+        guard error.discretion == nil, let items = subscription.table?.items.list, items.count > 1 else { return error }
+        var error = error
+        error.discretion = ProxyError.Discretion(
+            names: items.map(\.text),
+            message: "\(hub.name.quoted) has not accepted a subscription that this one shares with other apps")
+        return error
+    }
+
     private func wasRefused(_ subscription: UpstreamSubscription, by event: FeedEvent) {
-        let refusedRepack = repack?.subscription === subscription ? repack : nil
+        let refusedRepack = repacks[subscription.id]
+        if refusedRepack == nil, let repack = subscription.repack { giveUp(repack) }
         let onAnswer = subscription.onAnswer
         forget(subscription)
         if let onAnswer {
             onAnswer(event)
+        } else if let refusedRepack, refusedRepack.isMerge {
+            hub.merger.wasRefused(refusedRepack)
         } else if let refusedRepack {
             if case .refused = event {
                 refusedRepack.keepFeedsApart(in: hub.environment)
@@ -178,11 +223,11 @@ public final class SubscriptionPool {
     /// Call it before anything that apps must not hear ahead of a confirmation.
     public func releaseConfirmation() {
         guard let (subscription, event) = heldConfirmation.take(), subscriptions[subscription.id] != nil else { return }
-        subscription.isConfirmed = true
+        subscription.confirmedAt = hub.environment.now
         subscription.forward(event)
-        if let repack, repack.subscription === subscription {
+        if let repack = repacks[subscription.id] {
             hub.admission.packingPause = PackingPause()
-            repack.timer = hub.environment.after(Repack.patience) { [hub] in hub.pool.finishRepack() }
+            repack.timer = hub.environment.after(Repack.patience) { [hub] in hub.pool.finish(repack) }
         }
         hub.admission.admitLater()
     }
@@ -199,16 +244,16 @@ public final class SubscriptionPool {
     private func route(_ row: FieldRow, item: Int, of pack: UpstreamSubscription) {
         guard pack.rows.indices.contains(item), row.fieldCount == pack.table?.fields.list?.count else { return }
         let time = hub.environment.wallTime
-        pack.rows[item] = (row, time)
-        for (feed, item) in pack.routes[item] {
-            guard let cache = feed.cache(item) as? MergeCache, let placement = pack.placements[feed.id] else {
+        pack.keep(row, of: item, at: time)
+        for route in pack.routes[item] where !route.feed.isReleased {
+            guard let cache = route.feed.cache(route.item).map({ unsafeDowncast($0, to: MergeCache.self) }) else {
                 continue
             }
-            if (feed.subscription === pack) != cache.hasSwitched {
-                cache.absorb(row, through: placement.map, arrivedAt: time)
+            if (route.feed.subscription === pack) != cache.hasSwitched {
+                cache.absorb(row, through: route.map, arrivedAt: time)
             }
-            repack?.switchIfInStep(cache, item: item, of: feed)
+            pack.repack?.switchIfInStep(cache, item: route.item, of: route.feed)
         }
-        if repack?.isComplete == true { finishRepack() }
+        if let repack = pack.repack, repack.isComplete { finish(repack) }
     }
 }

@@ -1,4 +1,5 @@
 import Delivery
+import ProxyProtocol
 import Sharing
 import UpstreamAPI
 
@@ -26,7 +27,9 @@ private final class ChannelItem: StreamItem {
         if let cursor = options.since { return resume(after: cursor) }
         guard let rewind = options.rewind else { return share() }
         recall(rewind) { [self] events, isComplete in
-            if !isComplete { held.release(.gap(Gap(reason: .upstream), held.lastReleased)) }
+            let reason: GapReason =
+                subscription.demand.hub.historyLifetime == nil && cache.hasDroppedEvents ? .expired : .upstream
+            if !isComplete { held.release(.gap(Gap(reason: reason), held.lastReleased)) }
             sendRewound(events)
         }
     }
@@ -44,14 +47,14 @@ private final class ChannelItem: StreamItem {
 
     override func catchUp() { sendRoster(clearingFirst: true) }
 
-    override func bytes(of event: KeptEvent, isFirst: Bool, in replay: Replay.Kind) -> [UInt8]? {
+    override func bytes(of event: KeptEvent, isFirst: Bool, in replay: Replay) -> [UInt8]? {
         guard let message = event.message, subscription.wants(message) else { return nil }
-        return subscription.view.bytes(of: .message(message, time: event.time, isRewound: replay == .rewind))
+        return subscription.view.bytes(of: .message(message, time: event.time, isRewound: replay.isRewind))
     }
 
     private func hold(_ event: SubscriptionEvent) {
         subscription.noteEvent()
-        subscription.hold(subscription.view.bytes(of: event))
+        subscription.hold(.data(subscription.view.bytes(of: event)))
     }
 
     /// Like `since` on a table, but what has left the buffer may still be in the server's history.
@@ -85,23 +88,38 @@ private final class ChannelItem: StreamItem {
     }
 
     private func sendRewound(_ events: [KeptEvent]) {
-        guard let backfill = Replay(events: events.map { Replay.Entry(self, $0) }, kind: .rewind).backfill() else {
-            return
-        }
+        guard let backfill = Replay.backfill(of: [Replay.Run(self, events)], as: .rewind) else { return }
         held.release(.backfill(backfill))
     }
 
     private func sendRoster(clearingFirst: Bool) {
         guard options.wantsPresence else { return }
-        var members = cache.roster[...]
-        var opening: SubscriptionEvent? = clearingFirst ? .snapshotClear(item: name, isChannel: true) : nil
-        let backfill = Backfill(weight: 128 * members.count) { [name, view = subscription.view] in
-            if let event = opening.take() { return view.bytes(of: event) }
-            guard let member = members.popFirst() else { return nil }
-            var change = member.change
-            change.action = .present
-            return view.bytes(of: .presence(change, channel: name, time: member.time, isSnapshot: true))
-        }
-        subscription.send(.backfill(backfill))
+        let (roster, charge) = (
+            Roster(of: cache, in: subscription.view, clearingFirst: clearingFirst), subscription.makePin()
+        )
+        cache.lend(to: charge)
+        subscription.send(.backfill(subscription.backfill(of: roster, charge: charge, outlastsHandOver: true)))
     }
+}
+
+/// The members of a channel at one moment.
+private final class Roster: PastEvents {
+    private let channel: String
+    private let view: View
+    private var members: OrderedTable<ChannelCache.Member>.Snapshot
+    private var isClearDue: Bool
+
+    init(of cache: ChannelCache, in view: View, clearingFirst: Bool) {
+        (channel, self.view, members, isClearDue) = (cache.name, view, cache.roster, clearingFirst)
+    }
+
+    func next() -> [UInt8]? {
+        if exchange(&isClearDue, with: false) { return view.bytes(of: .snapshotClear(item: channel, isChannel: true)) }
+        guard let member = members.next() else { return nil }
+        var change = member.change
+        change.action = .present
+        return view.bytes(of: .presence(change, channel: channel, time: member.time, isSnapshot: true))
+    }
+
+    func abandon() -> Int { exchange(&members, with: .init()).count }
 }

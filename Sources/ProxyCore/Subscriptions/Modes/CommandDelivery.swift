@@ -13,20 +13,28 @@ struct CommandDelivery: ModeDelivery {
     }
 }
 
-/// A table as one app knows it, where that differs from the cache: the app has declined the snapshot, or has a
-/// frequency of its own.
-private final class KnownTable {
-    var rows: [ExactString: TableRow]
-    /// Rows that the app knows from an UPDATE; it knows the others from an ADD.
-    var updated: Set<ExactString> = []
-    /// Keys that have had their turn, and whether they have changed since.
-    var resting: [ExactString: Bool] = [:]
+/// A table's rows, or some steps of a snapshot that is still arriving.
+private final class TableSnapshot: PastEvents {
+    var opening: [UInt8]?
+    var rows = OrderedTable<TableRow>.Snapshot()
+    var steps: ArraySlice<RowChange> = []
+    var closing: [UInt8]?
+    private let cache: CommandCache
+    private let encoder: any ItemEncoder
 
-    init(rows: [ExactString: TableRow]) { self.rows = rows }
+    init(of cache: CommandCache, encoder: any ItemEncoder) { (self.cache, self.encoder) = (cache, encoder) }
 
-    func clear() {
-        (rows, updated) = ([:], [])
-        resting = resting.mapValues { _ in false }
+    func next() -> [UInt8]? {
+        if let line = opening.take() { return line }
+        let update =
+            rows.next().map { cache.addition(of: $0, isSnapshot: true) } ?? steps.popFirst().map(cache.snapshotStep)
+        return update.map(encoder.bytes) ?? closing.take()
+    }
+
+    func abandon() -> Int {
+        let count = rows.count + steps.count
+        if count > 0 { (opening, rows, steps, closing) = (nil, .init(), [], nil) }
+        return count
     }
 }
 
@@ -54,6 +62,11 @@ private final class CommandItem: SubscribedItem {
         share()
     }
 
+    override func detach() {
+        super.detach()
+        known = nil
+    }
+
     override func observe(_ event: CacheEvent) {
         switch event {
         case .ready:
@@ -64,8 +77,11 @@ private final class CommandItem: SubscribedItem {
             sendSnapshot()
         case .row(let change):
             if !change.isSnapshot { subscription.noteEvent() }
-            let key = change.row.key
-            if known?.resting[key] != nil { known?.resting[key] = true } else { sendRow(key, change: change) }
+            guard !subscription.flow.isLagging else {
+                known = nil
+                return subscription.miss()
+            }
+            if subscription.mayGrow() { known?.apply(change) }
         case .rowFailed(let key, let error): subscription.send(.event(.rowFailed(item: name, key: key, error)))
         case .cleared:
             snapshotSent = 0
@@ -77,7 +93,7 @@ private final class CommandItem: SubscribedItem {
     }
 
     override func catchUp() {
-        (owesSnapshot, isCatchingUp, snapshotSent) = (true, true, 0)
+        (owesSnapshot, isCatchingUp, snapshotSent, known) = (true, true, 0, nil)
         start()
     }
 
@@ -90,59 +106,32 @@ private final class CommandItem: SubscribedItem {
         sendSnapshot()
         for (key, error) in cache.rowErrors.sorted(by: { $0.key < $1.key }) { observe(.rowFailed(key: key, error)) }
         (owesSnapshot, isCatchingUp, isFresh) = (false, false, false)
-        known = subscription.interval == nil && sendsRows ? nil : KnownTable(rows: sendsRows ? cache.rows : [:])
-        if known == nil { share() } else { listen() }
+        guard subscription.interval != nil || !sendsRows else { return share() }
+        known = KnownTable(cache, hasHadSnapshot: sendsRows, for: subscription)
+        known?.send = { [subscription, encoder = encoder(), map = item.map] in
+            subscription.offer(own: $0, map: map, encoder)
+        }
+        listen()
     }
 
     /// Sends what is owed of the table's snapshot, as far as it has come.
     private func sendSnapshot() {
-        guard owesSnapshot, !subscription.flow.isLagging else { return }
-        // An app that gets the whole table at once does not need the steps by which it arrived.
-        let isWhole = cache.isReady && snapshotSent == 0
-        var rows = isWhole ? cache.snapshot[...] : []
-        var steps = isWhole ? [] : Array(cache.arriving.dropFirst(snapshotSent))[...]
-        guard cache.isReady || !steps.isEmpty else { return }
-        snapshotSent = cache.arriving.count
+        guard owesSnapshot, !subscription.flow.isLagging, cache.isReady || cache.arrivedCount > snapshotSent else {
+            return
+        }
+        let (snapshot, charge) = (TableSnapshot(of: cache, encoder: encoder()), subscription.makePin())
+        // An app that has had nothing yet does not need the steps by which the rows arrived.
+        if snapshotSent == 0 {
+            snapshot.rows = cache.rows.values
+        } else {
+            snapshot.steps = cache.arriving.suffix(cache.arrivedCount - snapshotSent)
+            charge.bytes = 16 * snapshot.steps.count
+        }
+        snapshotSent = cache.arrivedCount
+        cache.lend(to: charge)
         let view = subscription.view
-        var opening = exchange(&isCatchingUp, with: false) ? view.bytes(of: .snapshotClear(item: name)) : nil
-        var closing = cache.isReady ? view.bytes(of: .snapshotEnd(item: name)) : nil
-        let backfill = Backfill(weight: 16 * (rows.count + steps.count)) { [cache, encoder = encoder()] in
-            if let line = opening.take() { return line }
-            let update =
-                rows.popFirst().map { cache.addition(of: $0, isSnapshot: true) }
-                ?? steps.popFirst().map(cache.snapshotStep)
-            return update.map(encoder.bytes) ?? closing.take()
-        }
-        subscription.send(.backfill(backfill))
-    }
-
-    /// Sends whatever takes the app from the row that it knows to the current one.
-    private func sendRow(_ key: ExactString, change: RowChange?) {
-        guard let table = known else { return }
-        let (seen, current) = (table.rows[key], cache.rows[key])
-        var update: Update
-        switch (seen, current) {
-        case (nil, nil) where change == nil: return
-        case (_, nil):
-            let values = cache.deletion(of: key, isKnown: seen != nil)
-            update = Update(row: values, time: change?.row.time ?? cache.lastTime ?? 0, detail: .row(.delete, key: key))
-            table.updated.remove(key)
-        case (nil, let current?): update = cache.addition(of: current, isSnapshot: false)
-        case (let seen?, let current?):
-            let values = FieldRow(copying: seen.values)
-            values.absorb(current.values, through: Array(0..<cache.fieldCount))
-            values.set(cache.commandField, to: RowCommand.update.rawValue)
-            values.mark(cache.commandField, isChanged: table.updated.insert(key).inserted)
-            update = Update(row: values, time: current.time, detail: .row(.update, key: key))
-        }
-        update.isSnapshot = change?.isSnapshot ?? false
-        table.rows[key] = current
-        subscription.offer(own: encoder().bytes(of: update))
-        guard let interval = subscription.interval else { return }
-        table.resting[key] = false
-        cache.environment.after(interval) { [weak self, weak table] in
-            guard let self, isAttached, table?.resting.removeValue(forKey: key) == true, known === table else { return }
-            sendRow(key, change: nil)
-        }
+        if exchange(&isCatchingUp, with: false) { snapshot.opening = view.bytes(of: .snapshotClear(item: name)) }
+        if cache.isReady { snapshot.closing = view.bytes(of: .snapshotEnd(item: name)) }
+        subscription.send(.backfill(subscription.backfill(of: snapshot, charge: charge)))
     }
 }

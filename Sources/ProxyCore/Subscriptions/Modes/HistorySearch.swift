@@ -34,7 +34,7 @@ struct HistorySearch {
             }
         let lifetime = hub.historyLifetime
         // Past a gap, nothing tells which messages came before the cursor.
-        isRewindLost = rewind != nil && !(kept.isComplete && kept.events.allSatisfy(\.event.isData))
+        isRewindLost = rewind != nil && !(kept.isComplete && kept.events.allSatisfy(\.isData))
         let needsHistory = !kept.isComplete && lifetime != nil
         if isRewindLost { kept.isComplete = false }
         if let rewind, !isRewindLost {
@@ -57,12 +57,12 @@ struct HistorySearch {
             return (recalled.filter { $0.number <= kept.position }, result)
         }
         if let index = Self.index(of: mark, in: recalled) {
-            result.events = recalled[(index + 1)...].map { Replay.Entry(item, $0) }
+            result.runs = [Replay.Run(item, Array(recalled[(index + 1)...]))]
             result.isComplete = true
         } else {
             // What comes from history has no number.
             let later = recalled.filter { $0.number == 0 ? $0.time > mark.time : $0.number > kept.position }
-            if later.contains(where: { $0.number == 0 }) { result.events = later.map { Replay.Entry(item, $0) } }
+            if later.contains(where: { $0.number == 0 }) { result.runs = [Replay.Run(item, later)] }
             // A time alone is proof only if no message is so near it that the two clocks could disagree on its side.
             result.isComplete =
                 isComplete && mark.digest == nil && later.count == recalled.count

@@ -40,6 +40,10 @@ final class MergeDelivery: ModeDelivery {
                 }
                 if latestOwed === owed { latestOwed = nil }
                 return nil
+            } onCut: { _ in
+                // The items still owe their snapshots, which the next process sends.
+                owed.items = Deque()
+                return nil
             })
         return owed
     }
@@ -94,8 +98,8 @@ private final class MergeItem: SubscribedItem {
                     return flow.lose(1)
                 }
             }
-            if pace.nextTurn == nil { takeTurn() }
-        } else {
+            if pace.nextTurn == nil { takeTurnSoon() }
+        } else if subscription.interval == nil || subscription.mayGrow() {
             isFresh = false
             follow()
             offer(first: Update(row: update.row, time: update.time, isAllChanged: true))
@@ -133,15 +137,18 @@ private final class MergeItem: SubscribedItem {
     private func follow() {
         owed = nil
         guard subscription.interval != nil else { return isFresh ? listen() : share() }
-        let pace = PacedItem(fieldCount: item.map.count, queue: subscription.queue, environment: cache.environment)
-        if let row = cache.row { pace.seen.absorb(row, through: item.map) }
+        guard subscription.mayGrow() else { return }
+        let pace = PacedItem(fieldCount: item.map.count, for: subscription)
+        if let row = cache.row { pace.see(row, through: item.map) }
         self.pace = pace
         listen()
         if !isFresh { rest() }
     }
 
     private func offer(first update: Update) {
-        guard let fanOut else { return subscription.offer(own: encoder().bytes(of: update)) }
+        guard let fanOut, subscription.view.leastSize(of: update, map: item.map) < View.largeEvent else {
+            return subscription.offer(own: update, map: item.map, encoder())
+        }
         subscription.offer(first: fanOut.firstLine(update))
     }
 
@@ -153,28 +160,35 @@ private final class MergeItem: SubscribedItem {
 
     override func discardWaiting() -> Int { pace?.discardWaiting() ?? 0 }
 
+    private func takeTurnSoon() {
+        let worker = subscription.app.account.worker
+        if worker.hasTime { worker.measure(takeTurn) } else { rest(for: .zero) }
+    }
+
     private func takeTurn() {
         if sendNext() { rest() }
     }
 
-    private func rest() { pace?.rest(for: subscription.interval ?? .zero) { [weak self] in self?.takeTurn() } }
+    private func rest(for time: Duration? = nil) {
+        pace?.rest(for: time ?? subscription.interval ?? .zero) { [weak self] in self?.takeTurn() }
+    }
 
     /// Sends the next state that differs from what the app has seen, if there is one.
     private func sendNext() -> Bool {
-        guard let pace else { return false }
+        guard let pace, subscription.mayGrow() else { return false }
         let ownOrder = Array(item.map.indices)
         var time: Int?
         while time == nil, let next = pace.dequeue() {
-            if pace.seen.absorb(next.row, through: ownOrder) { time = next.time }
+            if pace.see(next.row, through: ownOrder) { time = next.time }
         }
         if subscription.bufferSize == nil, !owesSnapshot, cache.isReady, let row = cache.row,
-            pace.seen.absorb(row, through: item.map)
+            pace.see(row, through: item.map)
         {
             time = cache.lastTime
         }
         guard let time else { return false }
         let update = Update(row: pace.seen, time: time, isAllChanged: exchange(&isFresh, with: false))
-        subscription.offer(own: encoder(map: ownOrder).bytes(of: update))
+        subscription.offer(own: update, map: ownOrder, encoder(map: ownOrder))
         return true
     }
 }

@@ -5,6 +5,8 @@ import UpstreamAPI
 
 /// A MERGE item under the app's own `maxFrequency`: what the app has seen, and the updates that wait for their turn.
 final class PacedItem {
+    private static let sizeWithTimer = 480
+
     /// In the order of the app's own fields, as are the waiting rows.
     let seen: FieldRow
     /// When the item's next turn comes, while it is resting.
@@ -12,16 +14,33 @@ final class PacedItem {
     private(set) var waiting = Deque<(row: FieldRow, time: Int)>()
     private let queue: ClientQueue
     private let environment: Environment
+    private let worker: Worker
+    private let charge: Charge
+    private var timer: Timer?
+    private var seenSize = 0 { didSet { charge.bytes += seenSize - oldValue } }
     /// The waiting rows count as the app's backlog.
     private var size = 0 { didSet { queue.heldBytes += size - oldValue } }
 
-    init(fieldCount: Int, queue: ClientQueue, environment: Environment) {
+    init(fieldCount: Int, for subscription: Subscription) {
         seen = FieldRow(fieldCount: fieldCount)
-        self.queue = queue
-        self.environment = environment
+        (queue, environment) = (subscription.queue, subscription.environment)
+        (worker, charge) = (subscription.app.account.worker, subscription.demand.charge)
+        measure()
     }
 
-    deinit { if size > 0 { queue.heldBytes -= size } }
+    deinit {
+        timer?.cancel()
+        charge.bytes -= seenSize
+        if size > 0 { queue.heldBytes -= size }
+    }
+
+    /// Takes the row as what the app has seen, and returns whether that is a change.
+    @discardableResult func see(_ row: FieldRow, through map: [Int]) -> Bool {
+        defer { measure() }
+        return seen.absorb(row, through: map)
+    }
+
+    private func measure() { seenSize = Self.sizeWithTimer + seen.footprint }
 
     /// Queues the update, or merges it into the last one once `capacity` are waiting. Returns false if the app's
     /// buffer has no room for it.
@@ -57,10 +76,11 @@ final class PacedItem {
         let now = environment.now
         let due = nextTurn.map { max($0 + interval, now + interval * 0.9) } ?? now + interval
         nextTurn = due
-        environment.after(due - now) { [weak self] in
+        timer = worker.after(due - now) { [weak self] in
             guard let self else { return }
+            timer = nil
             onTurn()
-            if nextTurn == due { nextTurn = nil }
+            if timer == nil { nextTurn = nil }
         }
     }
 }

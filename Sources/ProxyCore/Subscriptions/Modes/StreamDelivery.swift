@@ -15,23 +15,32 @@ struct StreamDelivery: ModeDelivery {
         // Which events are the last few is known only at the end of a snapshot.
         let owing = items.filter { $0.owesSnapshot && ($0.cache.isReady || length == nil) }
         let continuing = owing.filter { $0.snapshotSent > 0 }
-        let events = owing.flatMap { item in
-            let snapshot = item.cache.snapshotEvents
+        let runs = owing.map { item in
+            let snapshot = item.cache.snapshotEvents(last: length)
+            if item.cache.isCutShort(found: snapshot.count, wanted: length) {
+                subscription.send(.gap(Gap(reason: .expired, item: item.name), nil))
+            }
             item.owesSnapshot = !item.cache.isReady
-            let unsent = snapshot.dropFirst(exchange(&item.snapshotSent, with: snapshot.count))
-            return unsent.suffix(length ?? item.cache.snapshot.length).map { Replay.Entry(item, $0) }
+            return Replay.Run(item, Array(snapshot.dropFirst(exchange(&item.snapshotSent, with: snapshot.count))))
         }
-        let replay = Replay(
-            events: events, kind: .snapshot, continuing: continuing, ending: owing.filter(\.cache.isReady))
-        if let backfill = replay.backfill() { subscription.send(.backfill(backfill)) }
+        let ending = owing.filter(\.cache.isReady)
+        guard let backfill = Replay.backfill(of: runs, as: .snapshot, continuing: continuing, ending: ending) else {
+            return
+        }
+        subscription.send(.backfill(backfill))
     }
 }
 
 /// An item whose past events can be replayed: one in DISTINCT or RAW, or a channel.
 class StreamItem: SubscribedItem {
+    struct OwedSnapshot {
+        var events: [KeptEvent]
+        var hasArrived = true
+        /// Some of its events are no longer kept.
+        var isCutShort = false
+    }
+
     let stream: StreamCache
-    /// Whether the item has just had its turn under the app's `maxFrequency`.
-    var isResting = false
 
     init(_ item: CachedItem, stream: StreamCache, as start: Start, for subscription: Subscription) {
         self.stream = stream
@@ -39,10 +48,12 @@ class StreamItem: SubscribedItem {
     }
 
     /// A kept row or message as the app gets it, or nil if the app does not want it.
-    func bytes(of event: KeptEvent, isFirst: Bool, in replay: Replay.Kind) -> [UInt8]? { nil }
+    func bytes(of event: KeptEvent, isFirst: Bool, in replay: Replay) -> [UInt8]? { nil }
 
-    /// Adds the snapshot that the app was owed at a cursor, and returns whether it is whole; nil if there is none.
-    func addSnapshot(at position: Int, length: Int?, to events: inout [Replay.Entry]) -> Bool? { nil }
+    /// The snapshot that the app was owed at a cursor; nil if the item has none.
+    func owedSnapshot(at position: Int, length: Int?) -> OwedSnapshot? { nil }
+
+    final func wants(_ event: KeptEvent) -> Bool { event.message.map(subscription.wants) ?? event.isData }
 }
 
 private final class EventItem: StreamItem {
@@ -67,12 +78,9 @@ private final class EventItem: StreamItem {
         case .ready, .snapshotGrew: StreamDelivery.sendSnapshots(of: [self], to: subscription)
         case .event(var update):
             update.isAllChanged = exchange(&isFresh, with: false)
-            let bytes = encoder().bytes(of: update)
             subscription.noteEvent()
-            guard subscription.interval == nil else {
-                return subscription.hold(bytes, pacedBy: self, at: update.cursor)
-            }
-            subscription.offer(own: bytes)
+            if let lanes = subscription.held.lanes { return subscription.hold(.paced(lanes.event(update, of: self))) }
+            subscription.offer(own: update, map: item.map, encoder())
             share()
         case .cleared:
             snapshotSent = 0
@@ -87,26 +95,26 @@ private final class EventItem: StreamItem {
         listen()
     }
 
-    override func bytes(of event: KeptEvent, isFirst: Bool, in replay: Replay.Kind) -> [UInt8]? {
+    override func bytes(of event: KeptEvent, isFirst: Bool, in replay: Replay) -> [UInt8]? {
         guard var update = cache.update(for: event) else { return nil }
-        (update.isSnapshot, update.isAllChanged) = (replay == .snapshot || event.isOld, isFirst)
-        return encoder().bytes(of: update)
+        (update.isSnapshot, update.isAllChanged) = (replay.isSnapshot || event.isOld, isFirst)
+        return encoder().bytes(of: update.at(update.cursor.map(replay.place)))
     }
 
-    override func addSnapshot(at position: Int, length: Int?, to events: inout [Replay.Entry]) -> Bool? {
+    override func owedSnapshot(at position: Int, length: Int?) -> OwedSnapshot? {
         let earlier = cache.events.prefix { $0.number <= position }
         let later = cache.events.dropFirst(earlier.count)
         guard cache.isReady || !later.allSatisfy(\.isOld) else {
             // The snapshot is still arriving, and which events are its last few is known only at the end.
-            let arrived = length == nil ? cache.snapshotEvents : []
+            let arrived = length == nil ? cache.snapshotEvents() : []
             (owesSnapshot, snapshotSent) = (true, arrived.count)
-            events += arrived.map { Replay.Entry(self, $0) }
-            return false
+            return OwedSnapshot(events: arrived, hasArrived: false)
         }
         let after = cache.snapshot.after
         let start = earlier.lastIndex { after <= position ? $0.number <= after : !$0.isData }
         let snapshot = earlier.dropFirst(start.map { $0 + 1 } ?? 0).filter(\.isData) + later.prefix(while: \.isOld)
-        events += snapshot.suffix(length ?? cache.snapshot.length).map { Replay.Entry(self, $0.asOld) }
-        return true
+        return OwedSnapshot(
+            events: snapshot.suffix(length ?? cache.snapshot.length).map(\.asOld),
+            isCutShort: cache.isCutShort(found: snapshot.count, wanted: length))
     }
 }

@@ -18,6 +18,16 @@ extension Array {
         swapAt(position, count - 1)
         removeLast()
     }
+
+    /// Binary search. `isReached` must hold for every element after the first for which it does.
+    @inlinable public func firstPosition(where isReached: (Element) -> Bool) -> Int {
+        var (low, high) = (0, count)
+        while low < high {
+            let middle = (low + high) / 2
+            if isReached(self[middle]) { high = middle } else { low = middle + 1 }
+        }
+        return low
+    }
 }
 
 extension JSONObject {
@@ -25,4 +35,9 @@ extension JSONObject {
     public func followed(by others: JSONObject) -> JSONObject {
         JSONObject(members: members + others.members.filter { other in !members.contains { $0.key == other.key } })
     }
+}
+
+extension String {
+    /// FNV-1a, since Swift's own hashes differ from one process to the next.
+    public var digest: UInt64 { utf8.reduce(0xcbf2_9ce4_8422_2325) { ($0 ^ UInt64($1)) &* 0x100_0000_01b3 } }
 }

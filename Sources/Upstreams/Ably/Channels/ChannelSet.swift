@@ -14,8 +14,7 @@ final class ChannelSet {
     /// When to stop expecting them: a feed that was not subscribed at the time brings no `unsubscribe`.
     private var promisesLapseAt: Instant?
     private var touched: Set<ChannelName> = []
-    private var rateLimitCount = 0
-    private var rateLimitReport = JSONObject()
+    private var rateLimit: RateLimitReport?
     /// When each channel that the server delivers unasked was last told to stop.
     private var strays = RecentValues<Instant>(capacity: 256)
     private var environment: Environment { services.environment }
@@ -31,7 +30,9 @@ final class ChannelSet {
         return max(environment.settings.maxChannels - others, 0)
     }
 
-    var statusDetails: JSONObject { ["channels": JSON(channels.count)] + rateLimitReport }
+    func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject {
+        ["channels": JSON(channels.count)] + (rateLimit?.statusDetails(for: mayKnow) ?? [:])
+    }
 
     subscript(name: ChannelName) -> Channel? { channels[name] }
 
@@ -174,20 +175,10 @@ final class ChannelSet {
     }
 
     private func noteRateLimit() {
-        rateLimitCount += 1
         let rates = channels.values.map { (name: $0.name, rate: $0.traffic.perSecond(at: environment.now)) }
-        let busiest = rates.filter { $0.rate > 0 }.sorted { ($1.rate, $0.name) < ($0.rate, $1.name) }.prefix(5)
-        let entries = busiest.map { entry -> JSON in
-            ["channel": JSON(entry.name.text), "messagesPerSecond": JSON((entry.rate * 10).rounded() / 10)]
-        }
-        let warning =
-            "Ably dropped messages past the connection's delivery rate (80020); the busiest channels were "
-            + busiest.map(\.name.text.quoted).joined(separator: ", ")
-        let details: JSON = [
-            "count": JSON(rateLimitCount), "time": JSON(environment.context.wallTime),
-            "busiestChannels": .array(entries),
-        ]
-        rateLimitReport = ["rateLimited": details, "warning": JSON(warning)]
-        environment.context.log(.warning, .subscriptions, warning)
+        let report = RateLimitReport(
+            count: (rateLimit?.count ?? 0) + 1, time: environment.context.wallTime, rates: rates)
+        rateLimit = report
+        environment.context.log(.warning, .subscriptions, report.warning)
     }
 }

@@ -11,8 +11,6 @@ final class Pings {
         let completions: [Completion]
     }
 
-    private static let maxWaiting = 10_000
-
     private let connection: Connection
     private var environment: Environment { connection.environment }
     private var waiting: [Completion] = []
@@ -26,7 +24,6 @@ final class Pings {
     func start(_ operation: Operation) throws(ProxyError) {
         try operation.arguments.finish()
         guard connection.state.acceptsRequests else { throw connection.unavailable }
-        guard waiting.count < Self.maxWaiting else { throw ProxyError(.limit, "too many pings are waiting") }
         roundTrip { [environment, id = operation.id] in environment.reply(id, $0, error: $1) }
     }
 

@@ -15,7 +15,6 @@ final class ChannelPresence {
 
     /// Bounds the members that wait here while the server is away. Ably itself allows far fewer on a channel.
     private static let maxLocalMembers = 20_000
-    private static let maxWaiting = 10_000
 
     var state = State()
     private let channel: ChannelName
@@ -52,22 +51,24 @@ final class ChannelPresence {
             throw AblyError(91005, "its members are not known")
                 .reported(as: .notConnected, "channel \(channel.text.quoted) is suspended")
         }
-        guard requestCount < Self.maxWaiting else {
-            throw ProxyError(.limit, "\(Self.maxWaiting) presence requests are waiting; wait for their replies")
-        }
         guard request.action != .get, let name = request.member else {
             gets.append((request, request.deadline ?? environment.now + .seconds(30)))
             if channelState == .attached { answerGets() }
             return
         }
-        guard state.local.contains(name) || state.local.count < Self.maxLocalMembers else {
+        guard
+            state.local.contains(name)
+                || FairShare.admits(
+                    total: state.local.count, own: state.local.count(ownedBy: request.client),
+                    limit: Self.maxLocalMembers)
+        else {
             throw ProxyError(.limit, "\(Self.maxLocalMembers) members are entered on this channel already")
         }
         guard environment.settings.queueMessages || request.isServerWaking || services.connection.state == .connected
         else {
             throw services.connection.unavailable
         }
-        try services.publishQueue.checkRoom(for: Self.size(of: request.content, name))
+        try services.publishQueue.checkRoom(for: Self.size(of: request.content, name), from: request.client)
         state.local.claim(name, for: request.client, operation: request.operation)
         let data = request.content
         submit(request.action == .enter ? .enter : .update, name, data, request) { [self] error in

@@ -31,6 +31,7 @@ struct LocalMembers: Codable {
 
     var count: Int { members.count }
 
+    func count(ownedBy client: ClientID) -> Int { members.values.count { $0.claims[client] != nil } }
     func contains(_ name: ExactString) -> Bool { members[name] != nil }
     func isOwned(_ name: ExactString, by client: ClientID) -> Bool { members[name]?.claims[client] != nil }
     func isInDoubt(_ name: ExactString) -> Bool { members[name]?.isInDoubt == true }

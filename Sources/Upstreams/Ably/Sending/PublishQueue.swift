@@ -71,9 +71,10 @@ final class PublishQueue {
             .reported(as: .tooLarge, "the message is too large")
     }
 
-    func checkRoom(for size: Int) throws(ProxyError) {
+    func checkRoom(for size: Int, from client: ClientID) throws(ProxyError) {
         try checkSize(size)
-        guard tracker.waitingSize + size <= Self.maxHeldSize else {
+        let own = environment.context.openRequests(of: client).size
+        guard FairShare.admits(size, total: tracker.waitingSize, own: own - size, limit: Self.maxHeldSize) else {
             throw ProxyError(.limit, "too much is waiting to be sent to \(environment.name); wait for the replies")
         }
     }

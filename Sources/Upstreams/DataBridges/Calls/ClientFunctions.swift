@@ -31,6 +31,7 @@ final class ClientFunctions {
     private let context: any UpstreamContext
     private var owners: [ExactString: ClientID] = [:]
     private var open: [Int: Call] = [:]
+    private var openByClient: [ClientID: Int] = [:]
     /// Recently ended calls, kept to route the router's tracker events and to explain why a late reply fails.
     private var closed = Deque<(call: Call, wasCutOff: Bool)>()
 
@@ -58,7 +59,11 @@ final class ClientFunctions {
         guard owner == nil || owner == client else {
             throw ProxyError(.refused, "another app has registered \(name.quoted); it must unregister or leave first")
         }
-        guard owner != nil || owners.count < Self.mostFunctions else {
+        guard
+            owner != nil
+                || FairShare.admits(
+                    total: owners.count, own: owners.values.count { $0 == client }, limit: Self.mostFunctions)
+        else {
             throw ProxyError(.limit, "\(Self.mostFunctions) functions are registered already; unregister some")
         }
         owners[ExactString(name)] = client
@@ -95,6 +100,7 @@ final class ClientFunctions {
 
     func finish(_ number: Int, wasCutOff: Bool = false) {
         guard let call = open.removeValue(forKey: number) else { return }
+        openByClient[call.client] = openByClient[call.client].flatMap { $0 > 1 ? $0 - 1 : nil }
         if closed.count == Self.mostClosedCalls { closed.popFirst() }
         closed.append((call, wasCutOff))
     }
@@ -133,11 +139,14 @@ final class ClientFunctions {
         guard let client = owners[ExactString(name)] else {
             return exception("UNKNOWN_FUNCTION", "no app has registered \(name.quoted)")
         }
-        guard context.hasRoom(client), open.count < Self.mostOpenCalls else {
+        guard context.hasRoom(client),
+            FairShare.admits(total: open.count, own: openByClient[client, default: 0], limit: Self.mostOpenCalls)
+        else {
             return exception("CALLEE_BUSY", "the app that serves this function is not keeping up")
         }
         let call = Call(number: context.uniqueNumber(), client: client, replyID: replyID, sid: message.sid)
         open[call.number] = call
+        openByClient[client, default: 0] += 1
         let members: JSONObject = ["call": JSON(call.number), "function": .string(name)]
         context.report(.clientEvent(client, name: "call", members: members + Payload.members(message.payload)))
         return nil

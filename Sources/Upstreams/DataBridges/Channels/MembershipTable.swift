@@ -75,23 +75,23 @@ final class MembershipTable {
         }
     }
 
-    func hold(_ destination: Destination) throws(ProxyError) {
+    /// The asking app has `own` other requests open.
+    func hold(_ destination: Destination, own: Int) throws(ProxyError) {
         if let membership = memberships[destination] {
             if destination.kind == .channel, case .resting = membership.state, let trouble = membership.trouble {
                 throw trouble.error
             }
         } else if count >= Self.mostUnlistened,
-            memberships.values.count(where: { !$0.isListened }) >= Self.mostUnlistened
+            case let unlistened = memberships.values.count(where: { !$0.isListened }), unlistened >= Self.mostUnlistened
         {
             let idle = memberships.values.filter { !$0.isListened && $0.holds == 0 && $0.keepUntil != nil }
-            guard
-                let oldest = idle.min(by: {
-                    ($0.keepUntil ?? context.now, $0.destination) < ($1.keepUntil ?? context.now, $1.destination)
-                })
-            else {
+            let oldest = idle.min {
+                ($0.keepUntil ?? context.now, $0.destination) < ($1.keepUntil ?? context.now, $1.destination)
+            }
+            guard oldest != nil || FairShare.admits(total: unlistened, own: own, limit: Self.mostUnlistened) else {
                 throw ProxyError(.limit, "requests already wait for \(Self.mostUnlistened) channels; try again later")
             }
-            update(oldest.destination) { $0.keepUntil = nil }
+            if let oldest { update(oldest.destination) { $0.keepUntil = nil } }
         }
         update(destination) { membership in
             membership.holds += 1
@@ -187,7 +187,10 @@ final class MembershipTable {
         }
         var value = status(of: destination).object ?? [:]
         if mode == nil, before.mode == .subscribe { value["type"] = "subscribe" }
-        context.report(.property(name: destination.kind == .channel ? "channel" : "rpcServer", value: .object(value)))
+        context.report(
+            .property(
+                name: destination.kind == .channel ? "channel" : "rpcServer", value: .object(value),
+                about: destination.accessNames))
     }
 
     private func nextAction(of membership: inout Membership) -> Membership.Action? {

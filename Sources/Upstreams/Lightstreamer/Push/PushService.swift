@@ -21,6 +21,8 @@ final class PushService {
     private var modification = (isAccepted: false, isConfirmed: false)
     /// The apps whose registrations are under way. Each becomes a watcher unless its own fails.
     private var registrants: [OperationID: ClientID] = [:]
+    /// How many devices each app has been the first to register.
+    private var newDevices: [ClientID: Int] = [:]
 
     init(connection: Connection, requests: RequestChannel, subscriptions: SubscriptionTable) {
         self.connection = connection
@@ -53,6 +55,7 @@ final class PushService {
 
     func clientLeft(_ client: ClientID) {
         devices.stopWatching(client)
+        newDevices[client] = nil
         registrants = registrants.filter { $0.value != client }
     }
 
@@ -63,10 +66,12 @@ final class PushService {
     private func add(_ request: PushRequest, for operation: Operation) throws(ProxyError) {
         if case .register(let registration, let previous) = request.action {
             let isKnown = devices.all.contains { [registration.token, previous].contains($0.registration.token) }
-            guard isKnown || devices.all.count < Self.mostDevices else {
+            let (total, own) = (devices.all.count, newDevices[operation.client, default: 0])
+            guard isKnown || FairShare.admits(total: total, own: own, limit: Self.mostDevices) else {
                 throw ProxyError(.limit, "\(Self.mostDevices) devices are registered, which is the most for one server")
             }
             registrants[operation.id] = operation.client
+            if !isKnown { newDevices[operation.client] = own + 1 }
         }
         waiting.append(request, in: .app(operation.client), deadline: request.deadline)
     }

@@ -45,8 +45,10 @@ final class Subscription {
 
     struct Saved: Codable {
         var state: State
-        var rows: [[String?]?]
-        var patchedFields: [[Int]]
+        /// Their numbers among the `SavedRows`.
+        var rows: [Int]
+        /// By item.
+        var patchedFields: [Int: [Int]]
     }
 
     var state: State {
@@ -64,16 +66,20 @@ final class Subscription {
         liveFeed = state.liveFeed
     }
 
-    convenience init(_ saved: Saved) throws(ServerFault) {
+    convenience init(_ saved: Saved, rows: SavedRows) throws(ServerFault) {
         self.init(saved.state)
-        guard (0...SubscriptionTable.mostFields).contains(state.fieldCount),
-            saved.rows.allSatisfy({ $0 == nil || $0?.count == saved.state.fieldCount })
+        items = saved.rows.enumerated().map { Item(row: rows[$1], patchedFields: Set(saved.patchedFields[$0] ?? [])) }
+        let fieldCount = state.fieldCount
+        guard (0...SubscriptionTable.mostFields).contains(fieldCount),
+            items.allSatisfy({ $0.row?.fieldCount ?? fieldCount == fieldCount })
         else { throw .unusable("a saved row has the wrong number of fields") }
-        items = zip(saved.rows, saved.patchedFields).map { Item(row: $0.map { FieldRow($0) }, patchedFields: Set($1)) }
     }
 
-    var saved: Saved {
-        Saved(state: state, rows: items.map { $0.row?.values }, patchedFields: items.map { $0.patchedFields.sorted() })
+    func save(rows: SavedRows) -> Saved {
+        let patched = items.enumerated().filter { !$1.patchedFields.isEmpty }.map { ($0, $1.patchedFields.sorted()) }
+        return Saved(
+            state: state, rows: items.map { rows.number(of: $0.row) },
+            patchedFields: Dictionary(uniqueKeysWithValues: patched))
     }
 
     @inline(never)

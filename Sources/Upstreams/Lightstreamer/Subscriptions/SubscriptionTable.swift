@@ -336,22 +336,22 @@ final class SubscriptionTable {
         var lastID: Int
     }
 
-    var saved: Saved {
+    func save(rows: SavedRows) -> Saved {
         Saved(
-            subscriptions: all.map(\.saved),
+            subscriptions: all.map { $0.save(rows: rows) },
             openReconfigurations: byID.keys.filter { requests.ledger.isOpen(.reconfigure($0)) }.sorted(), lastID: lastID
         )
     }
 
     /// Restores the subscriptions, and repeats the requests that had no answer.
-    func takeOver(_ saved: Saved, hasSession: Bool) throws(ServerFault) {
+    func takeOver(_ saved: Saved, rows: SavedRows, hasSession: Bool) throws(ServerFault) {
         let counters = 0..<Int.max / 2
         guard counters.contains(saved.lastID), saved.subscriptions.allSatisfy({ counters.contains($0.state.order) })
         else { throw .unusable("a saved counter is out of range") }
         self.hasSession = hasSession
         lastID = saved.lastID
         for entry in saved.subscriptions {
-            let subscription = try Subscription(entry)
+            let subscription = try Subscription(entry, rows: rows)
             lastOrder = max(lastOrder, entry.state.order)
             if let owner = entry.state.owner { adopt(subscription, for: owner) }
             if entry.state.stage != .waiting { byID[entry.state.id] = subscription }

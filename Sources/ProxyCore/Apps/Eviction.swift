@@ -1,0 +1,103 @@
+import CoreSupport
+import ProxyProtocol
+import Sharing
+import Subscriptions
+import UpstreamAPI
+
+/// Brings the daemon back within `maxMemory` when caches have grown past it. A cache is charged in equal parts to the
+/// demands on it. The largest subscription of the largest app of the largest user ends first.
+final class Eviction {
+    /// Something that can be given up.
+    private struct Holding {
+        let account: Account
+        let size: Int
+        /// Of two that are as large, the newer goes.
+        let number: Int
+        let giveUp: () -> Void
+        /// How much its app or its user holds, once their larger holdings have gone.
+        var level = 0
+    }
+
+    /// A connection is closed only for more than this in unfinished lines and waiting requests.
+    private static let leastWorthClosing = 64 << 10
+
+    private let environment: Environment
+    private var isRunning = false
+
+    init(environment: Environment) { self.environment = environment }
+
+    var isDue: Bool { environment.ledger.used > environment.ledger.limit && !isRunning }
+
+    func start(apps: some Collection<App>, hubs: [FeedHub]) {
+        let ledger = environment.ledger
+        let goal = ledger.limit - ledger.limit / 16
+        var holdings = Self.largestFirst(hubs.flatMap(holdings) + apps.compactMap(holding))[...]
+        guard !holdings.isEmpty else { return }
+        isRunning = true
+        environment.chores.keepDoing { [self] in
+            isRunning = ledger.used > goal && holdings.popFirst()?.giveUp() != nil
+            environment.settle()
+            return isRunning
+        }
+    }
+
+    private static func largestFirst(_ holdings: [Holding]) -> [Holding] {
+        /// Sorts by level, and then raises each level to what is left of the group when that holding's turn comes.
+        func regroup<Group: Hashable>(_ holdings: [Holding], by group: (Account) -> Group) -> [Holding] {
+            var sums: [Group: Int] = [:]
+            return holdings.sorted { ($0.level, $0.size, $0.number) < ($1.level, $1.size, $1.number) }.map {
+                var holding = $0
+                sums[group(holding.account), default: 0] += holding.size
+                holding.level = sums[group(holding.account)] ?? 0
+                return holding
+            }
+        }
+        return regroup(regroup(holdings, by: \.client), by: \.user).sorted {
+            ($0.level, $0.number) > ($1.level, $1.number)
+        }
+    }
+
+    private func holdings(in hub: FeedHub) -> [Holding] {
+        let feeds = hub.directory.feeds
+        var sizes = feeds.mapValues { feed in
+            feed.caches.reduce(feed.charge.bytes + hub.upstreamCharge.bytes / feeds.count) {
+                $0 + (($1 as? StreamCache)?.footprint ?? 0)
+            }
+        }
+        func size(of demand: Demand) -> Int {
+            demand.uses.reduce(demand.charge.bytes) { $0 + (sizes[$1.feed.id] ?? 0) / max($1.feed.uses.count, 1) }
+        }
+        for demand in hub.demands.values {
+            if let table = demand.joinedFeed { sizes[table.id] = (sizes[table.id] ?? 0) + size(of: demand) }
+        }
+        let error = ProxyError(.limit, "the daemon has used up maxMemory, and this app holds most of it; ask for less")
+        let demands = hub.demands.values.compactMap { demand in
+            demand.account.map { account in
+                Holding(account: account, size: size(of: demand), number: demand.number) { [environment, weak demand] in
+                    guard let demand, !demand.isOver else { return }
+                    let feeds = demand.uses.map(\.feed)
+                    environment.log(.warning, .stream, server: hub.name, "client \(account.client): \(error.message)")
+                    demand.fail(error)
+                    for feed in feeds where feed.uses.isEmpty { hub.directory.release(feed) }
+                }
+            }
+        }
+        let lingering = feeds.values.filter(\.uses.isEmpty).compactMap { feed in
+            feed.lastAccount.map { account in
+                Holding(account: account, size: sizes[feed.id] ?? 0, number: feed.id.number) { [weak feed] in
+                    if let feed, feed.uses.isEmpty { hub.directory.release(feed) }
+                }
+            }
+        }
+        return demands + lingering
+    }
+
+    private func holding(of app: App) -> Holding? {
+        let demands = app.subscriptions.values.map(\.demand) + app.gets.values.map(\.demand)
+        let rest = demands.reduce(app.account.requests) { $0 - $1.charge.bytes - $1.charge.reserved }
+        guard rest > Self.leastWorthClosing else { return nil }
+        return Holding(account: app.account, size: rest, number: -app.id.number) {
+            app.dismiss(ProxyError(.limit, "the daemon has used up maxMemory, and this app's requests hold most of it"))
+        }
+    }
+}

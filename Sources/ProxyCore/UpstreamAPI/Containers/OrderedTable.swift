@@ -1,0 +1,99 @@
+import ProxyProtocol
+
+/// Values by key, in the order in which their keys came. Nothing takes time in proportion to its size: the values
+/// are in pages, which a snapshot shares until they change, and a large index is in parts that grow one by one.
+public struct OrderedTable<Value> {
+    public typealias Entry = (order: Int, value: Value)
+    @usableFromInline typealias Page = (start: Int, entries: [Entry])
+
+    /// The values of one moment. Reading them lets go of them.
+    public struct Snapshot: Sequence, IteratorProtocol {
+        /// How many are left.
+        public private(set) var count: Int
+        private var pages: [Page]
+        private var place = (page: 0, entry: 0)
+
+        public init() { (count, pages) = (0, []) }
+        fileprivate init(count: Int, pages: [Page]) { (self.count, self.pages) = (count, pages) }
+
+        public mutating func next() -> Value? {
+            guard count > 0 else { return nil }
+            let value = pages[place.page].entries[place.entry].value
+            count -= 1
+            place.entry += 1
+            if place.entry == pages[place.page].entries.count {
+                pages[place.page].entries = []
+                place = (place.page + 1, 0)
+            }
+            return value
+        }
+    }
+
+    @inlinable static var pageSize: Int { 256 }
+    @inlinable static var largestWholeIndex: Int { 4096 }
+
+    @usableFromInline var size = 0
+    /// None is empty.
+    @usableFromInline var pages: [Page] = []
+    @usableFromInline var index: [[ExactString: Int]] = []
+    @usableFromInline var lastOrder = 0
+
+    @inlinable public init() {}
+
+    @inlinable public var count: Int { size }
+    public var values: Snapshot { Snapshot(count: size, pages: pages) }
+
+    @inlinable public subscript(key: ExactString) -> Value? {
+        get {
+            guard size > 0, let order = index[part(for: key)][key] else { return nil }
+            let (page, entry) = place(of: order)
+            return pages[page].entries[entry].value
+        }
+        set { if let newValue { set(newValue, for: key) } else { remove(key) } }
+    }
+
+    /// Frees a little of a table that is of no more use. Returns whether any is left.
+    public mutating func dismantle() -> Bool { pages.popLast() != nil || index.popLast() != nil }
+
+    @inlinable mutating func set(_ value: Value, for key: ExactString) {
+        if index.isEmpty { index = [[:]] }
+        if let order = index[part(for: key)][key] {
+            let (page, entry) = place(of: order)
+            pages[page].entries[entry].value = value
+            return
+        }
+        if index.count == 1, size == Self.largestWholeIndex {
+            for (key, order) in exchange(&index, with: Array(repeating: [:], count: 256))[0] {
+                index[part(for: key)][key] = order
+            }
+        }
+        lastOrder += 1
+        size += 1
+        index[part(for: key)][key] = lastOrder
+        if pages.last?.entries.count ?? .max >= Self.pageSize { pages.append((lastOrder, [])) }
+        pages[pages.count - 1].entries.append((lastOrder, value))
+    }
+
+    @inlinable mutating func remove(_ key: ExactString) {
+        guard size > 0, let order = index[part(for: key)].removeValue(forKey: key) else { return }
+        let (page, entry) = place(of: order)
+        pages[page].entries.remove(at: entry)
+        size -= 1
+        let left = pages[page].entries.count
+        if left == 0 {
+            pages.remove(at: page)
+        } else if page > 0, pages[page - 1].entries.count + left <= Self.pageSize / 2 {
+            let entries = pages.remove(at: page).entries
+            pages[page - 1].entries += entries
+        }
+    }
+
+    @inlinable func part(for key: ExactString) -> Int {
+        index.count == 1 ? 0 : Int(key.text.digest >> 32) % index.count
+    }
+
+    @inlinable func place(of order: Int) -> (page: Int, entry: Int) {
+        let page = pages.firstPosition { $0.start > order } - 1
+        return (page, pages[page].entries.firstPosition { $0.order >= order })
+    }
+}

@@ -1,0 +1,95 @@
+import ProxyProtocol
+import UpstreamAPI
+import XCTest
+
+@testable import CoreTestSupport
+
+/// On a machine so slow that a few steps fill a slice of time.
+final class TurnTests: XCTestCase {
+    private let book: JSONObject = ["items": ["a"], "fields": ["key", "command", "v"], "mode": "COMMAND"]
+
+    private func start(rows: Int) throws -> (Rig, FeedID) {
+        let rig = try Rig()
+        try rig.ask(rig.connect(), "subscribe", book)
+        let feed = try rig.upstream.confirm()
+        for key in 0..<rows { rig.upstream.update(feed, "k\(key)", "ADD", "old") }
+        rig.upstream.context.report(.snapshotEnded(item: 0), of: feed)
+        rig.advance(by: .zero)
+        rig.timeForEachLook = .microseconds(200)
+        return (rig, feed)
+    }
+
+    func testAFloodOfRequestsIsAnsweredInOrderAndAnotherAppInTheFirstTurn() throws {
+        let (rig, _) = try start(rows: 1)
+        let (greedy, modest) = (rig.connect(), rig.connect())
+        rig.flood(greedy, "status", times: 500)
+        rig.flood(modest, "status", times: 1)
+        _ = rig.daemon.endTurn()
+        XCTAssertEqual(rig.takeOutput(of: modest).count { $0 == "\n" }, 1)
+        let early = rig.takeOutput(of: greedy).count { $0 == "\n" }
+        XCTAssertTrue((1...20).contains(early), "\(early)")
+        XCTAssertEqual(try rig.read(greedy).count, 500 - early)
+    }
+
+    func testTheRequestsOfAnAppThatHasHungUpAreAllCarriedOut() throws {
+        let (rig, _) = try start(rows: 1)
+        let app = rig.connect()
+        rig.flood(app, "send", times: 500)
+        rig.daemon.clientHungUp(app)
+        XCTAssertLessThan(rig.upstream.wasWaking.count, 500)
+        rig.advance(by: .zero)
+        XCTAssertEqual(rig.upstream.wasWaking.count, 500)
+        XCTAssertTrue(rig.closed.contains(app))
+    }
+
+    func testALongReplyIsMadeAsItIsReadAndShowsTheTableOfOneMoment() throws {
+        let (rig, feed) = try start(rows: 3000)
+        let app = rig.connect()
+        rig.stuck.insert(app)
+        let before = rig.memory
+        try rig.ask(app, "get", book + ["id": 7])
+        XCTAssertLessThan(rig.memory - before, 80_000)
+        rig.upstream.update(feed, "k2999", "UPDATE", "new")
+        rig.upstream.update(feed, "k2998", "DELETE", "")
+        rig.unstick(app)
+        let replies = try rig.read(app)
+        XCTAssertEqual(replies.map { [$0["id"], $0["ok"], $0["stale"]] }, [[7, true, false]])
+        XCTAssertEqual(
+            replies.first?["updates"]?.array?.map { $0["fields"]?["v"] }, Array(repeating: "old", count: 3000))
+        XCTAssertEqual(rig.daemon.heldResources["demands of s"], 1)
+    }
+
+    func testAReplyThatARestartCutsShortIsOneWholeLineThatSaysSo() throws {
+        let rig = try Rig(["totalBuffer": "400KiB"])
+        let app = rig.connect()
+        rig.stuck.insert(app)
+        rig.flood(app, "get", book, times: 2)
+        let feed = try rig.upstream.confirm()
+        for key in 0..<3000 { rig.upstream.update(feed, "k\(key)", "ADD", "1") }
+        rig.upstream.context.report(.snapshotEnded(item: 0), of: feed)
+        rig.advance(by: .zero)
+        try rig.handOver()
+        rig.unstick(app)
+        XCTAssertEqual(try rig.read(app).gist, ["not_connected", "not_connected"])
+    }
+
+    func testManySubscriptionsStartAndEndOverSeveralTurns() throws {
+        let rig = try Rig()
+        let (greedy, modest) = (rig.connect(), rig.connect())
+        let price: JSONObject = ["items": ["a"], "fields": ["v"]]
+        rig.flood(greedy, "subscribe", price, times: 400)
+        try rig.ask(modest, "subscribe", price)
+        _ = try rig.read(greedy)
+        rig.timeForEachLook = .microseconds(200)
+        rig.upstream.update(try rig.upstream.confirm(), "1")
+        _ = rig.daemon.endTurn()
+        XCTAssertTrue(rig.takeOutput(of: modest).contains("update"))
+        let early = rig.takeOutput(of: greedy).split(separator: "\n").count { $0.contains("update") }
+        XCTAssertLessThan(early, 100)
+        XCTAssertEqual(try rig.read(greedy).gist.count { $0 == "snapshot 1" }, 400 - early)
+        rig.daemon.clientHungUp(greedy)
+        XCTAssertGreaterThan(rig.daemon.heldResources["demands of s"] ?? 0, 300)
+        rig.advance(by: .zero)
+        XCTAssertEqual(rig.daemon.heldResources["demands of s"], 1)
+    }
+}
