@@ -4,7 +4,7 @@ PEERS := .build/bench/peers
 
 .PHONY: bench
 bench: release venv $(PEERS)/redis-server ## Measure rtproxyd beside Redis, NATS, mosquitto and a bare copy loop
-	RTPROXY_BIN='$(BIN)' PYTHONPATH=Benchmarks $(PYTHON) -m bench $(BENCH)
+	RTPROXY_BIN='$(BIN)' PYTHONPATH=Benchmarks:Tests:Tests/blackbox $(PYTHON) -m bench $(BENCH)
 
 $(PEERS)/redis-server:
 	Benchmarks/fetch-peers $(PEERS)

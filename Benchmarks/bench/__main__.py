@@ -9,16 +9,18 @@ import sys
 from collections import defaultdict
 
 from bench import report
+from bench.fairness import RESTARTS, STALLS
 from bench.programs import PROGRAMS, SOURCES, Tools
 from bench.rig import RigError, running
 from bench.rows import ROWS, Figures, Pace, Results
 
 ROOT = SOURCES.parent
+ALL_ROWS = [*ROWS, *STALLS, *RESTARTS]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument("--row", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--row", nargs="+", choices=ALL_ROWS, default=ALL_ROWS)
     parser.add_argument("--program", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many runs")
     parser.add_argument("--seconds", type=float, default=Pace.seconds, help="how long a run publishes")
@@ -29,19 +31,21 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.publish and (set(arguments.row) != set(ROWS) or set(arguments.program) != set(PROGRAMS)):
+    if arguments.publish and (set(arguments.row) != set(ALL_ROWS) or set(arguments.program) != set(PROGRAMS)):
         parser.error("--publish needs all rows and programs")
     return arguments
 
 
 def measure(name: str, arguments: argparse.Namespace, tools: Tools) -> dict[str, Figures]:
     """The programs take turns, so that a disturbance does not fall on one of them alone."""
-    row = ROWS[name]
+    row = ROWS.get(name)
     pace = Pace(arguments.seconds, arguments.window, arguments.burst)
     runs: dict[str, list[Figures]] = defaultdict(list)
-    for _ in range(arguments.rounds if row.is_repeated else 1):
-        for program in row.programs:
-            if program in arguments.program:
+    for _ in range(arguments.rounds if row is None or row.is_repeated else 1):
+        for program in arguments.program:
+            if row is None and program == "rtproxyd":
+                runs[program].append((STALLS | RESTARTS)[name][1]())
+            elif row and program in row.programs:
                 with running(program, row.shape, tools, wrapper=arguments.under) as rig:
                     runs[program].append(row.measure(rig, pace))
     return {
@@ -61,8 +65,8 @@ def main() -> None:
         results[name] = measure(name, arguments, tools)
         for program, figures in results[name].items():
             text = ", ".join(f"{report.rounded(value)} {key}" for key, value in figures.items())
-            print(f"{name:10}{program:10}{text}", flush=True)
-    if set(results) == set(ROWS) and set(arguments.program) == set(PROGRAMS):
+            print(f"{name:17}{program:10}{text}", flush=True)
+    if set(results) == set(ALL_ROWS) and set(arguments.program) == set(PROGRAMS):
         text = report.tables(results, tools)
         print(f"\n{text}")
         report.save(text, results, ROOT / "docs" if arguments.publish else tools.folder)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench import chart
+from bench.fairness import RESTARTS, STALLS, Measurements
 from bench.programs import PEERS, PROGRAMS, TITLES, Tools
 from bench.rows import EFFICIENCY, ROWS, Results
 
@@ -29,6 +30,10 @@ def tables(results: Results, tools: Tools) -> str:
         _costs(results),
         "rtproxyd at ten times the size, in CPU time and in peak memory above that of the empty daemon:",
         _scale(results),
+        "Beside one greedy app, a neighbour's longest waits in the daemon's CPU time, and the rise of peak memory:",
+        _alone(results, STALLS),
+        "A restart that hands all over, with the CPU time of both processes and the higher of their peaks:",
+        _alone(results, RESTARTS),
         _conditions(tools),
     ]
     return "\n\n".join(sections) + "\n"
@@ -78,6 +83,12 @@ def _scale(results: Results) -> str:
         growth = (f"{rounded(large[key])} ({large[key] / small[key]:.1f}x)" for key in keys)
         lines.append([ROWS[f"{name}-x10"].title, *growth])
     return _table(["", *keys], lines)
+
+
+def _alone(results: Results, rows: Measurements) -> str:
+    figures = {title: results[name]["rtproxyd"] for name, (title, _) in rows.items()}
+    keys = list(next(iter(figures.values())))
+    return _table(["", *keys], ([title, *map(rounded, row.values())] for title, row in figures.items()))
 
 
 def _conditions(tools: Tools) -> str:

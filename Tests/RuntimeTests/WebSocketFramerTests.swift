@@ -13,7 +13,7 @@ final class WebSocketFramerTests: XCTestCase {
         let framer = WebSocketFramer(maxMessageSize: limit)
         var seen: [String] = []
         for start in stride(from: 0, to: bytes.count, by: size) {
-            _ = try bytes[start...].prefix(size).withUnsafeBytes { piece in
+            try bytes[start...].prefix(size).withUnsafeBytes { piece in
                 try framer.decode(piece) { opcode, payload in
                     seen.append("\(opcode) \(String(decoding: payload, as: UTF8.self))")
                     return opcode != .close
@@ -38,22 +38,6 @@ final class WebSocketFramerTests: XCTestCase {
 
     func testNothingIsDeliveredAfterTheOwnerStops() throws {
         XCTAssertEqual(try decode(frame(0x88, "") + frame(0x81, "late")), ["close "])
-    }
-
-    func testDecodingGoesOnWhereItWasPaused() throws {
-        let texts = (0..<300).map { String(repeating: "x", count: $0) }
-        let framer = WebSocketFramer(maxMessageSize: 1000)
-        var rest: [UInt8]? = texts.flatMap { frame(0x81, $0) }
-        var seen: [String] = []
-        while let bytes = rest {
-            rest = try bytes.withUnsafeBytes {
-                try framer.decode($0) { _, payload in
-                    seen.append(String(decoding: payload, as: UTF8.self))
-                    return false
-                }
-            }
-        }
-        XCTAssertEqual(seen, texts)
     }
 
     func testViolationsAreRefused() {

@@ -12,6 +12,24 @@ class Bug(NamedTuple):
 
 BUGS = [
     Bug(
+        "a paced cursor forgets the items that are behind",
+        "ProxyCore/Subscriptions/Modes/ItemLanes.swift",
+        "number: $0.events[0].number - 1)",
+        "number: max(lastTaken, $0.events[0].number))",
+    ),
+    Bug(
+        "feeds that share an item are never merged",
+        "ProxyCore/Sharing/Feed.swift",
+        "if isOverlapping { hub.merger.note(self) }",
+        "",
+    ),
+    Bug(
+        "a greedy app's memory is counted against its neighbours",
+        "ProxyCore/CoreSupport/Account.swift",
+        "if requests > ledger.share {",
+        "if ledger.requests > ledger.share / 2 {",
+    ),
+    Bug(
         "a new session gives no gap",
         "ProxyCore/Sharing/Demand.swift",
         "outage ?? owedGap, !hasAnnouncedOutage",
@@ -50,8 +68,8 @@ BUGS = [
     Bug(
         "a late joiner is subscribed upstream again",
         "ProxyCore/Sharing/FeedDirectory.swift",
-        "guard offered.mode == wanted.mode,",
-        "guard offered.mode == wanted.mode, wanted.mode != .raw,",
+        "guard feed.scope.secondLevel == nil || feed.quota == demand.quota?.ifLimited,",
+        "guard wanted.mode != .raw,",
     ),
     Bug(
         "a deleted row keeps its second level",
@@ -68,8 +86,8 @@ BUGS = [
     Bug(
         "a hand-over drops what apps had yet to read",
         "ProxyCore/Subscriptions/App.swift",
-        "queue.restore(unwritten: try bytes.load(saved.unwritten))",
-        "_ = try bytes.load(saved.unwritten)",
+        "try queue.restore(from: reader, chunks: chunks) { subscriptions[$0]?.flow }",
+        "",
     ),
     Bug(
         "a Lightstreamer recovery repeats lines",

@@ -54,6 +54,10 @@ class App(asyncio.Protocol):
         if "event" in line:
             self.crowd.tally[f"gap: {line['reason']}" if line["event"] == "gap" else line["event"]] += 1
             self.promise.hear(line)
+            if line.get("reason") == "slow" and self.request.get("items") != [BULK]:
+                raise Broken("an app that keeps reading has lost events")
+        elif line.get("error", {}).get("code") == "limit":
+            raise Broken("a modest app has met a limit")
         elif "id" in line:
             self.unanswered.remove(line["id"])
             self.crowd.replies[line["id"]] = line

@@ -15,13 +15,14 @@ from standins.databridges import StandIn
 from standins.lightstreamer import LightstreamerServer
 
 from soak.apps import Crowd
+from soak.greed import keep_grabbing
 from soak.promises import Broken, check_send
 from soak.servers import Servers
 from soak.usage import MIB, Sample, check_flat, quarters
 
 SERVERS = ("prices", "chat", "jobs")
 # Small, so that buffers fill within the first minutes and any later growth is a leak.
-SETTINGS = 'clientBuffer = "64KiB"\nmaxKeptEvents = 100\n'
+SETTINGS = 'clientBuffer = "64KiB"\nmaxKeptEvents = 100\nmaxMemoryPerConnection = "1MiB"\nmaxWaitingSends = 500\n'
 SAMPLES = 240
 
 
@@ -34,6 +35,7 @@ class Soak:
         until = asyncio.get_running_loop().time() + seconds
         publishing = asyncio.create_task(self.servers.keep_publishing())
         jobs = [self._keep_sampling(seconds), self.crowd.keep_visiting(until)]
+        jobs += [keep_grabbing(self.daemon.socket_path, self.crowd.tally, until)]
         jobs += [self.servers.keep_failing(server, until) for server in SERVERS]
         jobs += [self.crowd.keep_sending(server, until) for server in SERVERS]
         jobs += [self.crowd.hold_place(place, until) for place in range(apps)]

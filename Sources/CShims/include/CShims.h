@@ -56,3 +56,6 @@ int rt_receive_descriptors(int socket, int *descriptors);
 
 /// Returns freed heap memory to the kernel.
 void rt_trim_heap(void);
+
+/// memmem, which Swift's Glibc lacks.
+const unsigned char *rt_find(const unsigned char *bytes, size_t count, const unsigned char *wanted, size_t wanted_count);

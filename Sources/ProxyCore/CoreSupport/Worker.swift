@@ -24,6 +24,9 @@ public final class Worker {
     /// because the kernel has set the daemon aside.
     private static let leastItems = 256
 
+    /// A job this large waits for the end of the turn, where no more than one such runs.
+    private static let manyItems = 1000
+
     private unowned let environment: Environment
     private var jobs = Deque<() -> Void>()
     private var slice = TimeSlice()
@@ -38,7 +41,11 @@ public final class Worker {
     public func run(items: Int = 1, _ job: @escaping () -> Void) {
         if done.turn != environment.turn { done = (environment.turn, 0) }
         done.items += items + 8
-        if jobs.isEmpty, done.items <= Self.leastItems || hasTime { measure(job) } else { later(job) }
+        if jobs.isEmpty, done.items <= Self.leastItems || (hasTime && items < Self.manyItems) {
+            measure(job)
+        } else {
+            later(job)
+        }
     }
 
     /// Runs `job` at the end of this turn or of a later one.

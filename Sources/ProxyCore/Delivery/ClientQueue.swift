@@ -12,6 +12,9 @@ public protocol QueueOwner: AnyObject {
 /// One app's way out: the bytes that it has yet to read, within its limit, and the state of its socket.
 public final class ClientQueue {
     private static let mostLongReplies = 16
+    private static let mostCatchUpsInATurn = 500
+    /// In a turn, before events are dropped without another try. One update may be for thousands of subscriptions.
+    private static let mostFruitlessWrites = 16
 
     @usableFromInline var outbox: Outbox
     /// Up to this backlog an event is queued with no further checks.
@@ -44,6 +47,7 @@ public final class ClientQueue {
     private var input = (hasEnded: false, isAllHandled: false)
     private var mayHoldReplaceable = false
     private var noticeBytesWhileBlocked = 0
+    private var fruitlessWrites = 0
     private var timeForBackfills = TimeSlice()
     private var interest = (reading: true, writing: false)
     private unowned(unsafe) let scheduler: OutputScheduler
@@ -114,7 +118,10 @@ public final class ClientQueue {
     /// Returns whether an event of `size` bytes fits now.
     func makeRoom(for size: Int, of flow: Flow) -> Bool {
         guard takesOutput else { return false }
-        if !fits(size) { write(makingBackfill: false) }
+        if !fits(size), fruitlessWrites < Self.mostFruitlessWrites {
+            write(makingBackfill: false)
+            if isBlocked { fruitlessWrites += 1 }
+        }
         if !fits(size), !flow.isReplaceable, exchange(&mayHoldReplaceable, with: false) { shed(where: \.isReplaceable) }
         if flow.isReplaceable { mayHoldReplaceable = true }
         return fits(size) && takesOutput
@@ -157,9 +164,16 @@ public final class ClientQueue {
     /// Events that wait for one subscription's pace may do so for hours, and hold back only that one.
     private func letFlowsCatchUp() {
         let hasDrained = backlog <= limit / 4
+        var caughtUp = 0
         for flow in exchange(&lagging, with: []) {
-            if hasDrained || flow.owner?.holdsEvents != true { flow.owner?.catchUp() } else { lagging.append(flow) }
+            if caughtUp < Self.mostCatchUpsInATurn, hasDrained || flow.owner?.holdsEvents != true {
+                caughtUp += 1
+                flow.owner?.catchUp()
+            } else {
+                lagging.append(flow)
+            }
         }
+        if caughtUp == Self.mostCatchUpsInATurn { didQueue() }
     }
 
     // MARK: Writing
@@ -201,6 +215,7 @@ public final class ClientQueue {
 
     /// The app's part in the end of a turn.
     func finishTurn() {
+        fruitlessWrites = 0
         if !isBlocked { write(makingBackfill: true) }
         if isLagging, outbox.bytes <= limit / 4, outbox.backfills == 0, !isBlocked { letFlowsCatchUp() }
         guard !isClosed else { return }

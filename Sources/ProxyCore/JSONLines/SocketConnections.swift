@@ -27,6 +27,9 @@ public final class SocketConnections {
         }
     }
 
+    /// A line this long may take many milliseconds, so it is handled with the work that has been put off.
+    private static let longRequest = 32 << 10
+
     private let apps: AppRegistry
     private let environment: Environment
     private let router: RequestRouter
@@ -54,8 +57,14 @@ public final class SocketConnections {
     }
 
     public func received(_ bytes: Span<UInt8>, from id: ClientID) {
-        connections[id]?.splitter.append(bytes)
-        handleRequests(of: id)
+        guard let connection = connections[id] else { return }
+        connection.splitter.append(bytes)
+        connection.charge.bytes = connection.splitter.footprint
+        if connection.splitter.unreadCount > Self.longRequest {
+            awaitNextTurn(of: connection)
+        } else {
+            handleRequests(of: id)
+        }
     }
 
     public func finishedWriting(_ id: ClientID) {
@@ -115,6 +124,7 @@ public final class SocketConnections {
 
     private func awaitNextTurn(of connection: Connection) {
         let queue = connection.app.queue
+        guard !queue.hasRequestsWaiting else { return }
         paused.remove(queue.id)
         queue.hasRequestsWaiting = true
         queue.updateInterest()

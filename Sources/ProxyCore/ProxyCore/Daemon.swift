@@ -49,7 +49,12 @@ public final class Daemon: SettingsControl {
             bringSessionsToRest()
         }
         environment.settle()
-        environment.runWorkers()
+        if environment.hasWaitingWork {
+            // What is ready does not wait for the work that has been put off.
+            apps.output.finishTurn()
+            environment.settle()
+            environment.runWorkers()
+        }
         apps.keepWithinMemory()
         apps.output.finishTurn()
         environment.settle()

@@ -104,7 +104,8 @@ public final class Feed {
     public var channel: ChannelCache? { caches.first as? ChannelCache }
     public var isStream: Bool { table.map { $0.mode == .distinct || $0.mode == .raw } ?? true }
     var wantedItems: [ExactString] {
-        (table?.items.list ?? []).enumerated().filter { !state.givenUpItems.contains($0.offset) }.map(\.element)
+        guard !state.givenUpItems.isEmpty else { return table?.items.list ?? [] }
+        return (table?.items.list ?? []).enumerated().filter { !state.givenUpItems.contains($0.offset) }.map(\.element)
     }
     /// One capped item makes the server filter all, so such a feed serves only demands that need all its items.
     public var isFilteredStream: Bool { state.isFiltered == true && table?.mode == .distinct }

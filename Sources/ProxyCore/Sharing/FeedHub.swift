@@ -73,6 +73,8 @@ public final class FeedHub {
 
     func itemsThatFit(in table: TableRequest) -> Int { supplier?.itemsThatFit(in: table) ?? 0 }
 
+    func fitsInOneRequest(_ table: TableRequest) -> Bool { itemsThatFit(in: table) >= table.items.list?.count ?? 0 }
+
     /// Call it when the supplier's status has changed in a way that demands can see.
     public func refreshDemands() {
         for demand in demands.sortedValues { demand.refresh() }

@@ -24,6 +24,12 @@ final class FeedIndex {
             var entries: [Entry] = []
             /// When one of several streams last ended. It gave the same events other numbers.
             var twinEndedAt = 0
+
+            /// Returns the new count.
+            static func add(_ entry: Entry, to listing: inout Listing?) -> Int {
+                if listing?.entries.append(entry) == nil { listing = Listing(entries: [entry]) }
+                return listing?.entries.count ?? 0
+            }
         }
 
         fileprivate struct CrowdKey: Hashable {
@@ -31,7 +37,7 @@ final class FeedIndex {
             let signature: Int
         }
 
-        fileprivate var listings: [ExactString: Listing] = [:]
+        fileprivate var listings = SplitDictionary<Listing>()
         /// The entries past `mostSearched`, which serve only demands for exactly their fields.
         fileprivate var crowd: [CrowdKey: Entry] = [:]
         fileprivate(set) var packs: [ExactString: [UpstreamSubscription]] = [:]
@@ -67,7 +73,7 @@ final class FeedIndex {
         var overlaps = false
         for (position, name) in feed.request.names.enumerated() where !feed.state.givenUpItems.contains(position) {
             let entry = Entry(feed: feed, position: position)
-            let count = shelf.listings[name, default: Shelf.Listing()].entries.appending(entry)
+            let count = Shelf.Listing.add(entry, to: &shelf.listings[name])
             if count > Self.mostSearched { shelf.crowd[Shelf.CrowdKey(name: name, signature: feed.signature)] = entry }
             overlaps = overlaps || count > 1 || shelf.packs[name] != nil
         }
@@ -78,11 +84,12 @@ final class FeedIndex {
     func remove(_ feed: Feed, from names: [ExactString], streamEndedAt: Int? = nil) {
         guard let shelf = shelves[feed.space] else { return }
         for name in names {
-            guard var listing = shelf.listings.removeValue(forKey: name) else { continue }
+            guard var listing = shelf.listings[name].take() else { continue }
             let place = listing.entries.firstPosition { $0.feed.id >= feed.id }
             if listing.entries[place...].first?.feed === feed { listing.entries.remove(at: place) }
             listing.twinEndedAt = streamEndedAt ?? listing.twinEndedAt
             if !listing.entries.isEmpty { shelf.listings[name] = listing }
+            guard !shelf.crowd.isEmpty else { continue }
             let key = Shelf.CrowdKey(name: name, signature: feed.signature)
             if shelf.crowd[key]?.feed === feed { shelf.crowd[key] = nil }
         }
@@ -143,13 +150,5 @@ extension FeedRequest {
         hasher.combine(scope.secondLevel?.fields)
         hasher.combine(JSON.object(scope.options).bytes)
         return hasher.finalize()
-    }
-}
-
-extension Array {
-    /// Returns the new count.
-    fileprivate mutating func appending(_ element: Element) -> Int {
-        append(element)
-        return count
     }
 }

@@ -18,8 +18,11 @@ public struct HTTPRequest: Equatable, Sendable {
     public var headers: [HTTPHeader]
     /// A body makes the request a POST.
     public var body: [UInt8]?
+    /// What comes back may be cut after the first byte of this, even within a message, and passed on over some turns.
+    public var cutMark: String?
 
-    public init(url: String, headers: [HTTPHeader] = [], body: [UInt8]? = nil) {
+    public init(url: String, headers: [HTTPHeader] = [], body: [UInt8]? = nil, cutMark: String? = nil) {
+        self.cutMark = cutMark
         self.url = url
         self.headers = headers
         self.body = body

@@ -62,12 +62,12 @@ final class EventLoop {
         ready.deallocate()
     }
 
-    /// Waits for something to happen, and handles it.
-    func runTurn() throws(SystemError) {
+    /// Waits for something to happen, unless the caller has work left, and handles it.
+    func runTurn(mayWait: Bool = true) throws(SystemError) {
         if !postponed.isEmpty { deferred += exchange(&postponed, with: []) }
-        let result = sd_event_run(handle, deferred.isEmpty ? .max : 0)
+        let result = sd_event_run(handle, mayWait && deferred.isEmpty ? .max : 0)
         if result != -EINTR { try SystemError.check(result, "wait for events") }
-        guard !deferred.isEmpty else { return }
+        guard !deferred.isEmpty || !mayWait else { return }
         let due = deferred
         deferred = []
         readClocks()

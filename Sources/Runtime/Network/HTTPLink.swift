@@ -7,6 +7,7 @@ final class HTTPLink: Link {
     private let id: LinkID
     private unowned let links: Links
     private let transfer: Transfer
+    private let inflow: Inflow
     private var isOver = false
 
     private var head: HTTPResponseHead?
@@ -19,6 +20,7 @@ final class HTTPLink: Link {
     init(_ id: LinkID, _ request: HTTPRequest, network: NetworkSettings, links: Links) throws(LinkFailure) {
         self.id = id
         self.links = links
+        inflow = Inflow(id, cutMark: request.cutMark, links: links)
         transfer = try Transfer(request, network: network)
         transfer.sendHeaders()
         transfer.set(CURLOPT_BUFFERSIZE, 2 * ReadBudget.smallest)
@@ -45,6 +47,7 @@ final class HTTPLink: Link {
     init(_ id: LinkID, probing url: String, network: NetworkSettings, links: Links) throws(LinkFailure) {
         self.id = id
         self.links = links
+        inflow = Inflow(id, cutMark: nil, links: links)
         transfer = try Transfer(HTTPRequest(url: url), network: network)
         transfer.connectOnly()
         transfer.onCompletion = { [self] in end($0 == CURLE_OK ? .ended(closeCode: nil) : .failed(transfer.failure($0)))
@@ -53,6 +56,7 @@ final class HTTPLink: Link {
     }
 
     func abandon() {
+        inflow.close()
         // An owner that gives up in silence has timed out.
         release(distrustingServer: lastHeard.map { links.loop.now - $0 > .milliseconds(100) } ?? true)
     }
@@ -84,7 +88,7 @@ final class HTTPLink: Link {
         } else if line.count <= 2, let head, head.status >= 200, head.status != 407 {
             // After a proxy's 407, libcurl tries again with the password.
             (hasOpened, lastHeard, transfer.idleLimit) = (true, links.loop.now, head.idleLimit)
-            links.curl.afterwards { [self] in if !isOver { links.listener?.link(id, reported: .opened(head)) } }
+            links.curl.afterwards { [self] in if !isOver { inflow.report(.opened(head)) } }
         }
         return line.count
     }
@@ -100,7 +104,7 @@ final class HTTPLink: Link {
         var piece: [UInt8] = []
         swap(&piece, &body)
         lastHeard = links.loop.now
-        if !isOver { links.listener?.link(id, received: piece.span, as: .binary) }
+        if !isOver { piece.withUnsafeBufferPointer { inflow.received($0, as: .binary) } }
         piece.removeAll(keepingCapacity: true)
         body = piece
     }
@@ -119,6 +123,6 @@ final class HTTPLink: Link {
 
     private func end(_ event: LinkEvent) {
         release(distrustingServer: event != .ended(closeCode: nil))
-        links.listener?.link(id, reported: event)
+        inflow.report(event)
     }
 }

@@ -85,11 +85,10 @@ final class WebSocketFramer {
         }
     }
 
-    /// Gives each complete message and control frame to `deliver`, which returns false to pause. Returns whether it
-    /// did, and then the bytes that the next call must begin with; that call is due even if there are none.
-    @discardableResult func decode(
+    /// Gives each complete message and control frame to `deliver`, which returns false to end decoding for good.
+    func decode(
         _ bytes: UnsafeRawBufferPointer, deliver: (Opcode, UnsafeBufferPointer<UInt8>) -> Bool
-    ) throws(Failure) -> [UInt8]? {
+    ) throws(Failure) {
         input.pointee.unread = bytes
         var state = Assembly()
         swap(&state, &assembly)
@@ -98,7 +97,7 @@ final class WebSocketFramer {
         while true {
             let result = wslay_frame_recv(wslay, &frame)
             if result == WSLAY_ERR_WANT_READ.rawValue {
-                if input.pointee.unread.isEmpty { return nil }
+                if input.pointee.unread.isEmpty { return }
                 continue
             }
             guard result >= 0, let opcode = Opcode(rawValue: frame.opcode) else {
@@ -108,11 +107,9 @@ final class WebSocketFramer {
             let piece = UnsafeBufferPointer(start: frame.data, count: frame.data_length)
             let isWhole = frame.fin == 1 && frame.payload_length == piece.count && piece.count <= maxMessageSize
             if isWhole, state.isIdle, opcode != .continuation {
-                guard deliver(opcode, piece) else { return Array(input.pointee.unread) }
+                guard deliver(opcode, piece) else { return }
             } else {
-                guard try assemble(piece, of: frame, opcode, in: &state, deliver: deliver) else {
-                    return Array(input.pointee.unread)
-                }
+                guard try assemble(piece, of: frame, opcode, in: &state, deliver: deliver) else { return }
             }
         }
     }

@@ -12,14 +12,13 @@ final class WebSocketLink: Link {
         case closed
     }
 
-    private static let timeInATurn = Duration.milliseconds(4)
     private static let closingTime = Duration.seconds(1)
     /// Well above the sends that a server's queue may hold.
     private static let maxUnsentSize = 128 << 20
 
     private let id: LinkID
     private unowned let links: Links
-    private let listener: (any LinkListener)?
+    private let inflow: Inflow
     private let transfer: Transfer
     private let framer: WebSocketFramer
     private let maxMessageSize: Int
@@ -30,11 +29,6 @@ final class WebSocketLink: Link {
     private var closingTimer: Timer?
     private var isFlushDue = false
     private var isReadDue = false
-    /// Messages with a wide fan-out take long, so decoding pauses for the apps' requests and replies.
-    private var pauseAt = Instant(microseconds: 0)
-    private var isPaused = false
-    private var undecoded: [UInt8]?
-    private var messageCount = 0
     private var serverHasClosed = false
 
     private var server: String { transfer.endpoint.authority }
@@ -42,7 +36,7 @@ final class WebSocketLink: Link {
     init(_ id: LinkID, _ request: HTTPRequest, network: NetworkSettings, links: Links) throws(LinkFailure) {
         self.id = id
         self.links = links
-        listener = links.listener
+        inflow = Inflow(id, cutMark: request.cutMark, links: links)
         transfer = try Transfer(request, network: network)
         maxMessageSize = network.maxFrameSize
         framer = WebSocketFramer(maxMessageSize: maxMessageSize)
@@ -59,6 +53,7 @@ final class WebSocketLink: Link {
     }
 
     func abandon() {
+        inflow.close()
         switch state {
         case .connecting, .upgrading: tearDown()
         case .open: startClosing(status: [0x03, 0xE8])  // 1000, a normal closure
@@ -71,11 +66,12 @@ final class WebSocketLink: Link {
     private func connected() {
         let stream = CurlStream(transfer)
         let isWatched = links.loop.watch(stream.socket, for: .readable) { [self] events in
-            if events != .writable { read() }
+            if events != .writable, !inflow.isBehind { read() }
             if events.contains(.writable) { flush() }
         }
         guard isWatched else { return fail(LinkFailure(.broken, "the connection to \(server) was lost at once")) }
         self.stream = stream
+        inflow.onCaughtUp = { [weak self] in if self?.transfer.mayBufferInput == true { self?.readLater() } }
         state = .upgrading
         let upgrade = [
             HTTPHeader("Upgrade", "websocket"), HTTPHeader("Connection", "Upgrade"),
@@ -97,7 +93,7 @@ final class WebSocketLink: Link {
             fail(LinkFailure(.upgradeRefused, message, response: head))
         case .accepted(let head, let rest):
             state = .open
-            listener?.link(id, reported: .opened(head))
+            inflow.report(.opened(head))
             rest.withUnsafeBytes(take)
         }
     }
@@ -105,11 +101,8 @@ final class WebSocketLink: Link {
     // MARK: Reading
 
     private func read() {
-        guard !isPaused else { return }
         var budget = links.readBudget.bytes
-        pauseAt = EventLoop.preciseNow + Self.timeInATurn
-        undecoded.take()?.withUnsafeBytes(take)
-        while let stream, budget > 0, !isPaused {
+        while let stream, budget > 0 {
             let buffer = UnsafeMutableRawBufferPointer(rebasing: links.buffer[..<max(budget, ReadBudget.smallest)])
             do {
                 switch try stream.read(into: buffer) {
@@ -125,12 +118,16 @@ final class WebSocketLink: Link {
                 return fail(error)
             }
         }
-        // What TLS has already taken from the socket would not wake the loop.
-        guard transfer.mayBufferInput, !isReadDue else { return }
+        if transfer.mayBufferInput { readLater() }
+    }
+
+    /// What TLS has already taken from the socket would not wake the loop.
+    private func readLater() {
+        guard !isReadDue else { return }
         isReadDue = true
         links.loop.later { [self] in
             isReadDue = false
-            if stream != nil { read() }
+            if stream != nil, !inflow.isBehind { read() }
         }
     }
 
@@ -138,12 +135,7 @@ final class WebSocketLink: Link {
         guard state != .upgrading else { return takeUpgradeReply(Array(bytes)) }
         guard state != .closed, !serverHasClosed else { return }
         do {
-            guard let rest = try framer.decode(bytes, deliver: handle), !serverHasClosed else { return }
-            (undecoded, isPaused) = (rest, true)
-            links.loop.afterTurn { [self] in
-                isPaused = false
-                if stream != nil { read() }
-            }
+            try framer.decode(bytes, deliver: handle)
         } catch .violation(let problem) {
             fail(LinkFailure(.broken, "\(server) broke the WebSocket protocol with \(problem)"))
         } catch {
@@ -155,22 +147,21 @@ final class WebSocketLink: Link {
     /// Returns whether to go on decoding.
     private func handle(_ opcode: WebSocketFramer.Opcode, _ payload: UnsafeBufferPointer<UInt8>) -> Bool {
         switch opcode {
-        case .text where state == .open: listener?.link(id, received: payload.span, as: .text)
-        case .binary where state == .open: listener?.link(id, received: payload.span, as: .binary)
+        case .text where state == .open: inflow.received(payload, as: .text)
+        case .binary where state == .open: inflow.received(payload, as: .binary)
         case .ping where state == .open: queue(.pong, Array(payload))
         case .close:
             serverHasClosed = true
             if state == .open {
                 let code = payload.count >= 2 ? Int(payload[0]) << 8 | Int(payload[1]) : nil
                 startClosing(status: code == nil ? [] : Array(payload.prefix(2)))
-                listener?.link(id, reported: .ended(closeCode: code))
+                inflow.report(.ended(closeCode: code))
             }
             flush()
             return false
         default: break
         }
-        messageCount &+= 1
-        return messageCount % 4 != 0 || EventLoop.preciseNow < pauseAt
+        return true
     }
 
     // MARK: Writing
@@ -193,10 +184,7 @@ final class WebSocketLink: Link {
             if framer.output.count > Self.maxUnsentSize { fail(LinkFailure(.broken, "\(server) has stopped reading")) }
         } catch {
             // The server's last words often give the reason.
-            repeat {
-                isPaused = false
-                read()
-            } while isPaused && self.stream != nil
+            read()
             fail(error)
         }
     }
@@ -215,7 +203,7 @@ final class WebSocketLink: Link {
     private func fail(_ failure: LinkFailure) {
         let isWanted = state != .closing && state != .closed
         tearDown()
-        if isWanted { listener?.link(id, reported: .failed(failure)) }
+        if isWanted { inflow.report(.failed(failure)) }
     }
 
     private func tearDown() {

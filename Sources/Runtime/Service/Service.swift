@@ -102,9 +102,9 @@ public final class Service {
         manager.notify("READY=1\nSTATUS=\(Log.escaped(daemon.statusLine))")
 
         while true {
-            endTurn()
+            let isBusy = endTurn()
             if phase != .running, daemon.isFinished || loop.now >= exitDeadline { break }
-            try loop.runTurn()
+            try loop.runTurn(mayWait: !isBusy)
         }
         phase == .handingOver ? handOver() : [.crashNotes, .configuration].forEach(manager.forget)
         platform.clients.closeAll()
@@ -112,7 +112,8 @@ public final class Service {
         while !platform.links.isEmpty { try loop.runTurn() }
     }
 
-    private func endTurn() {
+    /// Returns whether the daemon has work left.
+    private func endTurn() -> Bool {
         var deadline = daemon.endTurn()
         let clients = platform.clients
         platform.links.readBudget.turnEnded(filledASocket: clients.filledASocket)
@@ -129,9 +130,12 @@ public final class Service {
         } else if manager.isPresent {
             deadline = min(deadline ?? nextStatus, nextStatus)
         }
+        // A timer would take a turn of its own, in which no socket is read.
+        if let deadline, deadline <= loop.now { return true }
         // Every frame moves a silence deadline a little further off. Waking early costs less than moving the timer.
-        if let set = wakeUp.deadline, let deadline, deadline >= set, deadline - set < .seconds(1) { return }
+        if let set = wakeUp.deadline, let deadline, deadline >= set, deadline - set < .seconds(1) { return false }
         wakeUp.deadline = deadline
+        return false
     }
 
     // MARK: Settings

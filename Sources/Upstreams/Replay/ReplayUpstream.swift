@@ -8,6 +8,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     /// A fast replay leaves the rest of the daemon, and its own apps, a moment after so many lines.
     private static let linesAtOnce = 500
+    private static let stepsOnTime = 50
     /// Playing waits rather than keep more than this for a feed that is still getting its snapshot.
     private static let mostOverdue = 10_000
     private static let mostLoggedLines = 20
@@ -89,7 +90,9 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     }
 
     public func wake() {
-        if let deadline, deadline <= context.now { work() }
+        guard let deadline, deadline <= context.now else { return }
+        // A few lines are played on time, ahead of other long work.
+        if (0..<Self.stepsOnTime).allSatisfy({ _ in step() }) { work() }
     }
 
     /// A snapshot can have a million rows, so all is done in steps.
@@ -97,13 +100,13 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
         guard !exchange(&isWorking, with: true) else { return }
         context.keepDoing { [self] in
             isWorking = step()
-            context.noteHeldMemory(state.size)
             return isWorking
         }
     }
 
     /// Returns false if there was nothing to do.
     private func step() -> Bool {
+        defer { context.noteHeldMemory(state.size) }
         guard !isLoading else {
             loadNext()
             return true

@@ -109,7 +109,7 @@ extension Command {
             name: "options", operands: "SERVER", summary: "Show the current options of a server",
             examples: ["rtctl options prices"], run: Administration.options),
         Command(
-            name: "clients", summary: "List the connected apps, their backlogs and losses",
+            name: "clients", summary: "List the connected apps, their backlogs, memory and losses",
             examples: ["sudo rtctl clients"], run: Inspection.clients),
         Command(
             name: "subscriptions", operands: "[SERVER]", summary: "Show who shares what, and how old it is",

@@ -28,6 +28,7 @@ enum Inspection {
         let (uptime, apps) = (Units.age(seconds: status["uptime"]?.double ?? 0), status["clients"]?.int ?? 0)
         let waiting = Units.bytes(status["buffered"]?.int ?? 0)
         return "rtproxyd \(status.string("version")), up \(uptime), \(Units.count(apps, "client")), \(waiting) buffered"
+            + ", \(Units.bytes(status["memory"]?.int ?? 0)) of \(Units.bytes(status["maxMemory"]?.int ?? 0))"
     }
 
     static func state(of server: JSON) -> Styled {
@@ -80,12 +81,13 @@ enum Inspection {
                 Styled(client.string("client")), Styled(client.string("pid")), Styled(userName(client["uid"])),
                 Styled(client.string("name")), Styled(client.string("subscriptions")),
                 client["lagging"] == true ? Styled("lagging, \(backlog)", .red) : Styled(backlog),
+                Styled(Units.bytes(client["memory"]?.int ?? 0)),
                 Styled(client.string("lost"), client["lost"] == 0 ? nil : .red), Styled(age(since: client["since"])),
             ]
         }
         return Table(
-            headings: ["CLIENT", "PID", "USER", "NAME", "SUBS", "BACKLOG", "LOST", "FOR"],
-            rightAligned: [0, 1, 4, 5, 6, 7], rows: rows)
+            headings: ["CLIENT", "PID", "USER", "NAME", "SUBS", "BACKLOG", "MEMORY", "LOST", "FOR"],
+            rightAligned: [0, 1, 4, 5, 6, 7, 8], rows: rows)
     }
 
     private static func userName(_ uid: JSON?) -> String {

@@ -144,3 +144,18 @@ def test_rtctl_calls_and_serves(bridge, vendor):
             assert server.expect("resolved")["data"] == "QUIET"
         finally:
             serving.kill()
+
+
+def test_an_app_that_fills_the_pools_of_calls_and_functions_locks_nobody_out(bridge, vendor):
+    vendor("server").serve("math")
+    daemon = bridge(maxSendRate=20)
+    greedy, modest = daemon.app(), daemon.app()
+    for number in range(1000):
+        greedy.post("register", server="jobs", function=f"f{number}")
+    assert greedy.error("register", server="jobs", function="more")["code"] == "limit"
+    for _ in range(10_100):
+        greedy.post("call", server="jobs", target="math", function="hang", timeout=600)
+    assert greedy.error("ping", server="jobs")["code"] == "limit"
+    modest.ok("ping", server="jobs")
+    modest.ok("register", server="jobs", function="own")
+    assert modest.ok("call", server="jobs", target="math", function="count", data="1")["data"] == "1"

@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import socket
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -103,4 +104,4 @@ class FakeSystemd:
             app.close()
         for owned in [self._notify, *self._sockets]:
             owned.close()
-        print(self.log_path.read_text())
+        print(self.log_path.read_text(), end="", file=sys.stderr)

@@ -200,7 +200,7 @@ final class Admission {
         return true
     }
 
-    func fitInOneRequest(_ feeds: [Feed]) -> Bool {
-        UpstreamSubscription.union(of: feeds).map { hub.itemsThatFit(in: $0) >= $0.items.list?.count ?? 0 } ?? false
+    private func fitInOneRequest(_ feeds: [Feed]) -> Bool {
+        UpstreamSubscription.union(of: feeds).map(hub.fitsInOneRequest) ?? false
     }
 }

@@ -84,12 +84,13 @@ final class Merger {
             return isReady
         }
         var members = group.members
-        while members.count > 1, !hub.admission.fitInOneRequest(members.flatMap(\.feeds)) {
+        var union = UpstreamSubscription.union(of: members.flatMap(\.feeds))
+        while members.count > 1, union.map(hub.fitsInOneRequest) == false {
             members.removeLast(members.count / 2)
+            union = UpstreamSubscription.union(of: members.flatMap(\.feeds))
         }
-        guard members.count > 1 || own.hasSurplus else { return isFinal }
+        guard let table = union, members.count > 1 || own.hasSurplus(beyond: table) else { return isFinal }
         if members.count == 1, !mayShrink(own) { return false }
-        guard let table = UpstreamSubscription.union(of: members.flatMap(\.feeds)) else { return true }
         examined.formUnion(members.map(\.id))
         hub.pool.replace(members, as: table, newcomer: nil, isMerge: true)
         return false

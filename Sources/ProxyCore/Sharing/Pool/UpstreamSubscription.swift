@@ -122,8 +122,8 @@ public final class UpstreamSubscription {
     var followers: [Feed] { feeds.filter { $0.subscription === self } }
 
     /// Whether a pack has an item, or as many as half its fields, that none of its feeds wants.
-    var hasSurplus: Bool {
-        guard direct == nil, let wanted = Self.union(of: feeds) else { return false }
+    func hasSurplus(beyond wanted: TableRequest) -> Bool {
+        guard direct == nil else { return false }
         return wanted.items.list?.count ?? 0 < routes.count
             || 2 * (wanted.fields.list?.count ?? 0) <= positions.fields.count
     }

@@ -1,7 +1,7 @@
 import ProxyProtocol
 
 /// Values by key, in the order in which their keys came. Nothing takes time in proportion to its size: the values
-/// are in pages, which a snapshot shares until they change, and a large index is in parts that grow one by one.
+/// are in pages, which a snapshot shares until they change.
 public struct OrderedTable<Value> {
     public typealias Entry = (order: Int, value: Value)
     @usableFromInline typealias Page = (start: Int, entries: [Entry])
@@ -30,12 +30,11 @@ public struct OrderedTable<Value> {
     }
 
     @inlinable static var pageSize: Int { 256 }
-    @inlinable static var largestWholeIndex: Int { 4096 }
 
     @usableFromInline var size = 0
     /// None is empty.
     @usableFromInline var pages: [Page] = []
-    @usableFromInline var index: [[ExactString: Int]] = []
+    @usableFromInline var index = SplitDictionary<Int>()
     @usableFromInline var lastOrder = 0
 
     @inlinable public init() {}
@@ -45,7 +44,7 @@ public struct OrderedTable<Value> {
 
     @inlinable public subscript(key: ExactString) -> Value? {
         get {
-            guard size > 0, let order = index[part(for: key)][key] else { return nil }
+            guard let order = index[key] else { return nil }
             let (page, entry) = place(of: order)
             return pages[page].entries[entry].value
         }
@@ -53,29 +52,23 @@ public struct OrderedTable<Value> {
     }
 
     /// Frees a little of a table that is of no more use. Returns whether any is left.
-    public mutating func dismantle() -> Bool { pages.popLast() != nil || index.popLast() != nil }
+    public mutating func dismantle() -> Bool { pages.popLast() != nil || index.dismantle() }
 
     @inlinable mutating func set(_ value: Value, for key: ExactString) {
-        if index.isEmpty { index = [[:]] }
-        if let order = index[part(for: key)][key] {
+        if let order = index[key] {
             let (page, entry) = place(of: order)
             pages[page].entries[entry].value = value
             return
         }
-        if index.count == 1, size == Self.largestWholeIndex {
-            for (key, order) in exchange(&index, with: Array(repeating: [:], count: 256))[0] {
-                index[part(for: key)][key] = order
-            }
-        }
         lastOrder += 1
         size += 1
-        index[part(for: key)][key] = lastOrder
+        index[key] = lastOrder
         if pages.last?.entries.count ?? .max >= Self.pageSize { pages.append((lastOrder, [])) }
         pages[pages.count - 1].entries.append((lastOrder, value))
     }
 
     @inlinable mutating func remove(_ key: ExactString) {
-        guard size > 0, let order = index[part(for: key)].removeValue(forKey: key) else { return }
+        guard let order = index[key].take() else { return }
         let (page, entry) = place(of: order)
         pages[page].entries.remove(at: entry)
         size -= 1
@@ -86,10 +79,6 @@ public struct OrderedTable<Value> {
             let entries = pages.remove(at: page).entries
             pages[page - 1].entries += entries
         }
-    }
-
-    @inlinable func part(for key: ExactString) -> Int {
-        index.count == 1 ? 0 : Int(key.text.digest >> 32) % index.count
     }
 
     @inlinable func place(of order: Int) -> (page: Int, entry: Int) {

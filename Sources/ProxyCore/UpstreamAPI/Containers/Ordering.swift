@@ -2,7 +2,7 @@ import ProxyProtocol
 
 extension Dictionary where Key: Comparable {
     /// The values in the order of their keys, for everything whose order an app or a server could see.
-    @inlinable public var sortedValues: [Value] { sorted { $0.key < $1.key }.map(\.value) }
+    @inlinable public var sortedValues: [Value] { keys.sorted().compactMap { self[$0] } }
 }
 
 extension Array where Element: Hashable {

@@ -16,6 +16,9 @@ final class Exchange {
 
 /// Opens links to a server, with the right headers and cookies.
 final class Dialer {
+    /// Other lines stay together, such as a confirmation and the frequency that goes with it.
+    private static let beforeAnUpdate = "\nU,"
+
     var cookies = CookieJar()
     private let context: any UpstreamContext
 
@@ -26,7 +29,7 @@ final class Dialer {
         let request = HTTPRequest(
             url: address.webSocketOrigin + path,
             headers: [HTTPHeader("Sec-WebSocket-Protocol", version.subprotocol)]
-                + addingCookies(to: headers, address: address, path: path))
+                + addingCookies(to: headers, address: address, path: path), cutMark: Self.beforeAnUpdate)
         return Exchange(link: context.open(.webSocket(request)), host: address.host, path: path)
     }
 
@@ -41,7 +44,7 @@ final class Dialer {
             url: "\(address.httpOrigin)\(path)?\(query.text)",
             headers: [HTTPHeader("Content-Type", "application/x-www-form-urlencoded; charset=utf-8")]
                 + addingCookies(to: headers, address: address, path: path),
-            body: Array((body.isEmpty ? "\r\n" : body).utf8))
+            body: Array((body.isEmpty ? "\r\n" : body).utf8), cutMark: Self.beforeAnUpdate)
         log(name, body)
         return Exchange(link: context.open(.http(request)), host: address.host, path: path)
     }
