@@ -73,6 +73,25 @@ final class TurnTests: XCTestCase {
         XCTAssertEqual(try rig.read(app).gist, ["not_connected", "not_connected"])
     }
 
+    func testALargeTwoLevelTableIsJoinedOverSeveralTurnsAndTakesInWhatChangesMeanwhile() throws {
+        let (rig, feed) = try start(rows: 500)
+        let app = rig.connect()
+        rig.flood(app, "subscribe", book + ["secondLevelFields": ["price"]], times: 1)
+        XCTAssertLessThan(rig.upstream.feeds.count, 100)
+        rig.upstream.update(feed, "k499", "UPDATE", "new")
+        rig.upstream.update(feed, "k498", "DELETE", "")
+        let lines = try rig.read(app)
+        XCTAssertEqual(lines.gist.last, "snapshot-end")
+        let rows = lines.filter { $0["event"] == "update" }
+        XCTAssertEqual(rows.map { $0["command"] }, Array(repeating: "ADD", count: 499))
+        XCTAssertEqual(rows.first { $0["key"] == "k499" }?["fields"]?["v"], "new")
+        XCTAssertEqual(rig.upstream.feeds.count, 500)
+        rig.daemon.clientHungUp(app)
+        XCTAssertGreaterThan(rig.upstream.feeds.count, 400)
+        rig.advance(by: .zero)
+        XCTAssertEqual(rig.upstream.feeds.count, 1)
+    }
+
     func testManySubscriptionsStartAndEndOverSeveralTurns() throws {
         let rig = try Rig()
         let (greedy, modest) = (rig.connect(), rig.connect())

@@ -18,7 +18,7 @@ struct Greed {
         world.count("greed: \(kind)")
         if kind == .unreadSnapshots { app.stalledUntil = end }
         let wish = scenario.randomWish()
-        for _ in 0..<(kind == .fieldLists ? 30 : 330) { app.write(request(kind, like: wish)) }
+        for _ in 0..<([.fieldLists: 30, .openRequests: 2100][kind] ?? 330) { app.write(request(kind, like: wish)) }
         world.after(min(end - world.now, 9000), app.die)
     }
 

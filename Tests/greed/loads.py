@@ -127,6 +127,15 @@ def field_lists(scene: Scene) -> Iterator[None]:
     wait_until(lambda: scene.operator.status("prices")["upstreamSubscriptions"] == 1, "one stream", timeout=120)
 
 
+def two_levels(scene: Scene) -> Iterator[None]:
+    _open_book(scene, 10_000)
+    yield
+    hog = scene.hog()
+    hog.ask("subscribe", [BOOK | {"secondLevelFields": ["n"]}])
+    hog.wait_for(1, "snapshot-end", "limit")
+    wait_until(lambda: len(scene.server.subscriptions()) > 10_000, "the second levels", timeout=120)
+
+
 def _kept_events(size: int) -> Load:
     def load(scene: Scene) -> Iterator[None]:
         hog = scene.hog()
@@ -168,6 +177,7 @@ LOADS: dict[str, tuple[str, Load]] = {
     "large": ("An update of 1 MiB for 1,000 subscriptions", large_update),
     "busy": ("1,000 updates for 10,000 subscriptions", busy_item),
     "fields": ("10,000 field lists on one item", field_lists),
+    "levels": ("A two-level table of 10,000 rows", two_levels),
 }
 """What one app can do to the daemon."""
 

@@ -1,11 +1,12 @@
 """One hand-over, and what it costs."""
 
+import contextlib
 import os
 import signal
+import time
 from dataclasses import dataclass
 
-from harness import wait_until
-
+from greed.hog import PATIENCE
 from greed.scene import Scene
 
 
@@ -24,16 +25,18 @@ def restart(scene: Scene) -> Restart:
     memory, cpu_before = scene.memory(), scene.cpu_seconds()
     os.kill(manager.pid, signal.SIGUSR2)
 
-    def ended() -> tuple[float, int] | None:
-        manager.heard()
-        pid, _, usage = os.wait4(manager.pid, os.WNOHANG)
-        return (usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024) if pid else None
-
-    cpu_at_exit, old_peak = wait_until(ended, "the daemon's exit", timeout=120)
+    # The peak in `wait4` would include this process's own, from which the daemon was spawned.
+    old_peak, deadline = memory, time.monotonic() + PATIENCE
+    with contextlib.suppress(IndexError):
+        while time.monotonic() < deadline:
+            manager.heard()
+            old_peak = scene.memory("VmHWM")
+    assert time.monotonic() < deadline, "the daemon does not exit"
+    usage = os.wait4(manager.pid, 0)[2]
     manager.heard()
     manager.start()
     return Restart(
-        cpu_at_exit - cpu_before + scene.cpu_seconds(),
+        usage.ru_utime + usage.ru_stime - cpu_before + scene.cpu_seconds(),
         memory,
         max(old_peak, scene.memory("VmHWM")),
         apps - scene.operator.ok("status")["clients"],

@@ -18,26 +18,36 @@ final class Eviction {
         var level = 0
     }
 
-    /// A connection is closed only for more than this in unfinished lines and waiting requests.
-    private static let leastWorthClosing = 64 << 10
+    /// A backlog is dropped, and a connection closed for its unfinished lines and waiting requests, only past this.
+    private static let leastOfAnApp = 64 << 10
 
     private let environment: Environment
     private var isRunning = false
+    private var restsUntil: Instant?
 
     init(environment: Environment) { self.environment = environment }
 
-    var isDue: Bool { environment.ledger.used > environment.ledger.limit && !isRunning }
+    var isDue: Bool {
+        environment.ledger.used > environment.ledger.limit && !isRunning
+            && restsUntil.map { $0 <= environment.now } ?? true
+    }
 
     func start(apps: some Collection<App>, hubs: [FeedHub]) {
         let ledger = environment.ledger
         let goal = ledger.limit - ledger.limit / 16
-        var holdings = Self.largestFirst(hubs.flatMap(holdings) + apps.compactMap(holding))[...]
-        guard !holdings.isEmpty else { return }
+        var holdings = Self.largestFirst(hubs.flatMap(holdings) + apps.flatMap(holdings))[...]
+        var left = holdings.reduce(0) { $0 + $1.size }
         isRunning = true
         environment.chores.keepDoing { [self] in
-            isRunning = ledger.used > goal && holdings.popFirst()?.giveUp() != nil
+            // Apps that together hold little are not the cause, whatever else is.
+            guard ledger.used > goal, left > ledger.limit / 4, let holding = holdings.popFirst() else {
+                (isRunning, restsUntil) = (false, left > ledger.limit / 4 ? nil : environment.now + .milliseconds(100))
+                return false
+            }
+            left -= holding.size
+            holding.giveUp()
             environment.settle()
-            return isRunning
+            return true
         }
     }
 
@@ -92,12 +102,17 @@ final class Eviction {
         return demands + lingering
     }
 
-    private func holding(of app: App) -> Holding? {
+    private func holdings(of app: App) -> [Holding] {
         let demands = app.subscriptions.values.map(\.demand) + app.gets.values.map(\.demand)
         let rest = demands.reduce(app.account.requests) { $0 - $1.charge.bytes - $1.charge.reserved }
-        guard rest > Self.leastWorthClosing else { return nil }
-        return Holding(account: app.account, size: rest, number: -app.id.number) {
+        let backlog = Holding(
+            account: app.account, size: app.queue.backlog + app.account.pinned, number: -2 * app.id.number
+        ) {
+            app.queue.shed { true }
+        }
+        let requests = Holding(account: app.account, size: rest, number: -2 * app.id.number - 1) {
             app.dismiss(ProxyError(.limit, "the daemon has used up maxMemory, and this app's requests hold most of it"))
         }
+        return [backlog, requests].filter { $0.size > Self.leastOfAnApp }
     }
 }

@@ -44,13 +44,14 @@ public struct StatusReport {
 
     /// The items and channels that have received most.
     public func subscriptions(of chosen: [Server], limit: Int) -> JSONObject {
-        let entries = chosen.flatMap(\.hub.directory.feeds.sortedValues).flatMap { feed -> [(feed: Feed, item: Int)] in
+        let entries = chosen.flatMap(\.hub.directory.feeds.sortedValues).flatMap { feed in
             (0..<max(feed.caches.count, feed.table?.items.list?.count ?? 1))
-                .filter { !feed.state.givenUpItems.contains($0) }.map { (feed, $0) }
+                .filter { !feed.state.givenUpItems.contains($0) }.map { (feed: feed, item: $0) }
         }
-        let busiest = entries.sorted { $0.feed.cache($0.item)?.received ?? 0 > $1.feed.cache($1.item)?.received ?? 0 }
+        let received = entries.map { $0.feed.cache($0.item)?.received ?? 0 }
+        let busiest = entries.indices.sorted { received[$0] > received[$1] }.prefix(limit).map { entries[$0] }
         var readers: [FeedID: [Int?: Set<Int>]] = [:]
-        let described = busiest.prefix(limit).map { feed, item -> JSON in
+        let described = busiest.map { feed, item -> JSON in
             let byItem = readers[feed.id] ?? Self.readers(of: feed)
             readers[feed.id] = byItem
             return .object(describe(item, of: feed, clients: byItem[item, default: []].union(byItem[nil] ?? [])))

@@ -25,7 +25,7 @@ struct LineSplitter {
     var saved: (unread: [UInt8], isSkipping: Bool) { (Array(buffer[start...]), isSkipping) }
 
     var unreadCount: Int { buffer.count - start }
-    var footprint: Int { buffer.capacity }
+    var footprint: Int { buffer.count + buffer.count / 4 }
 
     mutating func append(_ bytes: Span<UInt8>) { bytes.withUnsafeBufferPointer { buffer += $0 } }
 

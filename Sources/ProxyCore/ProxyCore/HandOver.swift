@@ -76,6 +76,7 @@ struct HandOver {
         for (server, saved) in kept { try server.takeOver(saved, from: reader) { apps.all[$0] != nil } }
         for place in placeSteps { place() }
         environment.settle()
+        environment.finishAllWork()
         for subscription in apps.all.sortedValues.flatMap(\.subscriptions.sortedValues) { subscription.open() }
         for server in servers.all { server.hub.releaseUnusedFeeds() }
         apps.revokeWhatIsNoLongerAllowed()

@@ -106,6 +106,8 @@ public final class FeedHub {
 
     public func restore(_ state: State, from reader: StateReader) throws(UnreadableState) {
         totals = state.totals
+        // No feed may be turned away, and its demand's other feeds released, before all demands are back.
+        admission.isOpen = false
         for saved in state.feeds {
             let feed = try Feed(saved, from: reader, hub: self)
             try UnreadableState.check(directory.feeds[feed.id] == nil, "a feed is there twice")
@@ -120,5 +122,7 @@ public final class FeedHub {
     /// Call it once the restored demands are placed, so that feeds whose apps have gone linger or end.
     public func releaseUnusedFeeds() {
         for feed in directory.feeds.sortedValues where feed.uses.isEmpty { directory.noteUnused(feed) }
+        admission.isOpen = true
+        admission.admitLater()
     }
 }

@@ -1,14 +1,18 @@
+import CoreSupport
 import ProxyProtocol
 import UpstreamAPI
 
 /// Makes a two-level table from a COMMAND table and a MERGE item for each of its keys. Both levels are ordinary
 /// demands, so they are shared with other apps and count against the vendor's limit like any other.
 final class TwoLevelJoin: DemandListener {
+    /// Each row costs a subscription, so a large table is joined and taken apart in steps of this many.
+    fileprivate static let rowsInAStep = 32
+
     private let feed: Feed
     private var firstLevel: Demand?
     private var watches = ObserversByRank<ItemWatch>()
-    /// By item, then key.
-    private var details: [Int: [ExactString: RowDetail]] = [:]
+    /// By item.
+    private var details: [Int: RowDetails] = [:]
 
     init(feed: Feed) {
         self.feed = feed
@@ -26,7 +30,7 @@ final class TwoLevelJoin: DemandListener {
 
     func end() {
         firstLevel.take()?.end()
-        for item in details.keys.sorted() { dropDetails(of: item) }
+        for item in exchange(&details, with: [:]).sortedValues { item.end(in: feed.environment) }
     }
 
     /// The feed's frequency changes as apps come and go, and each app's own is applied locally anyway.
@@ -76,23 +80,40 @@ final class TwoLevelJoin: DemandListener {
         guard !feed.isReleased, let joined = feed.cache(item.rank) as? CommandCache else { return }
         switch event {
         case .ready:
-            let previous = details.removeValue(forKey: item.rank) ?? [:]
-            for row in (item.cache as? CommandCache)?.rows.values ?? .init() where !feed.isReleased {
-                put(row, of: item, into: joined)
-            }
-            // The old details end after the new ones are placed, so that keys which stay keep their subscriptions.
-            feed.environment.later { for detail in previous.sortedValues { detail.end() } }
-            for detail in previous.values { detail.isMuted = true }
-            feed.environment.later { joined.endSnapshot() }
+            let current = RowDetails(replacing: details[item.rank])
+            details[item.rank] = current
+            join((item.cache as? CommandCache)?.rows.values ?? .init(), of: item, into: joined, as: current)
         case .row(let change) where change.command == .delete:
-            details[item.rank]?.removeValue(forKey: change.row.key)?.end()
-            joined.delete(change.row.key)
+            details[item.rank]?.rows[change.row.key].take()?.end()
+            if joined.isReady || joined.rows[change.row.key] != nil { joined.delete(change.row.key) }
         case .row(let change): put(change.row, of: item, into: joined)
         case .cleared:
-            dropDetails(of: item.rank)
+            details[item.rank]?.clear(in: feed.environment)
             joined.clear()
         case .gap(let gap): joined.noteGap(gap)
         case .event, .message, .presence, .snapshotGrew, .rowFailed: break
+        }
+    }
+
+    /// Rows that have changed since the snapshot was taken have been joined already, or are gone.
+    private func join(
+        _ snapshot: OrderedTable<TableRow>.Snapshot, of item: CachedItem, into joined: CommandCache,
+        as current: RowDetails
+    ) {
+        var rest = snapshot
+        for _ in 0..<Self.rowsInAStep where details[item.rank] === current {
+            guard let row = rest.next(), (item.cache as? CommandCache)?.rows[row.key] === row else { continue }
+            put(row, of: item, into: joined)
+        }
+        let environment = feed.environment
+        guard details[item.rank] === current, item.cache.isReady else { return }
+        guard rest.count == 0 else {
+            return environment.chores.later { [self] in join(rest, of: item, into: joined, as: current) }
+        }
+        // The old details end after the new ones are placed, so that keys which stay keep their subscriptions.
+        environment.later {
+            current.replaced.take()?.end(in: environment)
+            joined.endSnapshot()
         }
     }
 
@@ -100,18 +121,47 @@ final class TwoLevelJoin: DemandListener {
         guard joined.put(row.key, fields: item.map.indices, from: row.values, map: item.map, time: row.time) else {
             return feed.failOverLimit()
         }
-        guard details[item.rank]?[row.key] == nil else { return }
-        details[item.rank, default: [:]][row.key] = RowDetail(key: row.key, of: joined, in: feed)
+        guard let details = details[item.rank], details.rows[row.key] == nil else { return }
+        details.rows[row.key] = RowDetail(key: row.key, of: joined, in: feed, muting: details.muting)
+    }
+}
+
+/// The second levels of one table's rows, from one snapshot on.
+private final class RowDetails {
+    /// Silences them all at once.
+    final class Muting { var isOn = false }
+
+    var rows = OrderedTable<RowDetail>()
+    private(set) var muting = Muting()
+    /// Those of the snapshot before, until these are all placed.
+    var replaced: RowDetails?
+
+    init(replacing old: RowDetails?) {
+        old?.muting.isOn = true
+        replaced = old
     }
 
-    private func dropDetails(of item: Int) {
-        for detail in details.removeValue(forKey: item)?.sortedValues ?? [] { detail.end() }
+    func end(in environment: Environment) {
+        replaced.take()?.end(in: environment)
+        clear(in: environment)
+    }
+
+    func clear(in environment: Environment) {
+        exchange(&muting, with: Muting()).isOn = true
+        Self.end(rows.values, in: environment)
+        environment.discard(exchange(&rows, with: OrderedTable()))
+    }
+
+    private static func end(_ details: OrderedTable<RowDetail>.Snapshot, in environment: Environment) {
+        var rest = details
+        for _ in 0..<TwoLevelJoin.rowsInAStep { rest.next()?.end() }
+        if rest.count > 0 { environment.chores.later { end(rest, in: environment) } }
     }
 }
 
 /// The second level of one row.
 private final class RowDetail: DemandListener {
-    var isMuted = false
+    private let muting: RowDetails.Muting
     private let key: ExactString
     private let table: CommandCache
     private let feed: Feed
@@ -120,7 +170,10 @@ private final class RowDetail: DemandListener {
     private var isOver = false
     private var reported: ProxyError?
 
-    init(key: ExactString, of table: CommandCache, in feed: Feed) {
+    private var isMuted: Bool { isOver || muting.isOn }
+
+    init(key: ExactString, of table: CommandCache, in feed: Feed, muting: RowDetails.Muting) {
+        self.muting = muting
         self.key = key
         self.table = table
         self.feed = feed
@@ -128,12 +181,12 @@ private final class RowDetail: DemandListener {
     }
 
     func end() {
-        (isOver, isMuted) = (true, true)
+        isOver = true
         demand.take()?.end()
     }
 
     private func subscribe() {
-        guard !isOver, let level = feed.scope.secondLevel else { return }
+        guard !isMuted, let level = feed.scope.secondLevel else { return }
         guard feed.hub.supplier?.isValidItem(key.text) == true else {
             return demandFailed(ProxyError(.refused, "the key is no valid item name, so its row has no second level"))
         }

@@ -73,7 +73,7 @@ struct Plan {
             "maxConcurrentSessionsPerServer": JSON(sessionLimit),
             "maxConcurrentSessionsPerServerExceededPolicy": JSON(policy), "clientBuffer": JSON(clientBuffer),
             "totalBuffer": JSON(totalBuffer), "maxKeptEvents": JSON(keptEvents), "logLevel": JSON(logLevel),
-            "maxMemoryPerConnection": JSON(clientBuffer + max(clientBuffer, 1 << 20)), "maxWaitingSends": 300,
+            "maxMemoryPerConnection": JSON(clientBuffer + max(clientBuffer, 1 << 20)), "maxWaitingSends": 2000,
         ]
     }
 }

@@ -158,4 +158,4 @@ def test_an_app_that_fills_the_pools_of_calls_and_functions_locks_nobody_out(bri
     assert greedy.error("ping", server="jobs")["code"] == "limit"
     modest.ok("ping", server="jobs")
     modest.ok("register", server="jobs", function="own")
-    assert modest.ok("call", server="jobs", target="math", function="count", data="1")["data"] == "1"
+    modest.ok("call", server="jobs", channel="prs:room", function="channelMemberList")

@@ -7,7 +7,7 @@ final class Admission {
     /// A pack may have been refused for a cause that has passed, so its feeds are not kept apart for longer than this.
     private static let tagLifetime = Duration.seconds(60)
 
-    /// False once a hand-over is near.
+    /// False during a hand-over.
     var isOpen = true
     var packingPause = PackingPause()
     var recoveries: [PackRecovery] = []
