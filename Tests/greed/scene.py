@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import tempfile
 import threading
 import time
@@ -11,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from harness import Line, server_table, wait_until
-from service.fake_systemd import FakeSystemd
+from harness.fake_systemd import FakeSystemd
+from harness.programs import resident_bytes
 from standins.background import Background
 from standins.lightstreamer import LightstreamerServer
 
@@ -89,9 +89,7 @@ class Scene:
         return time.clock_gettime(~self.manager.pid << 3 | 2)
 
     def memory(self, measure: str = "VmRSS") -> int:
-        """Resident bytes now, or at their peak with "VmHWM"."""
-        status = Path(f"/proc/{self.manager.pid}/status").read_text()
-        return int(re.findall(rf"{measure}:\s*(\d+) kB", status)[0]) * 1024
+        return resident_bytes(self.manager.pid, measure)
 
     def forget_peak(self) -> None:
         Path(f"/proc/{self.manager.pid}/clear_refs").write_text("5")

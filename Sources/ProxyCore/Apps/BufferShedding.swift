@@ -81,7 +81,7 @@ struct BufferShedding {
             2 * backlog >= holder.total || holder.largestStreams.count == 0
         {
             holder.hasShedBacklog = true
-            queue.shed { ledger.buffered > goal }
+            queue.giveUpBacklog { ledger.buffered > goal }
             return backlog - holder.backlog
         }
         guard holder.largestStreams.count > 0 else { return nil }

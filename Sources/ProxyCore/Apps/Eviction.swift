@@ -108,7 +108,7 @@ final class Eviction {
         let backlog = Holding(
             account: app.account, size: app.queue.backlog + app.account.pinned, number: -2 * app.id.number
         ) {
-            app.queue.shed { true }
+            app.queue.giveUpBacklog { true }
         }
         let requests = Holding(account: app.account, size: rest, number: -2 * app.id.number - 1) {
             app.dismiss(ProxyError(.limit, "the daemon has used up maxMemory, and this app's requests hold most of it"))

@@ -136,7 +136,7 @@ public final class ClientQueue {
     }
 
     /// Frees what the app holds of `totalBuffer`, its least important events first, for as long as that is needed.
-    public func shed(while isShortOfMemory: () -> Bool) {
+    public func giveUpBacklog(while isShortOfMemory: () -> Bool) {
         if isShortOfMemory() { shed(where: \.isReplaceable) }
         if isShortOfMemory() { cutBackfillsShort(because: .memory) }
         if isShortOfMemory() { shed { _ in true } }

@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from service.fake_systemd import FakeSystemd
+from harness.fake_systemd import FakeSystemd
 
 
 def test_a_restart_keeps_subscriptions_and_functions_and_gives_a_gap(folder, table, stand_in, vendor):

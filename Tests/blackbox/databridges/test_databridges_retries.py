@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 from harness import wait_until
-from service.fake_systemd import FakeSystemd
+from harness.fake_systemd import FakeSystemd
 from standins.databridges import Kind
 
 

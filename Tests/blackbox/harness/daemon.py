@@ -1,6 +1,5 @@
 """One running rtproxyd, in a folder of its own."""
 
-import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.app import App, Line
-from harness.programs import binary, clean_environment, run
+from harness.programs import binary, clean_environment, resident_bytes, run
 from harness.waiting import PATIENCE, wait_until
 
 
@@ -92,9 +91,7 @@ class Daemon:
             return app.event("state", server=server, state=state, **keys)
 
     def memory(self, measure: str = "VmRSS") -> int:
-        """Resident bytes now, or at their peak with "VmHWM"."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(rf"{measure}:\s*(\d+) kB", status)[0]) * 1024
+        return resident_bytes(self.process.pid, measure)
 
     def finish(self) -> None:
         """Checks that the daemon outlived the test and that it stops cleanly."""

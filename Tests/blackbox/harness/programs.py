@@ -1,6 +1,7 @@
 """Where the binaries are, and how they are run."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,6 +31,11 @@ def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
         and name not in _SERVICE_MANAGER_VARIABLES
     }
     return kept | dict(extra or {})
+
+
+def resident_bytes(pid: int, measure: str) -> int:
+    """Now with "VmRSS", or at their peak with "VmHWM"."""
+    return int(re.findall(rf"{measure}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[0]) * 1024
 
 
 def run(

@@ -1,8 +1,8 @@
 import contextlib
 
 import pytest
+from harness.fake_systemd import FakeSystemd
 from harness.vendors import table_for
-from service.fake_systemd import FakeSystemd
 
 
 @pytest.fixture

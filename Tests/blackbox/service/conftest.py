@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import trustme
-from fake_systemd import FakeSystemd
 from faulty_relay import Relay
+from harness.fake_systemd import FakeSystemd
 
 
 @pytest.fixture

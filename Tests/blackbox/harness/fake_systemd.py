@@ -8,7 +8,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import App, binary, clean_environment, wait_until
+from harness.app import App
+from harness.programs import binary, clean_environment
+from harness.waiting import wait_until
 
 
 class FakeSystemd:
