@@ -32,7 +32,7 @@ def main() -> None:
         if sys.stdin in readable:
             print(json.dumps([longest[pings] * 1000, longest[ticks] * 1000]))
             return
-        for connection in readable:
+        for connection in {pings, ticks}.intersection(readable):
             assert connection.recv(1 << 16), "the daemon closed the connection"
             longest[connection] = max(longest[connection], now - since.pop(connection))
         if ticks in readable:
