@@ -107,6 +107,25 @@ final class MemoryTests: XCTestCase {
         XCTAssertEqual(lines.count { $0 == "snapshot new" }, 1000)
     }
 
+    func testAReplayThatIsCutShortKeepsItsGapsAndClears() throws {
+        let rig = try Rig(["maxMemoryPerConnection": "1MiB", "maxKeptEvents": 900])
+        let (owner, stuck) = (rig.connect(), rig.connect())
+        let feed = try open(trades("a"), for: owner, in: rig)
+        rig.upstream.update(feed, "first")
+        let cursor = try XCTUnwrap(try rig.read(owner).last?["cursor"])
+        for _ in 0..<700 { rig.upstream.update(feed, filler) }
+        rig.upstream.context.report(.gap(.reconnect, lost: nil, item: nil), of: feed)
+        rig.upstream.context.report(.snapshotCleared(item: 0), of: feed)
+        rig.stuck.insert(stuck)
+        try rig.ask(stuck, "subscribe", trades("a", ["since": cursor]))
+        for _ in 0..<900 { rig.upstream.update(feed, filler) }
+        rig.advance(by: .zero)
+        rig.unstick(stuck)
+        let lines = try rig.read(stuck).gist.map { $0.hasPrefix("gap slow") ? "slow" : $0 }
+        XCTAssertEqual(
+            lines.withoutRepeats, ["ok", "live", filler, "slow", "gap reconnect null", "snapshot-clear", "slow"])
+    }
+
     func testAPacedTableHoldsOnlyItsChangesAndFailsPastTheShare() throws {
         let rig = try Rig(["maxMemoryPerConnection": "200KiB"])
         let (owner, paced) = (rig.connect(), rig.connect())

@@ -68,12 +68,15 @@ struct Plan {
     var hasFaultlessServers: Bool { Set(faults).isSubset(of: [.appStalls, .appFloods, .greedyApp, .appDies]) }
     var dropsKeptEvents: Bool { keptEvents < 1000 || totalBuffer < 1 << 20 }
 
+    /// Greedy apps should reach it, and the large replies of client functions should not.
+    private var share: Int { faults.contains(.greedyApp) && !usesOperations ? 1 << 20 : 64 << 20 }
+
     var settings: JSONObject {
         [
             "maxConcurrentSessionsPerServer": JSON(sessionLimit),
             "maxConcurrentSessionsPerServerExceededPolicy": JSON(policy), "clientBuffer": JSON(clientBuffer),
             "totalBuffer": JSON(totalBuffer), "maxKeptEvents": JSON(keptEvents), "logLevel": JSON(logLevel),
-            "maxMemoryPerConnection": JSON(clientBuffer + max(clientBuffer, 1 << 20)), "maxWaitingSends": 2000,
+            "maxMemoryPerConnection": JSON(clientBuffer + max(clientBuffer, share)), "maxWaitingSends": 2000,
         ]
     }
 }

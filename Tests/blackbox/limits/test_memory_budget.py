@@ -109,14 +109,15 @@ def test_reloads_keep_one_copy_of_a_recording(scene):
         assert scene.memory("RssAnon") - before < 60 * MIB
 
 
-@pytest.mark.parametrize("name", ["slow", "kept"])
-def test_a_restart_drops_no_app_and_does_not_double_the_memory(scene, name):
+@pytest.mark.parametrize(("name", "payload"), [("slow", 6000 * 1000), ("kept", 200 * MIB)])
+def test_a_restart_drops_no_app_and_does_not_double_the_memory(scene, name, payload):
     next(STATES[name][1](scene))
     counted = scene.operator.ok("status")["buffered"]
     cost = restart(scene)
     assert cost.apps_dropped == 0
     assert cost.peak_memory < 2 * cost.memory_before
-    assert scene.operator.ok("status")["buffered"] > 0.9 * counted
+    # The count includes the unused ends of chunks, which are not handed over.
+    assert payload < scene.operator.ok("status")["buffered"] < 1.1 * counted
     if name == "slow":
         scene.hogs[-1].set_reading(True)
         scene.hogs[-1].wait_for(6000, "update")

@@ -97,9 +97,13 @@ final class Replay: PastEvents {
         return nil
     }
 
+    /// Gaps and clears stay, since no count of lost events can stand for them.
     func abandon() -> Int {
+        let lost = runs.reduce(0) { sum, run in sum + run.events.count(where: run.item.wants) }
+        runs = runs.map { Run($0.item, $0.events.filter { !$0.isData }) }
         heads = Heap()
-        return exchange(&runs, with: []).reduce(0) { sum, run in sum + run.events.count(where: run.item.wants) }
+        for run in runs.indices { enter(run) }
+        return lost
     }
 
     var isSnapshot: Bool { kind == .snapshot }
