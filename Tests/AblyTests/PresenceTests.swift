@@ -172,6 +172,20 @@ final class PresenceTests: XCTestCase {
         }
     }
 
+    func testAMemberGoesAlthoughItsEnterIsSentAgainAfterItsLeaveHasFailed() throws {
+        let rig = try Rig.attached()
+        rig.presence("enter", "bot")
+        rig.advance(1)
+        rig.reconnect(as: "c1")
+        let leave = rig.presence("leave", "bot")
+        rig.advance(11)
+        XCTAssertEqual(rig.outcome(leave), "not_connected")
+        _ = rig.takeFrames()
+        rig.reconnect(as: "c1")
+        rig.attached(serial: "s0", .resumed)
+        XCTAssertEqual(accepted(rig), ["2 bot", "3 bot"])
+    }
+
     func testAMemberWhoseEnterARestartInterruptedGoesAfterIt() throws {
         let (old, new) = (try Rig.connected(), try Rig())
         let enter = old.presence("enter", "bot")

@@ -31,8 +31,7 @@ final class MemoryTests: XCTestCase {
         let replies = try rig.read(greedy)
         XCTAssertEqual(replies.gist.withoutRepeats, ["ok", "limit"])
         XCTAssertEqual(try rig.ask(modest, "subscribe", trades("a")).gist, ["ok"])
-        let line = JSON.object(["op": "unsubscribe", "sub": replies[0]["sub"] ?? .null]).bytes + [0x0A]
-        rig.daemon.client(greedy, sent: line.span)
+        rig.flood(greedy, "unsubscribe", ["sub": replies[0]["sub"] ?? .null], times: 1)
         XCTAssertEqual(try rig.ask(greedy, "subscribe", trades("a")).gist, ["ok", "ok"])
     }
 
@@ -123,7 +122,7 @@ final class MemoryTests: XCTestCase {
         rig.unstick(stuck)
         let lines = try rig.read(stuck).gist.map { $0.hasPrefix("gap slow") ? "slow" : $0 }
         XCTAssertEqual(
-            lines.withoutRepeats, ["ok", "live", filler, "slow", "gap reconnect null", "snapshot-clear", "slow"])
+            lines.filter { $0 != filler }, ["ok", "live", "slow", "gap reconnect null", "snapshot-clear", "slow"])
     }
 
     func testAPacedTableHoldsOnlyItsChangesAndFailsPastTheShare() throws {

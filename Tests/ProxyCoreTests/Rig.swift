@@ -36,14 +36,14 @@ final class Rig: FakeMachine, Platform {
 
     /// Returns what the app reads in consequence.
     @discardableResult func ask(_ app: ClientID, _ op: String, _ arguments: JSONObject = [:]) throws -> [JSON] {
-        let line = JSON.object(["op": .string(op), "server": "s"] + arguments).bytes + [0x0A]
-        daemon.client(app, sent: line.span)
+        flood(app, op, arguments, times: 1)
         return try read(app)
     }
 
     /// Writes the request that many times at once, and ends no turn.
     func flood(_ app: ClientID, _ op: String, _ arguments: JSONObject = [:], times: Int) {
-        let line = JSON.object(["op": .string(op), "server": "s"] + arguments).bytes + [0x0A]
+        let head: JSONObject = op == "unsubscribe" ? ["op": .string(op)] : ["op": .string(op), "server": "s"]
+        let line = JSON.object(head + arguments).bytes + [0x0A]
         let bytes = Array(repeatElement(line, count: times).joined())
         daemon.client(app, sent: bytes.span)
     }

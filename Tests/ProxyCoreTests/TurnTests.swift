@@ -92,6 +92,56 @@ final class TurnTests: XCTestCase {
         XCTAssertEqual(rig.upstream.feeds.count, 1)
     }
 
+    /// Another app holds `count` items, whose values are known.
+    private func start(items count: Int, mode: JSON = "MERGE") throws -> (Rig, FeedID, JSONObject) {
+        let rig = try Rig()
+        let list: JSONObject = ["items": .array((0..<count).map { "i\($0)" }), "fields": ["v"], "mode": mode]
+        try rig.ask(rig.connect(), "subscribe", list)
+        let feed = try rig.upstream.confirm()
+        for item in 0..<count { rig.upstream.update(feed, item: item, "old") }
+        rig.advance(by: .zero)
+        rig.timeForEachLook = .microseconds(400)
+        return (rig, feed, list)
+    }
+
+    func testALongListBeginsOverSeveralTurnsAndEachItemOnceWithItsLatestValue() throws {
+        for interruption in ["none", "new session", "restart"] {
+            let (rig, feed, list) = try start(items: 3000)
+            let app = rig.connect()
+            rig.flood(app, "subscribe", list, times: 1)
+            _ = rig.daemon.endTurn()
+            _ = rig.daemon.endTurn()
+            var seen = rig.takeOutput(of: app).split(separator: "\n").count { $0.contains("update") }
+            XCTAssertTrue((1..<2000).contains(seen), "\(seen)")
+            if interruption == "new session" {
+                try rig.upstream.confirm(feed)
+                for item in 0..<2999 { rig.upstream.update(feed, item: item, "old") }
+                seen = 0
+            }
+            rig.upstream.update(feed, item: 2999, "new")
+            if interruption == "restart" { try rig.handOver() }
+            let updates = try rig.read(app).filter { $0["event"] == "update" }
+            XCTAssertEqual(updates.count, 3000 - seen, interruption)
+            XCTAssertEqual(updates.filter { $0["item"] == "i2999" }.gist, ["snapshot new"], interruption)
+        }
+    }
+
+    func testNothingFollowsTheEndOfALongListThatIsLetGoOverSeveralTurns() throws {
+        for mode: JSON in ["MERGE", "RAW"] {
+            let (rig, feed, list) = try start(items: 3000, mode: mode)
+            let app = rig.connect()
+            let sub = try XCTUnwrap(try rig.ask(app, "subscribe", list + ["staleAfter": 1]).first?["sub"])
+            rig.advance(by: .seconds(2))
+            _ = try rig.read(app)
+            rig.flood(app, "unsubscribe", ["sub": sub], times: 1)
+            XCTAssertEqual(rig.daemon.endTurn(), rig.now)
+            rig.upstream.update(feed, "new")
+            rig.upstream.context.report(.snapshotCleared(item: 0), of: feed)
+            rig.upstream.context.report(.gap(.upstream, lost: 1, item: 0), of: feed)
+            XCTAssertEqual(try rig.read(app).gist, ["ok"])
+        }
+    }
+
     func testManySubscriptionsStartAndEndOverSeveralTurns() throws {
         let rig = try Rig()
         let (greedy, modest) = (rig.connect(), rig.connect())

@@ -136,6 +136,16 @@ def two_levels(scene: Scene) -> Iterator[None]:
     wait_until(lambda: len(scene.server.subscriptions()) > 10_000, "the second levels", timeout=120)
 
 
+def new_session(scene: Scene) -> Iterator[None]:
+    scene.server.configure(groups={"all": [f"i{n}" for n in range(10_000)]})
+    hog = scene.hog()
+    hog.ask("subscribe", [{"group": "all", "fields": ["n"]}] * 30)
+    hog.wait_for(300_000, "update")
+    yield
+    scene.server.lose_sessions()
+    hog.wait_for(600_000, "update")
+
+
 def _kept_events(size: int) -> Load:
     def load(scene: Scene) -> Iterator[None]:
         hog = scene.hog()
@@ -178,6 +188,7 @@ LOADS: dict[str, tuple[str, Load]] = {
     "busy": ("1,000 updates for 10,000 subscriptions", busy_item),
     "fields": ("10,000 field lists on one item", field_lists),
     "levels": ("A two-level table of 10,000 rows", two_levels),
+    "session": ("A new session under 30 subscriptions to 10,000 items", new_session),
 }
 """What one app can do to the daemon."""
 

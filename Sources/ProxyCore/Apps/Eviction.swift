@@ -77,11 +77,11 @@ final class Eviction {
         func size(of demand: Demand) -> Int {
             demand.uses.reduce(demand.charge.bytes) { $0 + (sizes[$1.feed.id] ?? 0) / max($1.feed.uses.count, 1) }
         }
-        for demand in hub.demands.values {
+        for demand in hub.orderedDemands {
             if let table = demand.joinedFeed { sizes[table.id] = (sizes[table.id] ?? 0) + size(of: demand) }
         }
         let error = ProxyError(.limit, "the daemon has used up maxMemory, and this app holds most of it; ask for less")
-        let demands = hub.demands.values.compactMap { demand in
+        let demands = hub.demands.compactMap { demand in
             demand.account.map { account in
                 Holding(account: account, size: size(of: demand), number: demand.number) { [environment, weak demand] in
                     guard let demand, !demand.isOver else { return }

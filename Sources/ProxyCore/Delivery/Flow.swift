@@ -21,6 +21,7 @@ public final class Flow {
     let isReplaceable: Bool
     public let closesOnLoss: Bool
     private var unreportedLoss = 0
+    private var hasEnded = false
 
     public init(in queue: ClientQueue, isReplaceable: Bool, closesOnLoss: Bool) {
         (self.queue, self.isReplaceable, self.closesOnLoss) = (queue, isReplaceable, closesOnLoss)
@@ -44,7 +45,7 @@ public final class Flow {
     public func append(copying event: [UInt8]) { queue.append(event, from: .data(self)) }
 
     public func lose(_ count: Int) {
-        guard queue.takesOutput else { return }
+        guard queue.takesOutput, !hasEnded else { return }
         unreportedLoss += count
         queue.lost += count
         owner?.flowLost(count, isFirstLoss: !isLagging && !closesOnLoss)
@@ -55,6 +56,12 @@ public final class Flow {
     }
 
     public func resume() { isLagging = false }
+
+    /// What is queued stays. Nothing more is taken, or counted as lost.
+    public func end() {
+        (owner, hasEnded, isLagging) = (nil, true, true)
+        queue.outbox.seal()
+    }
 
     /// How many events were lost since this was last asked.
     public func takeLoss() -> Int { exchange(&unreportedLoss, with: 0) }

@@ -146,7 +146,7 @@ public final class Server {
         if case .blocked(let error) = answer {
             blockage = (claim, error)
             environment.later { [self] in
-                for demand in hub.demands.sortedValues where !demand.hasStarted && blockage != nil {
+                for demand in hub.orderedDemands where !demand.hasStarted && blockage != nil {
                     demand.fail(error)
                 }
             }

@@ -4,6 +4,8 @@ import UpstreamAPI
 
 /// Whoever wants a table or a channel: a subscription, a `get`, or a level of a two-level table.
 public protocol DemandListener: AnyObject {
+    /// Whether its observers of a table stay through a new subscription, and take the snapshot when they hear `ready`.
+    var keepsObserving: Bool { get }
     /// The demand's state or what the server granted may be different now.
     func demandChanged()
     /// These items can be observed from now on. They resume if they replace those of a lost subscription.
@@ -14,6 +16,10 @@ public protocol DemandListener: AnyObject {
     func announce(_ gap: Gap)
     /// The demand has ended already.
     func demandFailed(_ error: ProxyError)
+}
+
+extension DemandListener {
+    public var keepsObserving: Bool { false }
 }
 
 /// The part of a demand that one feed serves.
@@ -85,6 +91,7 @@ public final class Demand {
     /// Held strongly from `open` until the end.
     public private(set) var listener: (any DemandListener)?
 
+    var placeInHub = 0
     private var places = 0
     private var chargedItems = 0
     private var isStartDue = false
@@ -105,7 +112,7 @@ public final class Demand {
         (self.account, self.quota) = (account, quota)
         let size = Footprint.demand(request)
         charge = account.map { Charge(size, to: $0) } ?? Charge(size, sharedIn: hub.environment.ledger)
-        hub.demands[number] = self
+        hub.add(self)
         charge(forItems: request.names.count)
     }
 
@@ -215,14 +222,15 @@ public final class Demand {
         refresh()
     }
 
-    /// `carriesOn` is for a channel; a table starts again from its snapshot.
-    func feedWasConfirmed(_ use: FeedUse, after outage: GapReason?, carriesOn: Bool) {
+    /// With the same caches a channel carries on. A table starts again from its snapshot.
+    func feedWasConfirmed(_ use: FeedUse, after outage: GapReason?, hasSameCaches: Bool) {
         track(use)
         guard hasStarted, let listener else { return refresh() }
         if let reason = outage ?? owedGap, !hasAnnouncedOutage { listener.announce(Gap(reason: reason)) }
         hasAnnouncedOutage = true
         if unconfirmedUses == 0 { owedGap = nil }
         refresh()
+        let carriesOn = hasSameCaches && (table == nil || (use.hasBegun && listener.keepsObserving))
         if !isOver, !carriesOn { listener.begin(use.begin(), isResuming: true) }
     }
 
@@ -241,7 +249,7 @@ public final class Demand {
             let known = uses.count
             hub.directory.place(self, ranks: ranks)
             for use in uses.dropFirst(known) where hasStarted && use.feed.phase == .confirmed {
-                feedWasConfirmed(use, after: nil, carriesOn: false)
+                feedWasConfirmed(use, after: nil, hasSameCaches: false)
             }
             refresh()
         }
@@ -259,7 +267,7 @@ public final class Demand {
         guard !isOver else { return }
         isOver = true
         for use in exchange(&uses, with: []) { drop(use) }
-        hub.demands[number] = nil
+        hub.remove(self)
         count(places: -places)
         charge.close()
         listener = nil

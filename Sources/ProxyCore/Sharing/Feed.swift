@@ -223,14 +223,15 @@ public final class Feed {
         guard !isReleased else { return }
         // A table that is confirmed twice has been subscribed anew, whether or not the upstream said so.
         let outage = state.outage.take() ?? (table != nil && phase != .unconfirmed ? .reconnect : nil)
-        if caches.isEmpty || shape != state.shape { makeCaches(for: shape) }
+        let needsCaches = caches.isEmpty || shape != state.shape
+        if needsCaches { makeCaches(for: shape) }
         (state.phase, state.error) = (.confirmed, nil)
         retry?.feedWasConfirmed()
         if isOverlapping { hub.merger.note(self) }
         if let outage { keepGap(Gap(reason: outage)) }
         for cache in caches where table != nil { cache.awaitSnapshot() }
         for use in allUses where !use.demand.isOver {
-            use.demand.feedWasConfirmed(use, after: outage, carriesOn: table == nil)
+            use.demand.feedWasConfirmed(use, after: outage, hasSameCaches: table == nil || !needsCaches)
         }
         channel?.dropOrphanedMembers()
     }

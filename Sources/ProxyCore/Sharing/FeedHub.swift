@@ -45,7 +45,8 @@ public final class FeedHub {
     /// Nil once a reload has removed the server; timers and jobs may still reach the hub then.
     public weak var supplier: (any FeedSupplier)?
     public private(set) var totals = Totals()
-    public internal(set) var demands: [Int: Demand] = [:]
+    /// In no order. A dictionary of this size would stop the loop to grow.
+    public private(set) var demands: [Demand] = []
     public private(set) lazy var directory = FeedDirectory(hub: self)
     public private(set) lazy var pool = SubscriptionPool(hub: self)
     /// How many of the demands are apps' subscriptions.
@@ -70,6 +71,17 @@ public final class FeedHub {
     var feedLimit: Int? { supplier?.feedLimit }
     public var historyLifetime: Duration? { supplier?.historyLifetime }
     public var isInUse: Bool { !demands.isEmpty || !directory.feeds.isEmpty }
+    public var orderedDemands: [Demand] { demands.sorted { $0.number < $1.number } }
+
+    func add(_ demand: Demand) {
+        demand.placeInHub = demands.count
+        demands.append(demand)
+    }
+
+    func remove(_ demand: Demand) {
+        demands.last?.placeInHub = demand.placeInHub
+        demands.removeBySwapping(at: demand.placeInHub)
+    }
 
     func itemsThatFit(in table: TableRequest) -> Int { supplier?.itemsThatFit(in: table) ?? 0 }
 
@@ -77,7 +89,7 @@ public final class FeedHub {
 
     /// Call it when the supplier's status has changed in a way that demands can see.
     public func refreshDemands() {
-        for demand in demands.sortedValues { demand.refresh() }
+        for demand in orderedDemands { demand.refresh() }
     }
 
     /// Call it when the supplier's `feedLimit` may have risen.
@@ -91,7 +103,7 @@ public final class FeedHub {
     }
 
     public func close(with error: ProxyError) {
-        for demand in demands.sortedValues { demand.fail(error) }
+        for demand in orderedDemands { demand.fail(error) }
         for feed in directory.feeds.sortedValues { directory.release(feed) }
     }
 

@@ -150,7 +150,8 @@ public final class GetRequest: DemandListener {
 
     private func answerIfReady() {
         guard isReady, !exchange(&isAnswerDue, with: true) else { return }
-        app.account.worker.run { [self] in
+        let rows = watches.all.reduce(0) { $0 + (($1.item.cache as? CommandCache)?.rows.count ?? 1) }
+        app.account.worker.run(items: rows) { [self] in
             isAnswerDue = false
             if isReady, !exchange(&isAnswering, with: true) { answer() }
         }

@@ -75,7 +75,7 @@ public final class Subscription: DemandListener, FlowOwner {
     public func end() {
         guard isActive else { return }
         reportLoss()
-        flow.owner = nil
+        flow.end()
         demand.hub.subscriptionCount -= 1
         announcer.cancel()
         quietWatch?.stop()
@@ -83,6 +83,12 @@ public final class Subscription: DemandListener, FlowOwner {
         delivery.noteInterruption()
         demand.end()
         app.forget(self)
+        // Until they are detached the items go on hearing events, which the ended flow does not pass on.
+        var rest = items.takeAll()
+        app.account.worker.keepDoing {
+            for _ in 0..<min(rest.count, SubscribedItems.step) { rest.removeLast().detach() }
+            return !rest.isEmpty
+        }
     }
 
     // MARK: Events
@@ -123,6 +129,7 @@ public final class Subscription: DemandListener, FlowOwner {
 
     /// Queues an event other than data, or a backfill, at its place among the data.
     func send(_ entry: HeldLines.Entry) {
+        guard isActive else { return }
         reportLoss()
         delivery.noteInterruption()
         held.append(entry)
@@ -131,7 +138,7 @@ public final class Subscription: DemandListener, FlowOwner {
     /// Call it when an event for this subscription arrives, before it is queued, paced or lost.
     func noteEvent() {
         // The event has the latest number and is still owed, so `live` gets the cursor before it.
-        if quietWatch?.noteEvent() == true { reportState(asOf: environment.lastNumber - 1) }
+        if let quietWatch, isActive, quietWatch.noteEvent() { reportState(asOf: environment.lastNumber - 1) }
     }
 
     @inline(never) private func offerApart(_ line: Line, isEvent: Bool) {
@@ -216,6 +223,13 @@ public final class Subscription: DemandListener, FlowOwner {
 
     // MARK: The demand
 
+    /// Such an app loses nothing if an item begins after `live`, since the snapshot stands for all that came before.
+    private var wantsOnlyLatestState: Bool {
+        view.key.mode == .merge && options.wantsSnapshot && !view.key.isUnfiltered
+    }
+
+    public var keepsObserving: Bool { wantsOnlyLatestState }
+
     public func demandChanged() {
         if demand.hasStarted { quietWatch?.start { [self] in demandChanged() } }
         reportState(asOf: environment.lastNumber)
@@ -226,11 +240,27 @@ public final class Subscription: DemandListener, FlowOwner {
         let start = owed.map(Start.handedOver) ?? (isResuming ? .resumed : .new)
         if start == .new { held.lastReleased = place.start(of: demand, options) }
         place.hasBegun = true
+        if wantsOnlyLatestState, owed == nil, cached.count > SubscribedItems.step {
+            return beginInSteps(cached, as: start)
+        }
         delivery.begin(cached, as: start, for: self)
         if let owed { items.unfinishedSnapshots = owed.subtracting(cached.map(\.rank)) }
     }
 
-    public func release(_ ranks: [Int]?) { _ = items.remove(ranks) }
+    private func beginInSteps(_ cached: [CachedItem], as start: Start) {
+        for first in stride(from: 0, to: cached.count, by: SubscribedItems.step) {
+            let step = Array(cached[first...].prefix(SubscribedItems.step))
+            items.unbegun.append((step, start))
+            app.account.worker.run(items: step.count) { [self] in
+                if let next = items.unbegun.popFirst() { delivery.begin(next.items, as: next.start, for: self) }
+            }
+        }
+    }
+
+    /// When the demand ends, so does the subscription, which then lets go of its items in steps.
+    public func release(_ ranks: [Int]?) {
+        if !demand.isOver { _ = items.remove(ranks) }
+    }
 
     public func announce(_ gap: Gap) {
         // Buffered updates are from before the gap, which must not overtake them.

@@ -56,7 +56,9 @@ final class ViewFanOut: CacheObserver {
         case .presence(let change, let time):
             publish(.presence(change, channel: cache.name, time: time), size: 0, to: \.options.wantsPresence)
         case .cleared, .gap, .rowFailed: for member in members { member.observe(event) }
-        case .ready, .snapshotGrew: break
+        // Single observers hear the event next.
+        case .ready: for member in members where member.subscription.keepsObserving { member.listen() }
+        case .snapshotGrew: break
         }
     }
 

@@ -77,6 +77,7 @@ private final class MergeItem: SubscribedItem {
 
     override func observe(_ event: CacheEvent) {
         if case .ready = event {
+            if subscription.keepsObserving, !owesSnapshot { (owesSnapshot, isCatchingUp) = (true, true) }
             // A new session's snapshot that only repeats the old values is no sign of life.
             if !isCatchingUp || cache.row?.hasChange(among: item.map) == true { subscription.noteEvent() }
             start()

@@ -87,25 +87,3 @@ class SubscribedItem: CacheObserver {
         subscription.view.updates.encoder(forItem: name, map: map ?? item.map)
     }
 }
-
-/// A subscription's items, and which of them the app still lacks a snapshot of.
-struct SubscribedItems {
-    private var byRank = ObserversByRank<SubscribedItem>()
-    /// The ranks of items that are between two feeds, and still owed their snapshots when they left the first.
-    var unfinishedSnapshots: Set<Int> = []
-
-    var all: [SubscribedItem] { byRank.all }
-    var ranksOwingSnapshots: [Int] { all.filter(\.owesSnapshot).map(\.item.rank) + unfinishedSnapshots.sorted() }
-
-    fileprivate mutating func add(_ new: SubscribedItem) {
-        new.owesSnapshot = unfinishedSnapshots.remove(new.item.rank) != nil
-        byRank.add(new, at: new.item.rank)
-    }
-
-    /// Returns the items, so that they are not freed while the list is being changed.
-    mutating func remove(_ ranks: [Int]?) -> [SubscribedItem] {
-        let removed = byRank.remove(ranks)
-        unfinishedSnapshots.formUnion(removed.lazy.filter(\.owesSnapshot).map(\.item.rank))
-        return removed
-    }
-}

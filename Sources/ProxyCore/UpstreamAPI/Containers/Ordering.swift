@@ -7,7 +7,7 @@ extension Dictionary where Key: Comparable {
 
 extension Array where Element: Hashable {
     @inlinable public var withoutRepeats: [Element] {
-        var seen: Set<Element> = []
+        var seen = Set<Element>(minimumCapacity: count)
         return filter { seen.insert($0).inserted }
     }
 }

@@ -119,8 +119,9 @@ final class ChannelPresence {
         failRequests(error)
         retries = nil
         // A suspended connection may be resumed with its members. Otherwise they go with the connection or a DETACH,
-        // or the next sync finds them.
-        if services.connection.state != .suspended { state.unsentLeaves = nil }
+        // or the next sync finds them. It cannot find one whose enter is unanswered, and so may be sent again.
+        let mayStillEnter = framesUnderWay > 0 && services.connection.state.acceptsRequests
+        if services.connection.state != .suspended, !mayStillEnter { state.unsentLeaves = nil }
         for name in state.local.entered { wentAway(name, error) }
     }
 
