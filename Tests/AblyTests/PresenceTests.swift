@@ -89,6 +89,17 @@ final class PresenceTests: XCTestCase {
         }
     }
 
+    func testAnAppsFurtherGetsWaitUntilItHasRoom() throws {
+        let rig = try Rig.connected()
+        let gets = [1, 1, 1, 2, 2].map { rig.presence("get", nil, client: $0) }
+        rig.context.clientsWithoutRoom = [ClientID(1)]
+        rig.attached(serial: "s0")
+        XCTAssertEqual(gets.map { rig.replies(to: $0).count }, [1, 0, 0, 1, 1])
+        rig.context.clientsWithoutRoom = []
+        rig.upstream.clientCaughtUp(ClientID(1))
+        XCTAssertEqual(gets.map(rig.outcome), Array(repeating: "ok", count: 5))
+    }
+
     func testARefusedMemberIsForgotten() throws {
         let rig = try Rig.attached()
         let enter = rig.presence("enter", "bot")

@@ -17,6 +17,7 @@ final class ServerTests: XCTestCase, ServerObserver {
     }
     func server(_ server: Server, tells client: ClientID, _ event: String, _ members: JSONObject) {}
     func hasRoom(_ client: ClientID) -> Bool { true }
+    func account(of client: ClientID) -> Account? { nil }
 
     private func settings(_ servers: JSONObject) throws -> ProxySettings {
         try ProxySettings(["servers": .object(servers)])

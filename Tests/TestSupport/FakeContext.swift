@@ -62,6 +62,7 @@ public final class FakeContext: UpstreamContext {
 
     public func keepDoing(_ step: @escaping () -> Bool) { steps.append(step) }
     public func noteHeldMemory(_ bytes: Int) { heldMemory = bytes }
+    public func makeHolding(for client: ClientID?) -> any Holding { FakeHolding() }
     public func openRequests(of client: ClientID) -> (count: Int, size: Int) {
         openRequests[client] ?? (1 << 20, 1 << 40)
     }
@@ -140,4 +141,8 @@ extension NetworkUpstream {
         let bytes = Array(text.utf8)
         self.link(link, received: bytes.span, as: .text)
     }
+}
+
+private final class FakeHolding: Holding {
+    var bytes = 0
 }

@@ -145,6 +145,8 @@ public final class AppRegistry: ServerObserver {
             (["event": .string(event), "server": .string(server.name)] as JSONObject).followed(by: members))
     }
 
+    public func account(of client: ClientID) -> Account? { all[client]?.account }
+
     public func hasRoom(_ client: ClientID) -> Bool {
         guard let queue = all[client]?.queue, !queue.hasSpareRoom else { return true }
         queue.awaitsRoom = true

@@ -8,13 +8,13 @@ import UpstreamAPI
 /// demands on it. The largest subscription of the largest app of the largest user ends first.
 final class Eviction {
     /// Something that can be given up.
-    private struct Holding {
+    private struct Candidate {
         let account: Account
         let size: Int
         /// Of two that are as large, the newer goes.
         let number: Int
         let giveUp: () -> Void
-        /// How much its app or its user holds, once their larger holdings have gone.
+        /// How much its app or its user holds, once their larger candidates have gone.
         var level = 0
     }
 
@@ -35,39 +35,39 @@ final class Eviction {
     func start(apps: some Collection<App>, hubs: [FeedHub]) {
         let ledger = environment.ledger
         let goal = ledger.limit - ledger.limit / 16
-        var holdings = Self.largestFirst(hubs.flatMap(holdings) + apps.flatMap(holdings))[...]
-        var left = holdings.reduce(0) { $0 + $1.size }
+        var candidates = Self.largestFirst(hubs.flatMap(candidates) + apps.flatMap(candidates))[...]
+        var left = candidates.reduce(0) { $0 + $1.size }
         isRunning = true
         environment.chores.keepDoing { [self] in
             // Apps that together hold little are not the cause, whatever else is.
-            guard ledger.used > goal, left > ledger.limit / 4, let holding = holdings.popFirst() else {
+            guard ledger.used > goal, left > ledger.limit / 4, let candidate = candidates.popFirst() else {
                 (isRunning, restsUntil) = (false, left > ledger.limit / 4 ? nil : environment.now + .milliseconds(100))
                 return false
             }
-            left -= holding.size
-            holding.giveUp()
+            left -= candidate.size
+            candidate.giveUp()
             environment.settle()
             return true
         }
     }
 
-    private static func largestFirst(_ holdings: [Holding]) -> [Holding] {
-        /// Sorts by level, and then raises each level to what is left of the group when that holding's turn comes.
-        func regroup<Group: Hashable>(_ holdings: [Holding], by group: (Account) -> Group) -> [Holding] {
+    private static func largestFirst(_ candidates: [Candidate]) -> [Candidate] {
+        /// Sorts by level, and then raises each level to what is left of the group when that candidate's turn comes.
+        func regroup<Group: Hashable>(_ candidates: [Candidate], by group: (Account) -> Group) -> [Candidate] {
             var sums: [Group: Int] = [:]
-            return holdings.sorted { ($0.level, $0.size, $0.number) < ($1.level, $1.size, $1.number) }.map {
-                var holding = $0
-                sums[group(holding.account), default: 0] += holding.size
-                holding.level = sums[group(holding.account)] ?? 0
-                return holding
+            return candidates.sorted { ($0.level, $0.size, $0.number) < ($1.level, $1.size, $1.number) }.map {
+                var candidate = $0
+                sums[group(candidate.account), default: 0] += candidate.size
+                candidate.level = sums[group(candidate.account)] ?? 0
+                return candidate
             }
         }
-        return regroup(regroup(holdings, by: \.client), by: \.user).sorted {
+        return regroup(regroup(candidates, by: \.client), by: \.user).sorted {
             ($0.level, $0.number) > ($1.level, $1.number)
         }
     }
 
-    private func holdings(in hub: FeedHub) -> [Holding] {
+    private func candidates(in hub: FeedHub) -> [Candidate] {
         let feeds = hub.directory.feeds
         var sizes = feeds.mapValues { feed in
             feed.caches.reduce(feed.charge.bytes + hub.upstreamCharge.bytes / feeds.count) {
@@ -83,7 +83,8 @@ final class Eviction {
         let error = ProxyError(.limit, "the daemon has used up maxMemory, and this app holds most of it; ask for less")
         let demands = hub.demands.compactMap { demand in
             demand.account.map { account in
-                Holding(account: account, size: size(of: demand), number: demand.number) { [environment, weak demand] in
+                Candidate(account: account, size: size(of: demand), number: demand.number) {
+                    [environment, weak demand] in
                     guard let demand, !demand.isOver else { return }
                     let feeds = demand.uses.map(\.feed)
                     environment.log(.warning, .stream, server: hub.name, "client \(account.client): \(error.message)")
@@ -94,7 +95,7 @@ final class Eviction {
         }
         let lingering = feeds.values.filter(\.uses.isEmpty).compactMap { feed in
             feed.lastAccount.map { account in
-                Holding(account: account, size: sizes[feed.id] ?? 0, number: feed.id.number) { [weak feed] in
+                Candidate(account: account, size: sizes[feed.id] ?? 0, number: feed.id.number) { [weak feed] in
                     if let feed, feed.uses.isEmpty { hub.directory.release(feed) }
                 }
             }
@@ -102,15 +103,15 @@ final class Eviction {
         return demands + lingering
     }
 
-    private func holdings(of app: App) -> [Holding] {
+    private func candidates(of app: App) -> [Candidate] {
         let demands = app.subscriptions.values.map(\.demand) + app.gets.values.map(\.demand)
         let rest = demands.reduce(app.account.requests) { $0 - $1.charge.bytes - $1.charge.reserved }
-        let backlog = Holding(
+        let backlog = Candidate(
             account: app.account, size: app.queue.backlog + app.account.pinned, number: -2 * app.id.number
         ) {
             app.queue.giveUpBacklog { true }
         }
-        let requests = Holding(account: app.account, size: rest, number: -2 * app.id.number - 1) {
+        let requests = Candidate(account: app.account, size: rest, number: -2 * app.id.number - 1) {
             app.dismiss(ProxyError(.limit, "the daemon has used up maxMemory, and this app's requests hold most of it"))
         }
         return [backlog, requests].filter { $0.size > Self.leastOfAnApp }

@@ -38,7 +38,7 @@ public final class Account {
 }
 
 /// Some bytes in the ledger, until the charge is closed or freed.
-public final class Charge {
+public final class Charge: Holding {
     public enum Kind { case cache, request, pinned }
 
     public var bytes = 0 { didSet { book(bytes - oldValue) } }

@@ -53,9 +53,7 @@ struct FeedRequests {
                 .limit, "this connection has \(most) subscriptions, which is maxSubscriptionsPerConnection")
         }
         try server.noteDemand()
-        let quota = Quota(
-            user: request.app.account.user,
-            limit: server.access.mostSubscriptions(wish.access, for: request.app.identity))
+        let quota = server.quota(of: request.app.identity, for: wish.access)
         let demand = Demand(
             hub: server.hub, request: wish.feed, scope: wish.scope, account: request.app.account, quota: quota)
         demand.charge.bytes += wish.footprint + (request.responder.id?.string?.footprint ?? 0)

@@ -138,6 +138,10 @@ public final class Server {
 
     // MARK: The session limit
 
+    public func quota(of identity: Identity, for need: AccessNeed) -> Quota {
+        Quota(user: identity.peer.user, limit: access.mostSubscriptions(need, for: identity))
+    }
+
     func claimSlot(_ claim: SlotClaim) -> SlotAnswer {
         let (answer, warning) = services.slots.claim(claim, for: name, mayName: services.isOpenToAll)
         if let warning, warning != slotWarning { environment.log(.warning, .session, server: name, warning) }

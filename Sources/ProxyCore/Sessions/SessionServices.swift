@@ -22,6 +22,8 @@ public protocol ServerObserver: AnyObject {
     func server(_ server: Server, tells client: ClientID, _ event: String, _ members: JSONObject)
     /// Whether the app is keeping up. After false, `ServerRegistry.clientHasRoom` is due once it is.
     func hasRoom(_ client: ClientID) -> Bool
+    /// Nil if the app has left.
+    func account(of client: ClientID) -> Account?
 }
 
 /// What all servers share.

@@ -163,6 +163,13 @@ final class UpstreamSession: UpstreamContext {
         if !isRetired { server.hub.upstreamCharge.bytes = bytes }
     }
 
+    func makeHolding(for client: ClientID?) -> any Holding {
+        guard let client, let account = services.observer?.account(of: client) else {
+            return Charge(sharedIn: environment.ledger)
+        }
+        return HeldPlace(of: account, among: server.hub.places)
+    }
+
     func keepDoing(_ step: @escaping () -> Bool) {
         environment.chores.later { [self] in environment.chores.keepDoing { [self] in !hasEnded && step() } }
     }

@@ -156,12 +156,9 @@ public final class Demand {
 
     /// Counts upstream subscriptions against the user's quota.
     func takePlaces(_ count: Int) throws(ProxyError) {
-        if let quota, let limit = quota.limit, !hasStarted, hub.placesByUser[quota.user, default: 0] + count > limit {
-            let rule =
-                "the rules of \(hub.name.quoted) allow uid \(quota.user) \(limit) subscriptions (maxSubscriptions)"
-            throw ProxyError(.limit, "\(rule); unsubscribe from something first")
-        }
-        if !hasStarted { self.count(places: count) }
+        guard let quota, !hasStarted else { return }
+        try hub.places.checkRoom(for: count, under: quota)
+        self.count(places: count)
     }
 
     public func open(for listener: any DemandListener) {
@@ -282,8 +279,7 @@ public final class Demand {
     private func count(places step: Int) {
         guard let user = quota?.user else { return }
         places += step
-        let total = hub.placesByUser[user, default: 0] + step
-        hub.placesByUser[user] = total > 0 ? total : nil
+        hub.places.add(step, for: user)
     }
 
     private func drop(_ use: FeedUse) {

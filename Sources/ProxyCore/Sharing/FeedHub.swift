@@ -57,12 +57,12 @@ public final class FeedHub {
     private(set) lazy var merger = Merger(hub: self)
     private(set) lazy var rivalry = Rivalry(hub: self)
     let index = FeedIndex()
-    /// See `Quota`.
-    var placesByUser: [UInt32: Int] = [:]
+    public let places: UserPlaces
 
     public init(name: String, environment: Environment) {
         self.name = name
         self.environment = environment
+        places = UserPlaces(server: name)
         upstreamCharge = Charge(sharedIn: environment.ledger)
     }
 

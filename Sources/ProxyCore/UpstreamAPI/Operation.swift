@@ -36,7 +36,16 @@ public struct PreparedOperation {
     /// a send to wait for that, unless the request says otherwise.
     public typealias Run = (_ isServerWaking: Bool) throws(ProxyError) -> Void
 
+    /// What it does to the app's holdings.
+    public enum Effect {
+        /// It makes a `Holding`, so the user needs a free place under the rules' `maxSubscriptions`.
+        case takesPlace
+        /// It gives something up, so it is allowed however much the app holds.
+        case releases
+    }
+
     public let access: AccessNeed
+    public let effect: Effect?
     /// Whether it counts toward `maxWaitingSends` and `maxWaitingSendSize`.
     public let isSend: Bool
     /// Whether an on-demand server connects for it.
@@ -44,8 +53,11 @@ public struct PreparedOperation {
     /// Answers exactly once, by throwing or through `UpstreamEvent.reply`, even if the app has left by then.
     public let run: Run
 
-    public init(_ access: AccessNeed, isSend: Bool = false, wakesServer: Bool = true, run: @escaping Run) {
+    public init(
+        _ access: AccessNeed, isSend: Bool = false, wakesServer: Bool = true, effect: Effect? = nil, run: @escaping Run
+    ) {
         self.access = access
+        self.effect = effect
         self.isSend = isSend
         self.wakesServer = wakesServer
         self.run = run
@@ -53,7 +65,8 @@ public struct PreparedOperation {
 
     /// The same operation, with `step` after it has run or failed.
     public func followed(by step: @escaping () -> Void) -> PreparedOperation {
-        PreparedOperation(access, isSend: isSend, wakesServer: wakesServer) { [run] isWaking throws(ProxyError) in
+        PreparedOperation(access, isSend: isSend, wakesServer: wakesServer, effect: effect) {
+            [run] isWaking throws(ProxyError) in
             defer { step() }
             try run(isWaking)
         }

@@ -38,6 +38,8 @@ public protocol UpstreamContext: AnyObject {
     func openRequests(of client: ClientID) -> (count: Int, size: Int)
     /// How many bytes the upstream holds for its feeds besides their rows, if that can be much.
     func noteHeldMemory(_ bytes: Int)
+    /// For what is kept for one app, which takes a place among its user's subscriptions too, or for nil for all apps.
+    func makeHolding(for client: ClientID?) -> any Holding
     /// Runs `step` until it returns false, in turns with everything else. It runs as the upstream's methods do.
     func keepDoing(_ step: @escaping () -> Bool)
     /// Whether the `protocol` category logs at `debug`, where requests and lines go. Cheap enough to ask per frame.

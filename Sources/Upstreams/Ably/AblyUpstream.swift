@@ -184,7 +184,8 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
             }
         case "presence":
             let request = try PresenceRequest(operation, identity: connection.identity, in: environment)
-            return PreparedOperation(.grant(request.action == .get ? .subscribe : .send, request.channel.accessNames)) {
+            let access = AccessNeed.grant(request.action == .get ? .subscribe : .send, request.channel.accessNames)
+            return PreparedOperation(access, effect: channels.effect(of: request)) {
                 [channels] isWaking throws(ProxyError) in
                 var request = request
                 request.isServerWaking = isWaking
@@ -230,7 +231,12 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         }
     }
 
-    public func clientCaughtUp(_ client: ClientID) { histories.advance(client) }
+    public func clientCaughtUp(_ client: ClientID) {
+        acting {
+            histories.advance(client)
+            channels.answerWaitingGets()
+        }
+    }
 
     // MARK: Reload and restart
 

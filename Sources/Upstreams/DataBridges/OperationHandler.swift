@@ -140,7 +140,7 @@ struct OperationHandler {
     }
 
     private func unregister(_ name: String, _ operation: Operation) -> PreparedOperation {
-        PreparedOperation(.anyGrant, wakesServer: false) { _ throws(ProxyError) in
+        PreparedOperation(.anyGrant, wakesServer: false, effect: .releases) { _ throws(ProxyError) in
             try functions.unregister(name, for: operation.client)
             reply(to: operation, [:])
         }
@@ -151,7 +151,7 @@ struct OperationHandler {
         guard let call = try options.int("call") else { throw options.missing("call") }
         let reply = try Self.reply(reading: &options)
         let isTracked = try options.bool("track") ?? false
-        return PreparedOperation(.anyGrant, wakesServer: false) { _ throws(ProxyError) in
+        return PreparedOperation(.anyGrant, wakesServer: false, effect: .releases) { _ throws(ProxyError) in
             let message = try functions.message(for: reply, to: call, from: operation.client, isTracked: isTracked)
             try post(message, for: operation)
             if message.isLast == true { functions.finish(call) }

@@ -68,7 +68,8 @@ final class Channel {
 
     convenience init(_ saved: Saved, services: ChannelServices) {
         self.init(saved.name, services: services)
-        (position, machine, presence.state) = (saved.position, saved.machine, saved.presence)
+        (position, machine) = (saved.position, saved.machine)
+        presence.restore(saved.presence)
         stream = saved.stream.map { FeedStream($0, channel: name, services: services) }
         (position.outage, hasAskedToAttach) = (.restart, true)
     }
@@ -206,7 +207,8 @@ final class Channel {
         }
         if machine.state != .attached { stream?.pause() }
         if machine.state == .detaching || machine.state == .failed {
-            (position.serial, presence.state.members) = (nil, PresenceSet())
+            position.serial = nil
+            presence.forgetOthers()
         }
     }
 

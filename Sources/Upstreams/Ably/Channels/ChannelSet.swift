@@ -73,6 +73,21 @@ final class ChannelSet {
         change(feeds[feed].flatMap { channels[$0] }) { $0.stream?.fetchBacklog(rewind, ticket: ticket) }
     }
 
+    /// An app's first member on a channel takes a place, as a subscription does.
+    func effect(of request: PresenceRequest) -> PreparedOperation.Effect? {
+        switch request.action {
+        case .get: nil
+        case .leave: .releases
+        default: channels[request.channel]?.presence.hasMembers(of: request.client) == true ? nil : .takesPlace
+        }
+    }
+
+    func answerWaitingGets() {
+        for name in channels.filter(\.value.presence.hasGets).keys.sorted() {
+            change(channels[name]) { if $0.machine.state == .attached { $0.presence.answerGets() } }
+        }
+    }
+
     func perform(_ request: PresenceRequest) throws(ProxyError) {
         let limit = environment.settings.maxChannels
         let channel = channels[request.channel] ?? Channel(request.channel, services: services)

@@ -16,7 +16,8 @@ final class ChannelPresence {
     /// Bounds the members that wait here while the server is away. Ably itself allows far fewer on a channel.
     private static let maxLocalMembers = 20_000
 
-    var state = State()
+    private(set) var state = State()
+    private var costs: PresenceCosts
     private let channel: ChannelName
     private let services: ChannelServices
     private var gets: [Get] = []
@@ -32,8 +33,24 @@ final class ChannelPresence {
     init(channel: ChannelName, services: ChannelServices) {
         self.channel = channel
         self.services = services
+        costs = PresenceCosts(context: services.environment.context)
     }
 
+    func restore(_ saved: State) {
+        (state, costs) = (saved, PresenceCosts(context: environment.context))
+        costs.noteSet(size: state.members.size)
+        for name in state.local.names { costs.count(state.local.cost(of: name), sign: 1) }
+    }
+
+    /// The channel is detached, so its set is no longer known.
+    func forgetOthers() {
+        state.members = PresenceSet()
+        costs.noteSet(size: 0)
+    }
+
+    func hasMembers(of client: ClientID) -> Bool { costs.charges(client) }
+
+    var hasGets: Bool { !gets.isEmpty }
     var requestCount: Int { gets.count + framesUnderWay }
     var needsAttachment: Bool { state.local.count > 0 || requestCount > 0 || state.unsentLeaves != nil }
     var deadline: Instant? { Instant.earliest(gets.lazy.map(\.deadline).min(), retries?.at) }
@@ -69,12 +86,14 @@ final class ChannelPresence {
             throw services.connection.unavailable
         }
         try services.publishQueue.checkRoom(for: Self.size(of: request.content, name), from: request.client)
-        state.local.claim(name, for: request.client, operation: request.operation)
+        change(name) { $0.claim(name, for: request.client, operation: request.operation) }
         let data = request.content
         submit(request.action == .enter ? .enter : .update, name, data, request) { [self] error in
             if error == nil { cameBack(name) }
-            switch state.local.settle(name, for: request.client, operation: request.operation, data: data, error: error)
-            {
+            let followUp = change(name) {
+                $0.settle(name, for: request.client, operation: request.operation, data: data, error: error)
+            }
+            switch followUp {
             case .leave: submitLeave(name)
             case .enter(let data): reenter(name, data)
             case nil: break
@@ -83,7 +102,7 @@ final class ChannelPresence {
     }
 
     func clientLeft(_ client: ClientID) {
-        for name in state.local.names(ownedBy: client) where state.local.release(name, from: client) {
+        for name in state.local.names(ownedBy: client) where release(name, from: client) {
             submitLeave(name)
         }
     }
@@ -103,6 +122,7 @@ final class ChannelPresence {
         if frame.action == .sync { state.members.beginSync(id: String(cursor[0])) }
         let events = frame.items("presence").compactMap { PresenceSet.Member($0, cipherKey: cipherKey) }
         let changes = events.compactMap { state.members.apply($0) }
+        costs.noteSet(size: state.members.size)
         return frame.action == .sync && (cursor.count < 2 || cursor[1].isEmpty) ? changes + endSync() : changes
     }
 
@@ -127,7 +147,8 @@ final class ChannelPresence {
 
     func channelFailed(_ error: ProxyError) {
         for name in state.local.entered { tellOwners(of: name, .failed, error) }
-        (state, retries, failures) = (State(), nil, (failures.count + 1, error))
+        (retries, failures) = (nil, (failures.count + 1, error))
+        restore(State())
         failRequests(error)
     }
 
@@ -141,12 +162,26 @@ final class ChannelPresence {
         gets.removeAll(where: matches)
     }
 
+    @discardableResult private func change<Result>(_ name: ExactString, _ body: (inout LocalMembers) -> Result)
+        -> Result
+    {
+        let before = state.local.cost(of: name)
+        let result = body(&state.local)
+        costs.count(state.local.cost(of: name), sign: 1)
+        costs.count(before, sign: -1)
+        return result
+    }
+
+    private func release(_ name: ExactString, from client: ClientID) -> Bool {
+        change(name) { $0.release(name, from: client) }
+    }
+
     private func leave(_ name: ExactString, _ request: PresenceRequest, isAway: Bool) throws(ProxyError) {
         guard state.local.isOwned(name, by: request.client) || !state.local.contains(name) else {
             throw ProxyError(.forbidden, "another app entered \(name.text.quoted), and only that app can remove it")
         }
         try services.publishQueue.checkSize(Self.size(of: request.content, name))
-        if state.local.release(name, from: request.client) {
+        if release(name, from: request.client) {
             guard isAway else { return submitLeave(name, request.content, request) }
             leaveOnceAttached(name)
         }
@@ -180,6 +215,7 @@ final class ChannelPresence {
 
     private func endSync() -> [PresenceChange] {
         let changes = state.members.endSync(now: environment.context.wallTime)
+        costs.noteSet(size: state.members.size)
         // A leave that could not be sent at the time has left its member behind on a resumed connection.
         for member in state.members.present where member.connectionID == services.connection.session?.id {
             let name = ExactString(member.clientID)
@@ -189,19 +225,25 @@ final class ChannelPresence {
         return changes
     }
 
-    private func answerGets() {
+    /// An app's further requests wait while it has no room, since each reply holds the whole set.
+    func answerGets() {
         guard !state.members.isSyncing, !gets.isEmpty else { return }
         guard granted.grants(.presenceSubscribe) else {
             let cause = AblyError(40160, status: 401, "the attachment does not have the presence_subscribe mode")
             return failGets(cause.reported(as: .refused, "cannot list the members"))
         }
         let present = state.members.present
-        for request in gets.map(\.request) {
+        var answered: Set<ClientID> = []
+        for get in exchange(&gets, with: []) {
+            let request = get.request
+            guard answered.insert(request.client).inserted || environment.context.hasRoom(request.client) else {
+                gets.append(get)
+                continue
+            }
             let wanted = present.filter { request.member == nil || request.member == ExactString($0.clientID) }
             let members = wanted.map { JSON.object(["member": JSON($0.clientID)] + $0.body) }
             environment.reply(request.operation, ["members": .array(members)])
         }
-        gets = []
     }
 
     private func reenter(_ names: [ExactString]) {
@@ -230,7 +272,7 @@ final class ChannelPresence {
         environment.context.log(.warning, .subscriptions, error.message)
         guard cause.isPassing || cause.isTokenError else {
             tellOwners(of: name, .failed, error)
-            return state.local.forget(name)
+            return change(name) { $0.forget(name) }
         }
         wentAway(name, error)
         let delay = ConnectionMachine.retryDelay(

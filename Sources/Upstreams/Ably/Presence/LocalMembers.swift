@@ -38,6 +38,14 @@ struct LocalMembers: Codable {
     mutating func doubt(_ name: ExactString) { members[name]?.isInDoubt = true }
     func names(ownedBy client: ClientID) -> [ExactString] { members.keys.filter { isOwned($0, by: client) }.sorted() }
 
+    var names: some Sequence<ExactString> { members.keys }
+
+    /// The memory that the member takes, and the apps that are each charged with all of it.
+    func cost(of name: ExactString) -> (bytes: Int, clients: [ClientID]) {
+        guard let member = members[name] else { return (0, []) }
+        return (400 + name.text.utf8.count + (member.entered?.footprint ?? 0), Array(member.claims.keys))
+    }
+
     /// The members that Ably has accepted.
     var entered: [ExactString] { members.filter { $0.value.entered != nil }.keys.sorted() }
 

@@ -25,7 +25,7 @@ struct PresenceSet: Codable {
             body = ["connectionId": JSON(connectionID)] + Payload(wire: item).decoded(cipherKey: cipherKey).fields
             body["timestamp"] = item["timestamp"]
             body["extras"] = item["extras"]
-            size = 128 + JSON.object(item).bytes.count
+            size = 400 + 2 * clientID.utf8.count + body.footprint
         }
 
         var key: ExactString { PresenceSet.key(connectionID, clientID) }
