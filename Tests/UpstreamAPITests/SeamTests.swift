@@ -4,8 +4,8 @@ import UpstreamAPI
 import XCTest
 
 final class SeamTests: XCTestCase {
-    func testAFullPoolStillServesThoseWhoHoldNextToNothing() {
-        let asked = [(999, 999), (1000, 1000), (1000, 9), (1000, 10), (1099, 0), (1100, 0)]
+    func testAFullPoolStillServesThoseWhoHoldLittle() {
+        let asked = [(999, 999), (1000, 1000), (1000, 24), (1000, 25), (1099, 0), (1100, 0)]
         XCTAssertEqual(
             asked.map { FairShare.admits(total: $0, own: $1, limit: 1000) }, [true, false, true, false, true, false])
     }

@@ -112,6 +112,7 @@ final class Channel {
     func settle() {
         let isWanted = isNeeded && !awaitsPlace
         if isWanted != machine.isWanted { handle(.wanted(isWanted)) }
+        if stream == nil, machine.state != .attached, presence.state.local.count == 0 { presence.forgetOthers() }
         guard isWanted || !machine.holdsPlace else { return }
         for feed in releasing { environment.context.report(.released, of: feed) }
         releasing = []

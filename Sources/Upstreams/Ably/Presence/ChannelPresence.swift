@@ -42,7 +42,7 @@ final class ChannelPresence {
         for name in state.local.names { costs.count(state.local.cost(of: name), sign: 1) }
     }
 
-    /// The channel is detached, so its set is no longer known.
+    /// The set is out of date, and nobody needs to compare it with the next.
     func forgetOthers() {
         state.members = PresenceSet()
         costs.noteSet(size: 0)
