@@ -51,6 +51,42 @@ final class MemoryTests: XCTestCase {
         XCTAssertTrue((5...7).contains(try greedy.count { try rig.read($0).gist.last == "limit" }))
     }
 
+    func testAMergeThatBringsValuesWhichNobodyWantsIsUndone() throws {
+        let rig = try Rig(["maxMemory": "4MiB"])
+        let apps = [rig.connect(), rig.connect()]
+        _ = try open(["items": .array((0..<30).map { "i\($0)" }), "fields": ["v"]], for: apps[0], in: rig)
+        _ = try open(["items": ["i0"], "fields": ["blob"]], for: apps[1], in: rig)
+        rig.advance(by: .seconds(4))
+        let pack = try rig.upstream.confirm()
+        rig.advance(by: .seconds(3))
+        XCTAssertEqual(Array(rig.upstream.feeds.keys), [pack])
+        let blob = String(repeating: "x", count: 100_000)
+        let fields = try XCTUnwrap(rig.upstream.feeds[pack]?.table?.fields.list)
+        for item in 0..<30 {
+            rig.upstream.context.update(pack, item: item, row: FieldRow(fields.map { $0 == "blob" ? blob : "1" }))
+        }
+        rig.advance(by: .zero)
+        XCTAssertLessThan(rig.memory, 1 << 20)
+        for feed in rig.upstream.feeds.keys { try rig.upstream.confirm(feed) }
+        rig.advance(by: .seconds(60))
+        XCTAssertEqual(rig.upstream.feeds.count, 2)
+        for app in apps { XCTAssertEqual(try rig.read(app).gist.suffix(3), ["stale", "gap upstream null", "live"]) }
+    }
+
+    func testWhileOthersCachesFillTheBudgetAMiddlingAppIsStillServed() throws {
+        let rig = try Rig(["maxMemory": "4MiB"])
+        let modest = rig.connect()
+        _ = try open(["items": .array((0..<30).map { "i\($0)" }), "fields": ["v"]], for: modest, in: rig)
+        let feed = try open(book("a"), for: rig.connect(), in: rig)
+        var key = 0
+        while rig.memory < 1_950_000 {
+            key += 1
+            rig.upstream.update(feed, "k\(key)", "ADD", filler)
+            rig.advance(by: .zero)
+        }
+        XCTAssertEqual(try rig.ask(modest, "subscribe", trades("b")).gist, ["ok"])
+    }
+
     func testKeptEventsGoFromTheAppThatHasMostAndACutSnapshotSaysSo() throws {
         let rig = try Rig(["totalBuffer": "200KiB"])
         let (modest, greedy) = (rig.connect(), rig.connect())

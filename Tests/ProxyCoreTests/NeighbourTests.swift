@@ -66,6 +66,82 @@ final class NeighbourTests: XCTestCase {
         XCTAssertEqual(try rig.ask(second, "subscribe", book(["b"])).gist, ["ok"])
     }
 
+    private func stream(_ items: [String], _ more: JSONObject = [:]) -> JSONObject {
+        ["items": JSON(items), "fields": ["v"], "mode": "DISTINCT"] + more
+    }
+
+    func testARuleAlsoBoundsTheStreamsThatAUsersListsKeepOpenOrLeaveLingering() throws {
+        let rig = try Rig(server: ["allow": [["user": 5, "grant": "subscribe", "maxSubscriptions": 2]]])
+        let app = rig.connect(user: 5)
+        func subscribe(_ items: String...) throws -> JSON {
+            let reply = try XCTUnwrap(try rig.ask(app, "subscribe", stream(items)).first)
+            if reply["ok"] == true { try rig.upstream.confirm() }
+            _ = try rig.read(app)
+            XCTAssertLessThanOrEqual(rig.upstream.feeds.count, 2)
+            return reply["sub"] ?? reply["error"]?["code"] ?? .null
+        }
+        let (first, second) = (try subscribe("a"), try subscribe("a", "b"))
+        try rig.ask(app, "unsubscribe", ["sub": first])
+        XCTAssertEqual(try subscribe("a", "b", "c"), "limit")
+        try rig.ask(app, "unsubscribe", ["sub": second])
+        for item in ["c", "d", "e"] {
+            XCTAssertEqual(try rig.ask(app, "unsubscribe", ["sub": try subscribe("a", item)]).gist, ["ok"])
+        }
+    }
+
+    func testTheRowsOfTwoLevelsKeepTheirPlacesInANewSession() throws {
+        let rig = try Rig(server: ["allow": [["user": 5, "grant": "subscribe", "maxSubscriptions": 3]]])
+        let app = rig.connect(user: 5)
+        try rig.ask(app, "subscribe", book(["a"], ["secondLevelFields": ["price"]]))
+        let feed = try XCTUnwrap(rig.upstream.feeds.keys.first)
+        for keys in [["x", "y"], ["y", "z"]] {
+            try rig.upstream.confirm(feed)
+            for key in keys { rig.upstream.update(feed, key, "ADD", "1") }
+            rig.upstream.context.report(.snapshotEnded(item: 0), of: feed)
+            XCTAssertFalse(try rig.read(app).gist.contains("row-error"))
+            XCTAssertEqual(rig.upstream.feeds.count, 3)
+        }
+    }
+
+    func testACursorWithinOneItemsSnapshotLeadsToTheOthersToo() throws {
+        let rig = try Rig()
+        let (app, request) = (rig.connect(), stream(["a", "b"], ["snapshot": true]))
+        try rig.ask(app, "subscribe", request)
+        let feed = try rig.upstream.confirm()
+        for (item, values) in [["0", "1"], ["2", "3"]].enumerated() {
+            for value in values { rig.upstream.update(feed, item: item, value) }
+            rig.upstream.context.report(.snapshotEnded(item: item), of: feed)
+        }
+        let updates = try rig.read(app).filter { $0["event"] == "update" }
+        for (position, update) in updates.enumerated() {
+            let rest = try rig.ask(rig.connect(), "subscribe", request + ["since": update["cursor"] ?? .null])
+            XCTAssertEqual(rest.gist, ["ok", "live"] + (position + 1..<4).map { "snapshot \($0)" })
+        }
+    }
+
+    func testOneOutageGivesOneGapThoughARestartOrAnotherAppsWishComesBetween() throws {
+        for restarts in [false, true] {
+            let rig = try Rig()
+            let app = rig.connect()
+            try rig.ask(rig.connect(), "subscribe", ["items": ["x"], "fields": ["v"], "snapshot": JSON(restarts)])
+            let shared = try rig.upstream.confirm()
+            rig.upstream.update(shared, "1")
+            try rig.ask(app, "subscribe", ["items": ["x", "y"], "fields": ["v"]])
+            let own = try rig.upstream.confirm()
+            for feed in [shared, own] { rig.upstream.context.report(.lost(.reconnect), of: feed) }
+            try rig.upstream.confirm(own)
+            rig.advance(by: .zero)
+            if restarts { try rig.handOver() }
+            rig.upstream.context.report(
+                .confirmed(shape: TableShape(itemCount: 1, fieldCount: 1, keyField: 0, commandField: 1)), of: shared)
+            rig.advance(by: .zero)
+            if !restarts { try rig.upstream.confirm() }
+            let lines = try rig.read(app).gist
+            XCTAssertEqual(lines.filter { $0.hasPrefix("gap") }, ["gap reconnect null"])
+            XCTAssertEqual(lines.last, "live")
+        }
+    }
+
     func testTheServersWordsAboutASharedSubscriptionReachOnlyWhoMayUseAllItsItems() throws {
         let rig = try Rig(server: ["allow": [["user": 5, "grant": "subscribe", "patterns": ["public*"]]]])
         let (trusted, limited) = (rig.connect(), rig.connect(user: 5))

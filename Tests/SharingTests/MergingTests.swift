@@ -87,6 +87,26 @@ final class MergingTests: XCTestCase {
         XCTAssertEqual(server.requests.count, 4)
     }
 
+    func testOneFastItemIsNotWorthQuickeningManySlowOnes() {
+        Listener("abcdefghijklmnopqrstuvw".map(String.init), on: server.hub, frequency: .atMost(0.1))
+        Listener(["a"], on: server.hub, fields: ["w"])
+        Listener(["x"], on: server.hub, frequency: .atMost(0.1))
+        Listener(["x", "y"], on: server.hub, fields: ["w"])
+        server.advance(60)
+        XCTAssertEqual(streams, ["abcdefghijklmnopqrstuvw:v", "a:w", "xy:vw"])
+    }
+
+    func testAnItemKeepsItsModeWhileTheServerRefusesToDropIt() {
+        let leaver = Listener(["a", "b", "c"], on: server.hub)
+        Listener(["a"], on: server.hub)
+        server.advance(1)
+        server.refusal = { $0 == ["a"] ? .refused(ProxyError(.refused, "too many")) : nil }
+        leaver.demand.end()
+        server.advance(300)
+        XCTAssertEqual(streams, ["abc:v"])
+        XCTAssertEqual(Listener(["c"], on: server.hub, mode: .distinct).demand.failure?.code, .badRequest)
+    }
+
     func testAmongThousandsOfFieldListsTheSameOneIsStillShared() {
         let lists = (0..<2000).map { [ExactString("f\($0)")] }
         for fields in lists + lists { Listener(["a"], on: server.hub, mode: .raw, fields: fields) }

@@ -165,6 +165,17 @@ def merge_items(scene: Scene) -> Iterator[None]:
     yield
 
 
+def single_items(scene: Scene) -> Iterator[None]:
+    for number in range(10):
+        hog = scene.hog()
+        if number == 0:
+            hog.ask("subscribe", [PRICE | {"items": [f"i{n}" for n in range(10_000)]}])
+            hog.wait_for(10_000, "update")
+        hog.ask("subscribe", (PRICE | {"items": [f"i{n}"]} for n in range(1, 10_000)))
+        hog.wait_for(9_999 if number else 10_000, "live")
+    yield
+
+
 def slow_apps(scene: Scene) -> Iterator[None]:
     for _ in range(100):
         hog = scene.hog()
@@ -197,5 +208,6 @@ STATES: dict[str, tuple[str, Load]] = {
     "small": ("250 MiB of kept events of 20 bytes", _kept_events(20)),
     "kept": ("250 MiB of kept events of 2,000 bytes", _kept_events(2000)),
     "merge": ("100,000 MERGE items", merge_items),
+    "single": ("100,000 subscriptions of one item each, on one shared list", single_items),
 }
 """What a restart may have to hand over. These do nothing after their `yield`."""

@@ -35,6 +35,13 @@ final class Eviction {
     func start(apps: some Collection<App>, hubs: [FeedHub]) {
         let ledger = environment.ledger
         let goal = ledger.limit - ledger.limit / 16
+        // A pack has every field for every item, so it can grow with no app to blame.
+        for hub in hubs {
+            for pack in hub.pool.subscriptions.sortedValues where pack.unwantedSize > ledger.limit / 16 {
+                hub.pool.dissolve(pack)
+            }
+        }
+        environment.settle()
         var candidates = Self.largestFirst(hubs.flatMap(candidates) + apps.flatMap(candidates))[...]
         var left = candidates.reduce(0) { $0 + $1.size }
         isRunning = true
@@ -70,7 +77,7 @@ final class Eviction {
     private func candidates(in hub: FeedHub) -> [Candidate] {
         let feeds = hub.directory.feeds
         var sizes = feeds.mapValues { feed in
-            feed.caches.reduce(feed.charge.bytes + hub.upstreamCharge.bytes / feeds.count) {
+            feed.caches.reduce(feed.charge.bytes + hub.upstreamCharge.bytes / feeds.count + feed.partOfPack) {
                 $0 + (($1 as? StreamCache)?.footprint ?? 0)
             }
         }

@@ -21,8 +21,10 @@ public final class Account {
         worker = Worker(in: environment)
     }
 
-    /// Why the request that was just charged cannot stay. The last eighth of the budget is for apps that hold little.
-    public var refusal: ProxyError? { refusal(above: ledger.limit - ledger.limit / 8) }
+    /// Why the request that was just charged cannot stay. The last eighth of the budget is not for apps that hold much.
+    public var refusal: ProxyError? {
+        requests > ledger.share / 4 ? refusal(above: ledger.limit - ledger.limit / 8) : overdraft
+    }
 
     /// Why a subscription that has just grown cannot stay. A full budget is first of all the largest app's problem,
     /// so this only stops growth that outruns the search for that app.

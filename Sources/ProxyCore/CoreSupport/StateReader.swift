@@ -60,6 +60,7 @@ public final class StateReader {
 
     public func flag() throws(UnreadableState) -> Bool { try number() != 0 }
     public func optionalNumber() throws(UnreadableState) -> Int? { try flag() ? number() : nil }
+    public func optionalNumbers() throws(UnreadableState) -> [Int]? { try flag() ? list(number) : nil }
 
     public func optionalText() throws(UnreadableState) -> String? {
         let size = try number() &- 1

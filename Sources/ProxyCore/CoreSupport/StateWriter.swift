@@ -44,6 +44,11 @@ public final class StateWriter {
         if let number { put(number) }
     }
 
+    public func put(optional numbers: [Int]?) {
+        put(numbers != nil)
+        if let numbers { put(all: numbers, each: put) }
+    }
+
     public func put(_ text: String?) {
         guard var text else { return put(0) }
         put(text.utf8.count + 1)

@@ -130,10 +130,10 @@ final class RequestRouter {
         let prepared = try server.requests.prepare(operation)
         // An app may finish with what it owns, such as a call that it was given, whatever the rules are by now.
         if prepared.access != .anyGrant { try request.require(prepared.access, on: server) }
-        let charge = Charge(Self.sizeOfOperation + request.size, to: request.app.account)
+        let charge = Charge(Self.sizeOfOperation + request.size + prepared.parsedSize, to: request.app.account)
         if prepared.effect != .releases, let refusal = request.app.account.refusal { throw refusal }
         if prepared.effect == .takesPlace {
-            try server.hub.places.checkRoom(for: 1, under: server.quota(of: request.app.identity, for: prepared.access))
+            try server.hub.places.checkRoom(under: server.quota(of: request.app.identity, for: prepared.access))
         }
         server.requests.run(
             prepared, for: operation, as: request.app.identity, size: request.size,

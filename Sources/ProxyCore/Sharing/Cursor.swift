@@ -72,6 +72,7 @@ extension Cursor: CustomStringConvertible {
     }
 
     public init?(_ text: String) {
+        guard text.utf8.count <= 8 << 10 else { return nil }
         let parts = text.trimmed.split(separator: ".", maxSplits: 7 + 2 * Self.mostStragglers)
         guard parts.count >= 3, let feed = Int(parts[1]), let number = Int(parts[2]), number >= 0 else { return nil }
         self.init(epoch: String(parts[0]), feed: feed, number: number)

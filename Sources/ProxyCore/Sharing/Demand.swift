@@ -62,10 +62,12 @@ public final class FeedUse {
 }
 
 /// Which feed serves which of a demand's items, so that a hand-over moves none to a feed that stands elsewhere.
-public struct FeedAssignment: Codable {
-    let feed: FeedID
+public struct FeedAssignment {
+    public let feed: FeedID
     /// Nil for all.
-    let ranks: [Int]?
+    public let ranks: [Int]?
+
+    public init(feed: FeedID, ranks: [Int]?) { (self.feed, self.ranks) = (feed, ranks) }
 }
 
 /// A wish for a table or a channel, spread over the feeds that cover it. It starts once all are confirmed, so that
@@ -92,7 +94,7 @@ public final class Demand {
     public private(set) var listener: (any DemandListener)?
 
     var placeInHub = 0
-    private var places = 0
+    private var holdsPlace = false
     private var chargedItems = 0
     private var isStartDue = false
     private var isRestored = false
@@ -123,6 +125,9 @@ public final class Demand {
         uses.map { FeedAssignment(feed: $0.feed.id, ranks: uses.count == 1 ? nil : $0.items?.map(\.rank)) }
     }
 
+    /// Some of its feeds are back from an outage, whose gap has been announced, and others are not.
+    public var isRecovering: Bool { hasAnnouncedOutage && awayUses > 0 && table?.mode == .merge }
+
     /// False while a part whose feed has failed is being asked for again.
     public var hasAllItems: Bool { replacements == 0 && uses.allSatisfy(\.hasBegun) }
 
@@ -140,7 +145,8 @@ public final class Demand {
     public func place() {
         do throws(ProxyError) {
             if let refusal = account?.refusal { throw refusal }
-            try takePlaces(1)
+            if let quota { try hub.places.checkRoom(under: quota) }
+            holdPlace(true)
             hub.directory.place(self)
         } catch {
             fail(error)
@@ -148,17 +154,12 @@ public final class Demand {
     }
 
     /// Puts a demand of the last process back on the feeds that it had.
-    public func place(asBefore assignments: [FeedAssignment]) {
+    public func place(asBefore assignments: [FeedAssignment], isRecovering: Bool = false) {
         isRestored = true
-        count(places: 1)
+        holdPlace(true)
         hub.directory.place(self, asBefore: assignments)
-    }
-
-    /// Counts upstream subscriptions against the user's quota.
-    func takePlaces(_ count: Int) throws(ProxyError) {
-        guard let quota, !hasStarted else { return }
-        try hub.places.checkRoom(for: count, under: quota)
-        self.count(places: count)
+        // If all its feeds are away now, the restart has been another outage.
+        hasAnnouncedOutage = isRecovering && awayUses < uses.count
     }
 
     public func open(for listener: any DemandListener) {
@@ -235,7 +236,8 @@ public final class Demand {
     func replace(_ use: FeedUse) {
         let ranks = use.items?.map(\.rank)
         owedGap = use.feed.state.outage ?? .upstream
-        hasAnnouncedOutage = false
+        // In MERGE a second gap would seem to void the snapshots that have followed the first.
+        if table?.mode != .merge || use.feed.state.outage == nil { hasAnnouncedOutage = false }
         uses.removeAll { $0 === use }
         drop(use)
         replacements += 1
@@ -265,7 +267,7 @@ public final class Demand {
         isOver = true
         for use in exchange(&uses, with: []) { drop(use) }
         hub.remove(self)
-        count(places: -places)
+        holdPlace(false)
         charge.close()
         listener = nil
         hub.supplier?.demandDecreased()
@@ -276,10 +278,10 @@ public final class Demand {
         charge.reserved = count * Footprint.fanOut
     }
 
-    private func count(places step: Int) {
-        guard let user = quota?.user else { return }
-        places += step
-        hub.places.add(step, for: user)
+    /// Counts the demand among its user's subscriptions, or no longer.
+    func holdPlace(_ holds: Bool) {
+        guard let user = quota?.user, exchange(&holdsPlace, with: holds) != holds else { return }
+        hub.places.add(holds ? 1 : -1, for: user)
     }
 
     private func drop(_ use: FeedUse) {

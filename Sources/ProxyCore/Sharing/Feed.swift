@@ -23,6 +23,8 @@ public final class Feed {
         public fileprivate(set) var isFiltered: Bool?
         /// The positions of MERGE items that nobody wanted any more, and that are no longer kept current.
         public var givenUpItems: Set<Int> = []
+        /// The user whose request made the feed, if a rule limits that user.
+        var opener: UInt32?
     }
 
     struct Saved: Codable {
@@ -60,6 +62,8 @@ public final class Feed {
     var isOverlapping = false
     /// Only feeds with the same tag are packed together; a refused pack splits its feeds into new tags.
     var packTag = 0
+    /// Its pack took too much memory.
+    var staysAlone = false
 
     convenience init(hub: FeedHub, request: FeedRequest, scope: FeedScope) {
         let id = FeedID(hub.environment.nextNumber())
@@ -111,6 +115,7 @@ public final class Feed {
     public var isFilteredStream: Bool { state.isFiltered == true && table?.mode == .distinct }
     /// Also true of a new feed that stands in for part of one that has worked.
     var hasWorked: Bool { phase != .unconfirmed || uses.values.contains { $0[0].demand.hasWorked } }
+    public var partOfPack: Int { subscription?.sizeForEachFeed ?? 0 }
     public var allUses: [FeedUse] { uses.sortedValues.flatMap { $0 } }
 
     public func cache(_ item: Int) -> ItemCache? { caches.indices.contains(item) ? caches[item] : nil }

@@ -55,7 +55,13 @@ public final class FeedDirectory {
                 use.items?.append((position, rank))
             }
             let fresh = try newFeeds(for: demand, ranks: uncovered)
-            if fresh.count > 1 { try demand.takePlaces(fresh.count - 1) }
+            if let quota = demand.quota, fresh.first?.feed.state.opener != nil, !demand.hasStarted, assignments.isEmpty
+            {
+                let inTheWay = try hub.places.feedsInTheWay(of: fresh.count, under: quota)
+                inTheWay.forEach(release)
+                // The demand may have counted on one of them.
+                guard inTheWay.isEmpty else { return place(demand, ranks: ranks) }
+            }
             for use in chosen + fresh { demand.add(use) }
             for use in fresh { register(use.feed) }
             for use in fresh where !use.feed.isReleased { start(use.feed) }
@@ -66,6 +72,7 @@ public final class FeedDirectory {
 
     func register(_ feed: Feed) {
         feeds[feed.id] = feed
+        hub.places.note(feed)
         feed.isOverlapping = hub.index.add(feed) && feed.table?.mode == .merge
         if feed.isOverlapping, feed.phase != .unconfirmed { hub.merger.note(feed) }
     }
@@ -127,6 +134,8 @@ public final class FeedDirectory {
         func use(of request: FeedRequest, ranks: ArraySlice<Int>?) -> FeedUse {
             let feed = Feed(hub: hub, request: request, scope: demand.scope)
             feed.quota = demand.quota?.ifLimited
+            // The rows of a two-level table come and go in steps, so they count only as subscriptions.
+            if demand.joinedFeed == nil { feed.state.opener = feed.quota?.user }
             return FeedUse(demand: demand, feed: feed, items: ranks?.enumerated().map { ($0, $1) }, map: nil)
         }
         guard !ranks.isEmpty else { return [] }
@@ -176,6 +185,7 @@ public final class FeedDirectory {
         feed.narrowingTimer.take()?.cancel()
         feed.retry?.cancel()
         feeds[feed.id] = nil
+        hub.places.note(feed)
         let hasCursors = feed.isStream && !feed.caches.isEmpty
         hub.index.remove(feed, from: feed.request.names, streamEndedAt: hasCursors ? hub.environment.nextNumber() : nil)
         if feed.phase == .unconfirmed { hub.rivalry.feedWasAnswered() }

@@ -137,7 +137,7 @@ private final class RowDetails {
     var replaced: RowDetails?
 
     init(replacing old: RowDetails?) {
-        old?.muting.isOn = true
+        old?.mute()
         replaced = old
     }
 
@@ -147,9 +147,16 @@ private final class RowDetails {
     }
 
     func clear(in environment: Environment) {
-        exchange(&muting, with: Muting()).isOn = true
+        mute()
+        muting = Muting()
         Self.end(rows.values, in: environment)
         environment.discard(exchange(&rows, with: OrderedTable()))
+    }
+
+    /// The rows take some turns to end, and must not keep their successors out meanwhile.
+    private func mute() {
+        muting.isOn = true
+        for row in rows.values.lazy.prefix(while: \.takesPlace) { row.giveUpPlace() }
     }
 
     private static func end(_ details: OrderedTable<RowDetail>.Snapshot, in environment: Environment) {
@@ -179,6 +186,9 @@ private final class RowDetail: DemandListener {
         self.feed = feed
         feed.environment.later { [self] in subscribe() }
     }
+
+    func giveUpPlace() { demand?.holdPlace(false) }
+    var takesPlace: Bool { feed.quota != nil }
 
     func end() {
         isOver = true

@@ -26,7 +26,7 @@ public final class App: QueueOwner {
         public let state: State
         fileprivate var lost: Int
         fileprivate var unwritten: Range<Int>
-        fileprivate var subscriptions: [Subscription.Saved]
+        fileprivate var subscriptions: SavedSubscriptions
     }
 
     private static let sizeOfConnection = 1000
@@ -130,9 +130,8 @@ public final class App: QueueOwner {
         let unwritten = writer.section {
             queue.save(to: writer, chunks: chunks) { ($0.owner as? Subscription)?.view.number }
         }
-        return Saved(
-            state: state, lost: queue.lost, unwritten: unwritten, subscriptions: subscriptions.sortedValues.map(\.saved)
-        )
+        let saved = SavedSubscriptions(subscriptions.sortedValues.lazy.map(\.saved), to: writer)
+        return Saved(state: state, lost: queue.lost, unwritten: unwritten, subscriptions: saved)
     }
 
     /// Returns the steps that put the subscriptions back on their feeds. `hub` finds a server, or says why it is gone.
@@ -146,10 +145,10 @@ public final class App: QueueOwner {
         queue.lost = saved.lost
         var failures: [[UInt8]] = []
         var steps: [() -> Void] = []
-        for old in saved.subscriptions {
+        for old in try saved.subscriptions.load(from: reader) {
             let isNumberFree = old.number > 0 && old.number <= state.lastSubNumber && subscriptions[old.number] == nil
             try UnreadableState.check(isNumberFree, "a subscription is inconsistent")
-            switch hub(old.server) {
+            switch hub(old.kind.server) {
             case .success(let hub): steps.append(try Subscription.restore(old, of: self, on: hub))
             case .failure(let error):
                 failures.append(encoder.encode(.status(SubscriptionStatus(.failed, error: error)), sub: old.number))

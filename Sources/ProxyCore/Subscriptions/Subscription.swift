@@ -7,19 +7,6 @@ import UpstreamAPI
 /// One `subscribe` of one app: its states and gaps, and what it tells an app that has fallen behind.
 /// What it delivers is up to its `ModeDelivery`.
 public final class Subscription: DemandListener, FlowOwner {
-    public struct Saved: Codable {
-        public let server: String
-        fileprivate(set) var number: Int
-        fileprivate var request: SubscriptionRequest
-        fileprivate var announced: SubscriptionStatus?
-        /// The ranks of the items whose snapshots the app still lacks; nil if the subscription had not started.
-        fileprivate var owed: [Int]?
-        /// With `staleAfter`, when the last event came.
-        fileprivate var lastEvent: Instant?
-        fileprivate var assignments: [FeedAssignment]
-        fileprivate var quota: Quota?
-    }
-
     public let app: App
     public let view: View
     public let request: SubscriptionRequest
@@ -46,7 +33,7 @@ public final class Subscription: DemandListener, FlowOwner {
         let (mode, environment) = (request.table?.mode, demand.hub.environment)
         flow = Flow(in: queue, isReplaceable: mode == .merge, closesOnLoss: request.options.onOverflow == .disconnect)
         interval = request.table.flatMap { $0.frequency.rate.isFinite ? .seconds(1 / $0.frequency.rate) : nil }
-        let lanes = interval.flatMap { mode == .distinct ? ItemLanes(interval: $0, worker: app.account.worker) : nil }
+        let lanes = interval.flatMap { mode == .distinct ? ItemLanes(interval: $0, account: app.account) : nil }
         held = HeldLines(flow: flow, view: view, lanes: lanes)
         delivery =
             switch mode {
@@ -333,21 +320,26 @@ public final class Subscription: DemandListener, FlowOwner {
         for item in items.all { item.owesSnapshot = true }
     }
 
-    var saved: Saved {
-        Saved(
-            server: demand.hub.name, number: view.number, request: request, announced: announcer.announced,
-            owed: demand.hasStarted ? items.ranksOwingSnapshots : nil, lastEvent: quietWatch?.lastEvent,
-            assignments: demand.assignments, quota: demand.quota)
+    var saved: SavedSubscriptions.Entry {
+        let kind = SavedSubscriptions.Kind(
+            server: demand.hub.name, feed: request.feed, scope: request.scope, options: options,
+            announced: announcer.announced, quota: demand.quota, isRecovering: demand.isRecovering)
+        return SavedSubscriptions.Entry(
+            kind: kind, number: view.number, owed: demand.hasStarted ? items.ranksOwingSnapshots : nil,
+            lastEvent: quietWatch?.lastEvent, assignments: demand.assignments)
     }
 
     /// Returns the step that puts it back on its feeds; `open` comes after that.
-    static func restore(_ saved: Saved, of app: App, on hub: FeedHub) throws(UnreadableState) -> () -> Void {
-        try UnreadableState.check(saved.request.isWellFormed, "a subscription is inconsistent")
-        let demand = Demand(
-            hub: hub, request: saved.request.feed, scope: saved.request.scope, account: app.account, quota: saved.quota)
-        let subscription = app.subscribe(saved.request, with: demand, as: saved.number)
-        (subscription.announcer.announced, subscription.owedAfterHandOver) = (saved.announced, saved.owed.map(Set.init))
+    static func restore(_ saved: SavedSubscriptions.Entry, of app: App, on hub: FeedHub) throws(UnreadableState) -> ()
+        -> Void
+    {
+        let kind = saved.kind
+        let request = SubscriptionRequest(feed: kind.feed, scope: kind.scope, options: kind.options)
+        try UnreadableState.check(request.isWellFormed, "a subscription is inconsistent")
+        let demand = Demand(hub: hub, request: kind.feed, scope: kind.scope, account: app.account, quota: kind.quota)
+        let subscription = app.subscribe(request, with: demand, as: saved.number)
+        (subscription.announcer.announced, subscription.owedAfterHandOver) = (kind.announced, saved.owed.map(Set.init))
         subscription.quietWatch?.lastEvent = saved.lastEvent
-        return { demand.place(asBefore: saved.assignments) }
+        return { demand.place(asBefore: saved.assignments, isRecovering: kind.isRecovering) }
     }
 }

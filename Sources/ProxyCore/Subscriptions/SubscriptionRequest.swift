@@ -4,7 +4,7 @@ import Sharing
 import UpstreamAPI
 
 /// What one app wants done with a feed's events. None of it affects other apps.
-public struct SubscriptionOptions: Codable {
+public struct SubscriptionOptions: Codable, Equatable {
     public enum Overflow: String, Codable, CaseIterable { case gap, disconnect }
 
     public var wantsSnapshot = false
@@ -26,7 +26,7 @@ public struct SubscriptionOptions: Codable {
 }
 
 /// A checked `subscribe` or `get`.
-public final class SubscriptionRequest: Codable {
+public final class SubscriptionRequest {
     public let feed: FeedRequest
     public let scope: FeedScope
     let options: SubscriptionOptions

@@ -46,12 +46,14 @@ public struct PreparedOperation {
 
     public let access: AccessNeed
     public let effect: Effect?
+    /// The memory of what it keeps as parsed JSON while it waits, besides the size of its request.
+    public var parsedSize = 0
     /// Whether it counts toward `maxWaitingSends` and `maxWaitingSendSize`.
     public let isSend: Bool
     /// Whether an on-demand server connects for it.
     public let wakesServer: Bool
     /// Answers exactly once, by throwing or through `UpstreamEvent.reply`, even if the app has left by then.
-    public let run: Run
+    public private(set) var run: Run
 
     public init(
         _ access: AccessNeed, isSend: Bool = false, wakesServer: Bool = true, effect: Effect? = nil, run: @escaping Run
@@ -65,10 +67,11 @@ public struct PreparedOperation {
 
     /// The same operation, with `step` after it has run or failed.
     public func followed(by step: @escaping () -> Void) -> PreparedOperation {
-        PreparedOperation(access, isSend: isSend, wakesServer: wakesServer, effect: effect) {
-            [run] isWaking throws(ProxyError) in
+        var extended = self
+        extended.run = { [run] isWaking throws(ProxyError) in
             defer { step() }
             try run(isWaking)
         }
+        return extended
     }
 }

@@ -171,7 +171,9 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
     // MARK: Operations
 
     public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
-        try read(operation).followed(by: finishEvent)
+        var prepared = try read(operation).followed(by: finishEvent)
+        prepared.parsedSize = operation.arguments.object["extras"]?.object?.footprint ?? 0
+        return prepared
     }
 
     private func read(_ operation: Operation) throws(ProxyError) -> PreparedOperation {

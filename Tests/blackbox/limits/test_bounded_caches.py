@@ -61,7 +61,8 @@ def test_a_distinct_snapshot(lightstreamer, start_prices, limit):
     lightstreamer.publish_all("long", [{"n": str(n), "filler": f"{n}{FILLER * 3}"} for n in range(1000)])
     daemon = start_prices(limit)
     app = daemon.app()
-    with capped(daemon, 16):
+    # Up to 4 MiB of a link's input may wait for its turn.
+    with capped(daemon, 16 + 4):
         distinct(app, "short", "n filler", snapshot=True)
         assert numbers(app.events(100, "update")) == list(range(100))
         assert_fails_at_the_limit(app, distinct(app, "long", "n filler", snapshot=True, live=False))

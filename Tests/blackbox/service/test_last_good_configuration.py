@@ -48,8 +48,10 @@ def test_restarts_with_a_bad_file_keep_the_apps_and_say_so(manager, lightstreame
 def test_after_a_crash_the_last_reload_counts_with_its_secrets(manager, lightstreamer):
     manager.config_path.write_text(prices_table(lightstreamer.address, user="bob", passwordFile="password"))
     manager.config_path.with_name("password").write_text("other")
-    manager.app().ok("reload")
     lightstreamer.configure(passwords={"bob": "other"})
+    manager.app().ok("reload")
+    # A crash before the server has named the new session would leave one that no process can end.
+    assert_flowing(manager.app(), lightstreamer)
     manager.config_path.with_name("password").unlink()
     for _ in range(2):
         manager.stop(signal.SIGKILL)

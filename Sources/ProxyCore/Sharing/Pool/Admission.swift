@@ -95,6 +95,7 @@ final class Admission {
         hub.directory.giveUp(unwanted, of: feed)
         if let table = UpstreamSubscription.union(of: old.feeds) {
             pool.replace([old], as: table, newcomer: nil, isMerge: true)
+            pool.list(old)
         }
     }
 
@@ -152,7 +153,8 @@ final class Admission {
         queue.popFirst()
         let cause = "all \(hub.feedLimit ?? 0) subscriptions that \(hub.name.quoted) allows are in use"
         let earlier = feed.retry?.state.serverError.map { " (this one lost its place: \($0.message))" } ?? ""
-        let error = ProxyError(.limit, "\(cause); unsubscribe from something first\(earlier)")
+        var error = ProxyError(.limit, "\(cause); unsubscribe from something first\(earlier)")
+        error.discretion = feed.retry?.state.serverError?.discretion.map { .init(names: $0.names, message: cause) }
         // A feed that lost its place to a refusal goes on trying; one that a lowered limit leaves out does not.
         if feed.phase == .away, feed.retry == nil { feed.fail(error) } else { feed.refuse(error, .lasting) }
         return true

@@ -9,6 +9,8 @@ struct MergeGroup {
     /// A pack has every field for every item. Past this many values, it may add only so many for each stream saved.
     private static let freeValues = 20_000
     private static let valuesForAStream = 100
+    /// A pack has its fastest member's frequency. Past this many items, it may quicken one for each stream saved.
+    private static let freelyQuickened = 20
 
     private(set) var members: [UpstreamSubscription] = []
     private let limits: Limits
@@ -16,6 +18,8 @@ struct MergeGroup {
     private var fields: Set<ExactString> = []
     /// What the members take apart.
     private var apart = (streams: 0, values: 0)
+    /// The highest frequency, which the pack will have, and the items that are wanted at it.
+    private var fastest: (rate: Double, items: Set<ExactString>) = (0, [])
     private var unsearched: [(name: ExactString, after: Feed?)] = []
 
     init(_ first: UpstreamSubscription, limits: Limits) {
@@ -46,7 +50,14 @@ struct MergeGroup {
         let before = (streams: apart.streams + ownItems.count, values: apart.values + ownItems.count * ownFields.count)
         let affordable = max(Self.freeValues, before.values + Self.valuesForAStream * (before.streams - itemCount))
         let fits = itemCount <= limits.itemsPerSubscription && fieldCount <= limits.fieldsPerSubscription
-        guard members.isEmpty || (fits && itemCount * fieldCount <= affordable) else { return false }
+        let rate = new.table?.frequency.rate ?? .infinity
+        let joining = rate < fastest.rate ? [] : ownItems.filter { rate > fastest.rate || !fastest.items.contains($0) }
+        let quickened = itemCount - joining.count - (rate > fastest.rate ? 0 : fastest.items.count)
+        let mayQuicken = max(Self.freelyQuickened, before.streams - itemCount)
+        let saves = itemCount * fieldCount <= affordable && quickened <= mayQuicken
+        guard members.isEmpty || (fits && saves) else { return false }
+        if rate > fastest.rate { fastest = (rate, []) }
+        fastest.items.formUnion(joining)
         members.append(new)
         items.formUnion(newItems)
         fields.formUnion(newFields)

@@ -10,7 +10,7 @@ struct PackKind: Equatable {
     /// Nil for a feed that could lose an update in a change of subscription: unfiltered MERGE, whose apps count on
     /// every update, and a feed whose updates the server may be holding back, in a buffer or for want of a snapshot.
     init?(_ feed: Feed) {
-        guard let table = feed.table, table.mode == .merge, table.frequency != .unfiltered,
+        guard let table = feed.table, !feed.staysAlone, table.mode == .merge, table.frequency != .unfiltered,
             table.items.list != nil, table.fields.list != nil, table.hasSnapshot || table.frequency.rate >= 1,
             feed.scope.bufferSize ?? 1 <= 1 || table.frequency == .unlimited
         else { return nil }

@@ -68,6 +68,17 @@ public final class SubscriptionPool {
         }
     }
 
+    /// Subscribes the pack's feeds anew, each alone for good. Their apps get a gap.
+    public func dissolve(_ pack: UpstreamSubscription) {
+        guard subscriptions[pack.id] === pack else { return }
+        if let repack = pack.repack { giveUp(repack) }
+        let feeds = pack.followers
+        for feed in pack.feeds { feed.staysAlone = true }
+        unsubscribe(pack)
+        requeue(feeds)
+        for feed in feeds { feed.loseSubscription(because: .upstream) }
+    }
+
     private func giveUp(_ repack: Repack) {
         unsubscribe(repack.subscription)
         requeue(repack.newcomer.map { [$0] } ?? [])
@@ -85,7 +96,14 @@ public final class SubscriptionPool {
 
     func restore(_ subscription: UpstreamSubscription) {
         subscriptions[subscription.id] = subscription
-        guard subscription.direct == nil, let space = subscription.anyFeed?.space else { return }
+        list(subscription)
+    }
+
+    /// Lets the index know the items of a subscription that has more than its feeds want.
+    func list(_ subscription: UpstreamSubscription) {
+        guard subscription.direct == nil, subscription.listedIn == nil, let space = subscription.anyFeed?.space else {
+            return
+        }
         subscription.listedIn = space
         hub.index.add(pack: subscription, in: space)
     }

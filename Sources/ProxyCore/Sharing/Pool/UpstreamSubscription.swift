@@ -117,6 +117,9 @@ public final class UpstreamSubscription {
     var anyFeed: Feed? { direct == nil ? members.last { placements[$0.id] != nil } : members.first }
     var isConfirmed: Bool { confirmedAt != nil }
     var table: TableRequest? { request.table }
+    var sizeForEachFeed: Int { (charge?.bytes ?? 0) / max(placements.count, 1) }
+    /// The memory by which a pack's rows exceed its feeds' own: values that no app has asked for.
+    public var unwantedSize: Int { charge.map { feeds.reduce($0.bytes) { $0 - $1.charge.bytes } } ?? 0 }
     var packKind: PackKind? { feeds.allSatisfy { PackKind($0) != nil } ? feeds.first.flatMap(PackKind.init) : nil }
     /// The feeds that get their events from here. During a repack, the others still follow an older subscription.
     var followers: [Feed] { feeds.filter { $0.subscription === self } }

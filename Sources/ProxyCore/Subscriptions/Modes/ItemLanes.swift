@@ -23,6 +23,7 @@ final class ItemLanes {
 
     /// About what a lane adds to a cursor.
     private static let stragglerSize = 16
+    private static let restSize = 200
 
     /// Hears each event when its turn has come.
     var onTurn: (Event, Cursor?) -> Void = { _, _ in }
@@ -32,10 +33,13 @@ final class ItemLanes {
     private let worker: Worker
     private var lanes: [Lane] = []
     /// By the ranks of the items that have just had their turn.
-    private var rests: [Int: Timer] = [:]
+    private var rests: [Int: Timer] = [:] { didSet { charge.bytes = rests.count * Self.restSize } }
+    private let charge: Charge
     private var lastTaken = 0
 
-    init(interval: Duration, worker: Worker) { (self.interval, self.worker) = (interval, worker) }
+    init(interval: Duration, account: Account) {
+        (self.interval, worker, charge) = (interval, account.worker, Charge(to: account))
+    }
 
     var isEmpty: Bool { lanes.isEmpty }
 

@@ -25,6 +25,13 @@ struct Resumption {
         let stragglers = Dictionary(isOwn ? cursor.stragglers.map { ($0.item, $0.number) } : [], uniquingKeysWith: min)
         let hasOtherFields = cursor.fields.map { $0 != items.first?.subscription.view.key.fieldsDigest } ?? false
         let isFromTheseFeeds = !hasOtherFields && items.contains { $0.stream.feed.number == cursor.feed }
+        let wasReadingSnapshot =
+            isOwn && cursor.opening == nil && items.count > 1 && items[0].options.wantsSnapshot
+            && isFromTheseFeeds
+            && items.contains { item in
+                let had = item.stream.events.lazy.prefix { $0.number <= cursor.number }
+                return !had.isEmpty && had.allSatisfy(\.isOld)
+            }
         for item in items {
             let stream = item.stream
             let position = stragglers.isEmpty ? position : stragglers[Cursor.digest(ofItem: item.name)] ?? position
@@ -43,8 +50,11 @@ struct Resumption {
                 (isComplete, hasSkippedTwin) = (false, true)
                 continue
             }
-            // The server's snapshots repeat old events, so only the rest of the one that the app was reading is sent.
-            var isInSnapshot = false
+            // The server's snapshots repeat old events. So only the rest of the one that the app was reading is sent,
+            // and the other items' first ones, which were to follow it.
+            var isInSnapshot =
+                wasReadingSnapshot && max(stream.kept.openedAtNumber, stream.kept.completeAfter) <= position
+                && stream.events.first?.number ?? 0 > position
             for event in stream.events.suffix(stream.events.reversed().prefix { $0.number >= position }.count) {
                 isInSnapshot = event.isOld && (isInSnapshot || event.number == position)
                 if event.number > position, isInSnapshot || !event.isOld { events.append(event) }

@@ -79,7 +79,10 @@ private final class EventItem: StreamItem {
         case .event(var update):
             update.isAllChanged = exchange(&isFresh, with: false)
             subscription.noteEvent()
-            if let lanes = subscription.held.lanes { return subscription.hold(.paced(lanes.event(update, of: self))) }
+            if let lanes = subscription.held.lanes {
+                if subscription.mayGrow() { subscription.hold(.paced(lanes.event(update, of: self))) }
+                return
+            }
             subscription.offer(own: update, map: item.map, encoder())
             share()
         case .cleared:
