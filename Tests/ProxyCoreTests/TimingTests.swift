@@ -89,8 +89,7 @@ final class TimingTests: XCTestCase {
         let (flooder, other) = (rig.connect(), rig.connect())
         rig.upstream.answers = false
         XCTAssertEqual(try (0..<101).flatMap { _ in try rig.ask(flooder, "send").gist }, ["limit"])
-        XCTAssertEqual(try rig.ask(other, "send"), [])
-        XCTAssertEqual(try rig.ask(other, "send").gist, ["limit"])
+        XCTAssertEqual(try (0..<3).map { _ in try rig.ask(other, "send").gist }, [[], [], ["limit"]])
     }
 
     func testMergeIsConflatedForOneAppOnly() throws {

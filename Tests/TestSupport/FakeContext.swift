@@ -105,6 +105,10 @@ public final class FakeContext: UpstreamContext {
 
     public func releaseSlot() { slot = nil }
 
+    public func reply(to operation: OperationID, with list: LongList) {
+        report(.reply(operation, members: JSONObject([(list.name, .array(list.objects.map(JSON.object)))])))
+    }
+
     public func report(_ event: UpstreamEvent) {
         if case .status(let status) = event { self.status = status }
         events.append(event)

@@ -18,6 +18,7 @@ MARKS = {
     "failed": b'"state":"failed"',
     "limit": b'"code":"limit"',
     "update": b'"event":"update"',
+    "presence": b'"event":"presence"',
     "gap": b'"event":"gap"',
     "snapshot-end": b'"event":"snapshot-end"',
 }

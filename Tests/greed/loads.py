@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from harness import Line, wait_until
+from standins.ably import Limits
 
 from greed.scene import MIB, Scene
 
@@ -146,6 +147,19 @@ def new_session(scene: Scene) -> Iterator[None]:
     hog.wait_for(600_000, "update")
 
 
+def presence_lists(scene: Scene) -> Iterator[None]:
+    room: Line = {"server": "chat", "channel": "room"}
+    ably, hog = scene.add_ably("chat", Limits(max_members=20_000)), scene.hog()
+    hog.ask("subscribe", [room | {"presence": True}])
+    hog.wait_for(1, "live")
+    for number in range(20_000):
+        ably.presence("room", f"m{number}", data="here")
+    hog.wait_for(20_000, "presence")
+    yield
+    hog.ask("presence", [room | {"action": "get"}, room | {"action": "get", "member": "m7"}] * 25)
+    hog.wait_for(51, "ok")
+
+
 def _kept_events(size: int) -> Load:
     def load(scene: Scene) -> Iterator[None]:
         hog = scene.hog()
@@ -200,6 +214,7 @@ LOADS: dict[str, tuple[str, Load]] = {
     "fields": ("10,000 field lists on one item", field_lists),
     "levels": ("A two-level table of 10,000 rows", two_levels),
     "session": ("A new session under 30 subscriptions to 10,000 items", new_session),
+    "members": ("50 requests for an Ably channel's 20,000 members", presence_lists),
 }
 """What one app can do to the daemon."""
 

@@ -12,6 +12,7 @@ from typing import Any
 from harness import Line, server_table, wait_until
 from harness.fake_systemd import FakeSystemd
 from harness.programs import resident_bytes
+from standins.ably import AblyStandIn, Limits
 from standins.background import Background
 from standins.lightstreamer import LightstreamerServer
 
@@ -58,9 +59,13 @@ class Scene:
         with self.manager.config_path.with_name(name).open("w") as file:
             print(json.dumps({"format": "rtproxy-recording", "version": 1} | header), file=file)
             file.writelines(json.dumps({"event": "update"} | event) + "\n" for event in events)
-        with self.manager.config_path.open("a") as config:
-            config.write(server_table(name, protocol="replay", file=name))
-        self.operator.ok("reload")
+        self._add_server(name, protocol="replay", file=name)
+
+    def add_ably(self, name: str, limits: Limits) -> AblyStandIn:
+        ably = self._cleanup.enter_context(AblyStandIn(limits=limits))
+        self._add_server(name, protocol="ably", address=ably.address, key=ably.key)
+        wait_until(lambda: self.operator.status(name)["state"] == "connected", "Ably's connection")
+        return ably
 
     def inject(self, lines: Iterable[str]) -> None:
         """Has the server send these lines, a MiB at a time, and returns when the daemon has handled them."""
@@ -93,6 +98,11 @@ class Scene:
 
     def forget_peak(self) -> None:
         Path(f"/proc/{self.manager.pid}/clear_refs").write_text("5")
+
+    def _add_server(self, name: str, **options: Any) -> None:
+        with self.manager.config_path.open("a") as config:
+            config.write(server_table(name, **options))
+        self.operator.ok("reload")
 
     def _has_only_present_apps_subscriptions(self) -> bool:
         apps = self.operator.ok("clients")["clients"]

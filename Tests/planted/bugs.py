@@ -74,8 +74,8 @@ BUGS = [
     Bug(
         "a deleted row keeps its second level",
         "ProxyCore/Sharing/TwoLevelJoin.swift",
-        "details[item.rank]?.removeValue(forKey: change.row.key)?.end()",
-        "details[item.rank]?[change.row.key] = nil",
+        "details[item.rank]?.rows[change.row.key].take()?.end()",
+        "details[item.rank]?.rows[change.row.key] = nil",
     ),
     Bug(
         "the session limit lets one more through",

@@ -19,12 +19,12 @@ struct Responder {
         app.openOperations += 1
         return { answer in
             switch answer {
-            case .part(let members): app.notify((head + ["more": true]).followed(by: members))
-            case .last(let members, let error):
-                app.openOperations -= 1
-                charge?.close()
-                reply(members, error: error)
+            case .part(let members): return app.notify((head + ["more": true]).followed(by: members))
+            case .last(let members, let error): reply(members, error: error)
+            case .list(let list): LongReply.send(list, to: self)
             }
+            app.openOperations -= 1
+            charge?.close()
         }
     }
 

@@ -7,6 +7,8 @@ public enum OperationAnswer {
     /// More follows.
     case part(JSONObject)
     case last(JSONObject, error: ProxyError?)
+    /// Also a last answer.
+    case list(LongList)
 }
 
 /// The operations that one session has yet to answer, within the limits on waiting requests.
@@ -84,9 +86,13 @@ final class OpenOperations {
     func pass(part members: JSONObject, to id: OperationID) { entries[id]?.answer(.part(members)) }
 
     func finish(_ id: OperationID, members: JSONObject = [:], error: ProxyError?) {
+        finish(id, with: .last(members, error: error))
+    }
+
+    func finish(_ id: OperationID, with answer: OperationAnswer) {
         guard let entry = entries.removeValue(forKey: id) else { return }
         count(entry, sign: -1)
-        entry.answer(.last(members, error: error))
+        entry.answer(answer)
     }
 
     func abandonAll() {

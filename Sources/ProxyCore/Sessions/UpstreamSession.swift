@@ -176,6 +176,11 @@ final class UpstreamSession: UpstreamContext {
 
     func releaseLingeringFeed() -> Bool { !isRetired && server.hub.releaseLingeringFeed() }
 
+    func reply(to operation: OperationID, with list: LongList) {
+        pool.releaseConfirmation()
+        operations.finish(operation, with: .list(list))
+    }
+
     func report(_ event: UpstreamEvent) {
         pool.releaseConfirmation()
         switch event {

@@ -28,6 +28,8 @@ public protocol UpstreamContext: AnyObject {
     func releaseLingeringFeed() -> Bool
 
     func report(_ event: UpstreamEvent)
+    /// In place of `UpstreamEvent.reply`, for a list that grows with what the server holds.
+    func reply(to operation: OperationID, with list: LongList)
     func report(_ event: FeedEvent, of feed: FeedID)
     /// The hot path. Keep one row per feed and item, change it in place with `beginUpdate` and `set`, and pass it.
     /// The core may keep it as the item's cache, so a new subscription starts with new rows.

@@ -92,7 +92,7 @@ struct OperationHandler {
         let enqueue = try enqueuing(.listMembers(channel), at: channel, operation, &options)
         return PreparedOperation(.grant(.subscribe, channel.accessNames)) { isServerWaking throws(ProxyError) in
             guard channels.isListed(channel) else { return try enqueue(isServerWaking) }
-            reply(to: operation, ["members": try channels.members(of: channel)])
+            connection.context.reply(to: operation.id, with: try channels.members(of: channel))
         }
     }
 

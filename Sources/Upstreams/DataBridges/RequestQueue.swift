@@ -157,7 +157,9 @@ final class RequestQueue {
             send.payload = Item(job: .awaitReply(sid: calls.start(call, with: message)), operation: call.operation)
             memberships.release(call.destination, needed: send.deadline)
             return .awaitsAnswer(call.operation)
-        case .listMembers(let channel): return .done(["members": try channels.members(of: channel)])
+        case .listMembers(let channel):
+            let members = try channels.members(of: channel)
+            if let operation = send.payload.operation.take() { context.reply(to: operation, with: members) }
         case .ping: probes.send(for: send.payload.operation.take())
         case .awaitReply: break
         }

@@ -8,18 +8,20 @@ public struct OrderedTable<Value> {
 
     /// The values of one moment. Reading them lets go of them.
     public struct Snapshot: Sequence, IteratorProtocol {
+        @usableFromInline var left: Int
+        @usableFromInline var pages: [Page]
+        @usableFromInline var place = (page: 0, entry: 0)
+
+        public init() { (left, pages) = (0, []) }
+        fileprivate init(count: Int, pages: [Page]) { (left, self.pages) = (count, pages) }
+
         /// How many are left.
-        public private(set) var count: Int
-        private var pages: [Page]
-        private var place = (page: 0, entry: 0)
+        @inlinable public var count: Int { left }
 
-        public init() { (count, pages) = (0, []) }
-        fileprivate init(count: Int, pages: [Page]) { (self.count, self.pages) = (count, pages) }
-
-        public mutating func next() -> Value? {
-            guard count > 0 else { return nil }
+        @inlinable public mutating func next() -> Value? {
+            guard left > 0 else { return nil }
             let value = pages[place.page].entries[place.entry].value
-            count -= 1
+            left -= 1
             place.entry += 1
             if place.entry == pages[place.page].entries.count {
                 pages[place.page].entries = []

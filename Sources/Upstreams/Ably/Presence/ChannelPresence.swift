@@ -225,14 +225,17 @@ final class ChannelPresence {
         return changes
     }
 
-    /// An app's further requests wait while it has no room, since each reply holds the whole set.
+    /// An app's further requests wait while it has no room, since each reply keeps the whole set alive.
     func answerGets() {
         guard !state.members.isSyncing, !gets.isEmpty else { return }
         guard granted.grants(.presenceSubscribe) else {
             let cause = AblyError(40160, status: 401, "the attachment does not have the presence_subscribe mode")
             return failGets(cause.reported(as: .refused, "cannot list the members"))
         }
-        let present = state.members.present
+        var byName = Dictionary(gets.compactMap(\.request.member).map { ($0, [PresenceSet.Member]()) }) { $1 }
+        if !byName.isEmpty {
+            for member in state.members.present { byName[ExactString(member.clientID)]?.append(member) }
+        }
         var answered: Set<ClientID> = []
         for get in exchange(&gets, with: []) {
             let request = get.request
@@ -240,9 +243,11 @@ final class ChannelPresence {
                 gets.append(get)
                 continue
             }
-            let wanted = present.filter { request.member == nil || request.member == ExactString($0.clientID) }
-            let members = wanted.map { JSON.object(["member": JSON($0.clientID)] + $0.body) }
-            environment.reply(request.operation, ["members": .array(members)])
+            let named = request.member.flatMap { byName[$0] }
+            let members = named.map(AnySequence.init) ?? AnySequence(state.members.present)
+            let size = named?.reduce(0) { $0 + $1.size } ?? state.members.size
+            environment.context.reply(
+                to: request.operation, with: LongList("members", size: size, objects: members.lazy.map(\.listed)))
         }
     }
 

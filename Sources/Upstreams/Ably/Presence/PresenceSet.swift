@@ -28,6 +28,7 @@ struct PresenceSet: Codable {
             size = 400 + 2 * clientID.utf8.count + body.footprint
         }
 
+        var listed: JSONObject { ["member": JSON(clientID)] + body }
         var key: ExactString { PresenceSet.key(connectionID, clientID) }
 
         /// The frame's serial and the index in it, unless the server made the event up.
@@ -52,7 +53,7 @@ struct PresenceSet: Codable {
         var unseen: Set<ExactString>
     }
 
-    private var members: [ExactString: Member] = [:]
+    private var members = OrderedTable<Member>()
     private var sync: Sync?
     private(set) var size = 0
 
@@ -62,23 +63,24 @@ struct PresenceSet: Codable {
 
     var count: Int { members.count }
     var isSyncing: Bool { sync != nil }
-    var present: [Member] { members.keys.sorted().compactMap { members[$0] }.filter { $0.action != .absent } }
+    var present: some Sequence<Member> { members.values.lazy.filter { $0.action != .absent } }
     var current: [PresenceChange] { present.map { $0.change(.present) } }
 
     subscript(connectionID: String, clientID: String) -> Member? { members[Self.key(connectionID, clientID)] }
 
     /// Starts over, unless `id` names the sync that is under way.
     mutating func beginSync(id: String?) {
-        if sync == nil || id == nil || (sync?.id != nil && sync?.id != id) { sync = Sync(unseen: Set(members.keys)) }
+        if sync == nil || id == nil || (sync?.id != nil && sync?.id != id) {
+            sync = Sync(unseen: Set(members.values.map(\.key)))
+        }
         sync?.id = id
     }
 
     /// Returns a leave for each member that the sync did not mention.
     mutating func endSync(now: Int) -> [PresenceChange] {
         let unseen = sync.take()?.unseen ?? []
-        return members.filter { $0.value.action == .absent || unseen.contains($0.key) }.keys.sorted().compactMap {
-            key in
-            guard var member = remove(key), member.action != .absent else { return nil }
+        return members.values.filter { $0.action == .absent || unseen.contains($0.key) }.compactMap {
+            guard var member = remove($0.key), member.action != .absent else { return nil }
             member.body["timestamp"] = JSON(now)
             return member.change(.leave)
         }
@@ -106,8 +108,27 @@ struct PresenceSet: Codable {
     }
 
     private mutating func remove(_ key: ExactString) -> Member? {
-        let removed = members.removeValue(forKey: key)
+        let removed = members[key].take()
         size -= removed?.size ?? 0
         return removed
+    }
+}
+
+extension PresenceSet {
+    private struct Saved: Codable {
+        let members: [ExactString: Member]
+        let sync: Sync?
+        let size: Int
+    }
+
+    init(from decoder: any Decoder) throws {
+        let saved = try Saved(from: decoder)
+        (sync, size) = (saved.sync, saved.size)
+        for key in saved.members.keys.sorted() { members[key] = saved.members[key] }
+    }
+
+    func encode(to encoder: any Encoder) throws {
+        let byKey = Dictionary(members.values.map { ($0.key, $0) }) { $1 }
+        try Saved(members: byKey, sync: sync, size: size).encode(to: encoder)
     }
 }

@@ -47,9 +47,9 @@ final class Channels {
     /// Whether `members` has an answer.
     func isListed(_ destination: Destination) -> Bool { visits[destination].map { $0.listing == nil } ?? false }
 
-    func members(of destination: Destination) throws(ProxyError) -> JSON {
+    func members(of destination: Destination) throws(ProxyError) -> LongList {
         if visits[destination]?.isOverfull == true { throw overfull(destination) }
-        return .array(visits[destination]?.roster.sorted.map(\.json) ?? [])
+        return (visits[destination]?.roster ?? Roster()).list
     }
 
     // MARK: Feeds

@@ -24,46 +24,46 @@ struct Roster: Codable {
             self.details = details
         }
 
-        var json: JSON { .object(["member": .string(sysid)] + details) }
-        var size: Int { json.bytes.count }
+        var listed: JSONObject { ["member": .string(sysid)] + details }
+        var size: Int { JSON.object(listed).bytes.count }
 
         func change(_ action: PresenceAction) -> PresenceChange {
             PresenceChange(action: action, key: key, member: sysid, body: details)
         }
     }
 
-    private var members: [ExactString: Member] = [:]
+    private var members = OrderedTable<Member>()
     private(set) var size = 0
 
     var count: Int { members.count }
-    var sorted: [Member] { members.values.sorted { $0.key < $1.key } }
+    var all: OrderedTable<Member>.Snapshot { members.values }
+    var list: LongList { LongList("members", size: size, objects: all.lazy.map(\.listed)) }
 
     /// Returns nil if the roster had the member already, unchanged.
     mutating func add(_ member: Member) -> PresenceChange? {
-        let old = members.updateValue(member, forKey: member.key)
+        let old = exchange(&members[member.key], with: member)
         size += member.size - (old?.size ?? 0)
         return old == member ? nil : member.change(old == nil ? .enter : .update)
     }
 
     mutating func remove(_ key: ExactString) -> PresenceChange? {
-        guard let member = members.removeValue(forKey: key) else { return nil }
+        guard let member = members[key].take() else { return nil }
         size -= member.size
         return member.change(.leave)
     }
 
     /// What turns `old` into this roster, with `arrival` as the action of those who are new.
     func changes(since old: Roster, arrival: PresenceAction) -> [PresenceChange] {
-        let gone = old.sorted.filter { members[$0.key] == nil }.map { $0.change(.leave) }
-        let fresh = sorted.filter { old.members[$0.key] != $0 }
+        let gone = old.all.filter { members[$0.key] == nil }.map { $0.change(.leave) }
+        let fresh = all.filter { old.members[$0.key] != $0 }
         return gone + fresh.map { $0.change(old.members[$0.key] == nil ? arrival : .update) }
     }
 }
 
 extension Roster {
-    /// Saved as a list, because a dictionary would be written in no fixed order.
     init(from decoder: any Decoder) throws {
         for member in try [Member](from: decoder) { _ = add(member) }
     }
 
-    func encode(to encoder: any Encoder) throws { try sorted.encode(to: encoder) }
+    func encode(to encoder: any Encoder) throws { try Array(all).encode(to: encoder) }
 }
