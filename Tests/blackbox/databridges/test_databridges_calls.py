@@ -148,7 +148,7 @@ def test_rtctl_calls_and_serves(bridge, vendor):
 
 def test_an_app_that_fills_the_pools_of_calls_and_functions_locks_nobody_out(bridge, vendor):
     vendor("server").serve("math")
-    daemon = bridge(maxSendRate=20)
+    daemon = bridge()
     greedy, modest = daemon.app(), daemon.app()
     for number in range(1000):
         greedy.post("register", server="jobs", function=f"f{number}")
