@@ -5,6 +5,7 @@ import XCTest
 
 final class HTTPLinkTests: XCTestCase {
     private final class Recorder: LinkListener {
+        let appsAwaitingOutput = 0
         var ends: [LinkEvent] = []
 
         func link(_ link: LinkID, reported event: LinkEvent) {

@@ -27,6 +27,7 @@ public final class OutputScheduler {
     }
 
     public var hasWork: Bool { !queued.isEmpty }
+    public var queuedCount: Int { queued.count }
 
     public func addQueue(for id: ClientID, framing: any EventFraming) -> ClientQueue {
         let queue = ClientQueue(id: id, framing: framing, scheduler: self)

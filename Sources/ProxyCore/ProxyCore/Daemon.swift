@@ -77,6 +77,8 @@ public final class Daemon: SettingsControl {
 
     // MARK: Links
 
+    public var appsAwaitingOutput: Int { apps.output.queuedCount }
+
     public func link(_ link: LinkID, reported event: LinkEvent) {
         servers.links.deliver(event, from: link)
         environment.settle()

@@ -10,6 +10,8 @@ final class Inflow {
     }
 
     private static let microsecondsInATurn: Int64 = 4000
+    /// A write costs about this much however little it carries. Shorter turns would spend their time on writes alone.
+    private static let microsecondsForAnApp: Int64 = 8
     /// While events take less than this, they are passed on in larger pieces, with fewer looks at the clock.
     private static let quickMicroseconds: Int64 = 50
     private static let quickPiece = 512
@@ -105,7 +107,8 @@ final class Inflow {
     private func hasTime() -> Bool {
         let now = EventLoop.preciseNow.microseconds
         if exchange(&turn, with: loop.now) != loop.now { (timeEnds, lastLook) = (now + Self.microsecondsInATurn, 0) }
-        guard now < timeEnds else { return false }
+        guard now < timeEnds || now < timeEnds + Self.microsecondsForAnApp * Int64(listener?.appsAwaitingOutput ?? 0)
+        else { return false }
         credit = now - exchange(&lastLook, with: now) < Self.quickMicroseconds ? Self.quickPiece : 1
         return true
     }

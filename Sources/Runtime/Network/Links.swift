@@ -2,6 +2,8 @@ import Glibc
 import UpstreamAPI
 
 protocol LinkListener: AnyObject {
+    /// How many apps will be written to when this turn ends.
+    var appsAwaitingOutput: Int { get }
     func link(_ link: LinkID, reported event: LinkEvent)
     func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind)
 }
