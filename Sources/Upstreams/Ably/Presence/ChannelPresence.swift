@@ -225,7 +225,7 @@ final class ChannelPresence {
         return changes
     }
 
-    /// An app's further requests wait while it has no room, since each reply keeps the whole set alive.
+    /// Short lists are made at once, so an app's further requests wait while it has no room.
     func answerGets() {
         guard !state.members.isSyncing, !gets.isEmpty else { return }
         guard granted.grants(.presenceSubscribe) else {
