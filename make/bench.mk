@@ -3,8 +3,9 @@
 PEERS := .build/bench/peers
 
 .PHONY: bench
-bench: release venv $(PEERS)/redis-server ## Measure rtproxyd beside Redis, NATS, mosquitto and a bare copy loop
+bench: release venv $(PEERS)/fetched ## Measure rtproxyd beside Redis, Valkey, NATS, mosquitto and a bare copy loop
 	RTPROXY_BIN='$(BIN)' PYTHONPATH=Benchmarks:Tests:Tests/blackbox $(PYTHON) -m bench $(BENCH)
 
-$(PEERS)/redis-server:
+$(PEERS)/fetched: Benchmarks/fetch-peers
 	Benchmarks/fetch-peers $(PEERS)
+	touch $@

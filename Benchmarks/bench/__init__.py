@@ -1,1 +1,1 @@
-"""Measures rtproxyd beside Redis, NATS, mosquitto and a bare copy loop."""
+"""Measures rtproxyd beside Redis, Valkey, NATS, mosquitto and a bare copy loop."""

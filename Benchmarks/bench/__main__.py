@@ -1,6 +1,7 @@
 """Runs the benchmark: every row for every program, or those that are named."""
 
 import argparse
+import functools
 import os
 import shlex
 import signal
@@ -10,43 +11,50 @@ from collections import defaultdict
 
 from bench import report
 from bench.fairness import RESTARTS, STALLS
+from bench.paths import PATH_ROWS
 from bench.programs import PROGRAMS, SOURCES, Tools
 from bench.rig import RigError, running
-from bench.rows import ROWS, Figures, Pace, Results
+from bench.rows import FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Pace, Results
 
 ROOT = SOURCES.parent
+ROWS = FAN_OUT_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS
 ALL_ROWS = [*ROWS, *STALLS, *RESTARTS]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
-    parser.add_argument("--row", nargs="+", choices=ALL_ROWS, default=ALL_ROWS)
+    parser.add_argument("--row", nargs="+", choices=ALL_ROWS, default=[], metavar="ROW", help=" ".join(ALL_ROWS))
+    parser.add_argument("--section", nargs="+", choices=report.SECTIONS, default=[], help="all rows of a table")
     parser.add_argument("--program", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many runs")
-    parser.add_argument("--seconds", type=float, default=Pace.seconds, help="how long a run publishes")
+    parser.add_argument("--seconds", type=float, help="how long a run publishes: 1, or 0.5 for a path")
     parser.add_argument("--window", type=int, default=Pace.window, help="updates ahead of the slowest reader")
     parser.add_argument("--burst", type=int, default=Pace.burst, help="the fewest updates published at once")
     parser.add_argument("--under", type=shlex.split, default=[], help="a command to run the program under")
-    parser.add_argument("--publish", action="store_true", help="write a whole run's results to docs/")
+    parser.add_argument("--publish", action="store_true", help="write the sections' tables to docs/")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if arguments.publish and (set(arguments.row) != set(ALL_ROWS) or set(arguments.program) != set(PROGRAMS)):
-        parser.error("--publish needs all rows and programs")
+    if arguments.publish and (arguments.row or set(arguments.program) != set(PROGRAMS)):
+        parser.error("--publish needs whole sections and all programs")
+    named = [*arguments.row, *(row for section in arguments.section for row in report.SECTIONS[section].rows)]
+    arguments.row = list(dict.fromkeys(named or ALL_ROWS))
     return arguments
 
 
 def measure(name: str, arguments: argparse.Namespace, tools: Tools) -> dict[str, Figures]:
     """The programs take turns, so that a disturbance does not fall on one of them alone."""
     row = ROWS.get(name)
-    pace = Pace(arguments.seconds, arguments.window, arguments.burst)
+    feeds = functools.cache(lambda make: make())
     runs: dict[str, list[Figures]] = defaultdict(list)
     for _ in range(arguments.rounds if row is None or row.is_repeated else 1):
-        for program in arguments.program:
+        for program in filter(tools.has, arguments.program):
             if row is None and program == "rtproxyd":
                 runs[program].append((STALLS | RESTARTS)[name][1]())
             elif row and program in row.programs:
-                with running(program, row.shape, tools, wrapper=arguments.under) as rig:
+                feed = feeds(row.feed if program == "rtproxyd" else row.peer_feed)
+                pace = Pace(arguments.seconds or row.seconds, arguments.window, arguments.burst)
+                with running(program, feed, row.shape, tools, wrapper=arguments.under) as rig:
                     runs[program].append(row.measure(rig, pace))
     return {
         program: {key: statistics.median(run[key] for run in repeats) for key in repeats[0]}
@@ -65,11 +73,12 @@ def main() -> None:
         results[name] = measure(name, arguments, tools)
         for program, figures in results[name].items():
             text = ", ".join(f"{report.rounded(value)} {key}" for key, value in figures.items())
-            print(f"{name:17}{program:10}{text}", flush=True)
-    if set(results) == set(ALL_ROWS) and set(arguments.program) == set(PROGRAMS):
-        text = report.tables(results, tools)
-        print(f"\n{text}")
-        report.save(text, results, ROOT / "docs" if arguments.publish else tools.folder)
+            print(f"{name:23}{program:10}{text}", flush=True)
+        if name in PATH_ROWS and len(results[name]) == 2:
+            print(f"{name:23}{report.times_redis(results, name)} Redis", flush=True)
+    if set(arguments.program) == set(PROGRAMS) and (texts := report.sections(results, tools)):
+        print("", *texts.values(), sep="\n\n")
+        report.save(texts, results, ROOT / "docs" if arguments.publish else tools.folder)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from bench.programs import TITLES
 from bench.rows import EFFICIENCY, Figures, Results
 
-_PANEL_WIDTH, _PANEL_HEIGHT, _TOP = 400, 160, 44
+_PANEL_WIDTH, _PANEL_HEIGHT, _TOP = 400, 184, 44
 _LABEL_WIDTH, _LONGEST_BAR, _PITCH = 100, 240, 24
 _COLOURS = {"rtproxyd": "#0b62c4", "copy": "#d0d7de"}
 _PEER_COLOUR = "#7d8792"

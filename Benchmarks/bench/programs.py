@@ -7,10 +7,19 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.feeds import SERVER, Feed
+
 SOURCES = Path(__file__).resolve().parents[1]
-PEERS = ("redis", "nats", "mosquitto")
+PEERS = ("redis", "valkey", "nats", "mosquitto")
 PROGRAMS = ("rtproxyd", *PEERS, "copy")
-TITLES = {"rtproxyd": "rtproxyd", "redis": "Redis", "nats": "NATS", "mosquitto": "mosquitto", "copy": "copy loop"}
+TITLES = {
+    "rtproxyd": "rtproxyd",
+    "redis": "Redis",
+    "valkey": "Valkey",
+    "nats": "NATS",
+    "mosquitto": "mosquitto",
+    "copy": "copy loop",
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,11 @@ class Tools:
         self._compile("count-allocations.so", [SOURCES / "count-allocations.c"], "-shared", "-fPIC")
 
     def peer(self, name: str) -> Path:
-        return self.folder / "peers" / {"redis": "redis-server", "nats": "nats-server"}.get(name, name)
+        return self.folder / "peers" / (name if name == "mosquitto" else f"{name}-server")
+
+    def has(self, program: str) -> bool:
+        """Valkey is the only one that a machine may be unable to install."""
+        return program != "valkey" or self.peer(program).exists()
 
     def _compile(self, name: str, sources: list[Path], *flags: str) -> None:
         output = self.folder / name
@@ -44,20 +57,19 @@ class Launch:
     """The path of a Unix socket, or a port on loopback."""
 
 
-def prepare(program: str, tools: Tools, folder: Path, upstream_port: int) -> Launch:
+def prepare(program: str, feed: Feed, tools: Tools, folder: Path, upstream_port: int) -> Launch:
     """Writes the program's configuration. The peers keep nothing on disk, and their limits let them lose nothing."""
     path = str(folder / "socket")
     config = folder / "config"
     match program:
         case "rtproxyd":
-            config.write_text(
-                f'[servers.feed]\nprotocol = "lightstreamer"\naddress = "http://127.0.0.1:{upstream_port}"\n'
-                'forcedTransport = "WS-STREAMING"\nconnectTimeout = 120\n'
-            )
+            config.write_text(_daemon_configuration(feed, folder, upstream_port))
             return Launch([tools.daemon, "--config", config, "--socket", path], path)
-        case "redis":
+        case "redis" | "valkey":
             config.write_text(
                 f'port 0\nunixsocket {path}\nsave ""\ndir {folder}\nclient-output-buffer-limit pubsub 0 0 0\n'
+                # A hash then stays in its compact form, which is the fastest to read whole.
+                "hash-max-listpack-value 4096\n"
             )
             return Launch([tools.peer(program), config], path)
         case "nats":
@@ -72,6 +84,23 @@ def prepare(program: str, tools: Tools, folder: Path, upstream_port: int) -> Lau
             return Launch([tools.peer(program), "-c", config], path)
         case _:
             return Launch([tools.folder / "copy-loop", path], path)
+
+
+def _daemon_configuration(feed: Feed, folder: Path, upstream_port: int) -> str:
+    server = f'[servers.{SERVER}]\nprotocol = "{feed.protocol}"\n'
+    address = f'address = "http://127.0.0.1:{upstream_port}"\n'
+    match feed.protocol:
+        case "lightstreamer":
+            return f'{server}{address}forcedTransport = "WS-STREAMING"\nconnectTimeout = 120\n'
+        case "ably":
+            return f'{server}{address}token = "benchmark"\nrealtimeRequestTimeout = 120\n'
+        case "databridges":
+            return f'{server}{address}appKey = "benchmark"\nconnectionTimeout = 120\nminUptime = 0\nmaxSendRate = 1e6\n'
+        case _:
+            (folder / "recording").write_text(feed.recording, encoding="utf-8")
+            # A recording waits for no reader, so the buffer has to last while the load generator is off the processor.
+            limits = 'clientBuffer = "128MiB"\n'
+            return f'{limits}{server}file = "recording"\n' + ("loop = true\nspeed = 1e9\n" if feed.loops else "")
 
 
 def _free_port() -> int:

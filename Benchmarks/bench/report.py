@@ -1,77 +1,87 @@
-"""A whole run as Markdown."""
+"""The results as Markdown, in sections that can be measured and published one by one."""
 
 import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from bench import chart
 from bench.fairness import RESTARTS, STALLS, Measurements
+from bench.paths import COST, PATH_ROWS
 from bench.programs import PEERS, PROGRAMS, TITLES, Tools
-from bench.rows import EFFICIENCY, ROWS, Results
+from bench.rows import EFFICIENCY, FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Results
 
-_START, _END = "<!-- results -->\n", "<!-- end of results -->\n"
-_RATIOS = {"1": (1, 2), "100": (2, 3.5), "1000": (3, 6), "mixed": (1, None)}
-"""What is required of each row, and its goal, as multiples of the best peer."""
-_MOST_IDLE_MIB = 25
+
+@dataclass(frozen=True)
+class Section:
+    caption: str
+    rows: Sequence[str]
+    table: Callable[[Results], str]
 
 
 def rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
 
 
-def tables(results: Results, tools: Tools) -> str:
-    sections = [
-        "Millions of deliveries per CPU second of the program in the middle:",
-        _throughput(results),
-        "Latency, memory and rest, where less is better:",
-        _costs(results),
-        "rtproxyd at ten times the size, in CPU time and in peak memory above that of the empty daemon:",
-        _scale(results),
-        "Beside one greedy app, a neighbour's longest waits in the daemon's CPU time, and the rise of peak memory:",
-        _alone(results, STALLS),
-        "A restart that hands all over, with the CPU time of both processes and the higher of their peaks:",
-        _alone(results, RESTARTS),
-        _conditions(tools),
-    ]
-    return "\n\n".join(sections) + "\n"
+def times_redis(results: Results, name: str) -> str:
+    return f"{rounded(results[name]['rtproxyd'][COST] / results[name]['redis'][COST])}x"
 
 
-def save(text: str, results: Results, folder: Path) -> None:
-    """Writes the chart, and replaces the results in the page if there is one."""
-    (folder / "performance.svg").write_text(chart.draw({ROWS[name].title: results[name] for name in _RATIOS}))
-    page = folder / "performance.md"
-    old = page.read_text() if page.exists() else _START + _END
-    page.write_text(old[: old.index(_START)] + f"{_START}\n{text}\n" + old[old.index(_END) :])
+def sections(results: Results, tools: Tools) -> dict[str, str]:
+    """Those whose rows have all been measured, and the conditions."""
+    texts = {
+        name: f"{section.caption}\n\n{section.table(results)}"
+        for name, section in SECTIONS.items()
+        if all(row in results for row in section.rows)
+    }
+    return texts and texts | {"conditions": _conditions(tools)}
 
 
-def _throughput(results: Results) -> str:
+def save(texts: Mapping[str, str], results: Results, folder: Path) -> None:
+    """Replaces these sections in the page and keeps the others."""
+    if "fan-out" in texts:
+        panels = {row.title: results[name] for name, row in FAN_OUT_ROWS.items()}
+        (folder / "performance.svg").write_text(chart.draw(panels))
+    page, first, last = folder / "performance.md", "<!-- results -->\n", "<!-- end of results -->\n"
+    old = page.read_text() if page.exists() else first + last
+    start, end = old.index(first) + len(first), old.index(last)
+    merged = dict(re.findall(r"<!-- (\S+) -->\n(.*?)\s*(?=<!--|\Z)", old[start:end], re.DOTALL)) | dict(texts)
+    body = "".join(f"<!-- {name} -->\n{merged[name]}\n\n" for name in [*SECTIONS, "conditions"] if name in merged)
+    page.write_text(f"{old[:start]}\n{body}{old[end:]}")
+
+
+def _fan_out(results: Results) -> str:
+    programs = _programs(results)
     lines = []
-    for name, (required, goal) in _RATIOS.items():
-        ratio = results[name]["rtproxyd"][EFFICIENCY] / max(results[name][peer][EFFICIENCY] for peer in PEERS)
-        targets = [f"{target}x, {_verdict(ratio >= target)}" if target else "" for target in (required, goal)]
-        lines.append([ROWS[name].title, *_cells(results, name, EFFICIENCY), f"**{ratio:.1f}x**", *targets])
-    return _table(["", *TITLES.values(), "Against the best peer", "Required", "Goal"], lines)
+    for name, row in FAN_OUT_ROWS.items():
+        best = max(figures[EFFICIENCY] for program, figures in results[name].items() if program in PEERS)
+        ratio = results[name]["rtproxyd"][EFFICIENCY] / best
+        lines.append([row.title, *_cells(results, name, EFFICIENCY), f"**{ratio:.1f}x**"])
+    return _table(["", *map(TITLES.__getitem__, programs), "Against the best peer"], lines)
+
+
+def _paths(results: Results) -> str:
+    lines = []
+    for name, row in PATH_ROWS.items():
+        own, redis = (rounded(results[name][program][COST]) for program in row.programs)
+        lines.append([row.title, own, f"**{times_redis(results, name)}**", redis, row.baseline])
+    return _table(["", "rtproxyd µs", "Times Redis", "Redis µs", "What Redis does"], lines)
 
 
 def _costs(results: Results) -> str:
-    def line(title: str, name: str, key: str, rule: str, limit: float) -> list[str]:
-        return [title, *_cells(results, name, key), f"{rule}, {_verdict(results[name]['rtproxyd'][key] <= limit)}"]
-
-    def latency(key: str) -> list[str]:
-        best = min(results["latency"][peer][key] for peer in PEERS)
-        return line(f"One update to 100 readers, {key}", "latency", key, "the best peer's", best)
-
-    lines = [
-        latency("median µs"),
-        latency("p99 µs"),
-        line("Peak with 1,000 readers, MiB", "1000", "peak MiB", "Redis's", results["1000"]["redis"]["peak MiB"]),
-        line("Idle, MiB", "idle", "MiB", str(_MOST_IDLE_MIB), _MOST_IDLE_MIB),
-        line("Idle, wake-ups in 5 s", "idle", "wake-ups", "0", 0),
+    figures = [
+        ("One update to 100 readers, median µs", "latency", "median µs"),
+        ("One update to 100 readers, p99 µs", "latency", "p99 µs"),
+        ("Peak with 1,000 readers, MiB", "1000", "peak MiB"),
+        ("Idle, MiB", "idle", "MiB"),
+        ("Idle, wake-ups in 5 s", "idle", "wake-ups"),
     ]
-    return _table(["", *TITLES.values(), "At most"], lines)
+    lines = ([title, *_cells(results, name, key)] for title, name, key in figures)
+    return _table(["", *map(TITLES.__getitem__, _programs(results))], lines)
 
 
 def _scale(results: Results) -> str:
@@ -79,24 +89,49 @@ def _scale(results: Results) -> str:
     lines = []
     for name in ("apps", "items", "both"):
         small, large = results[name]["rtproxyd"], results[f"{name}-x10"]["rtproxyd"]
-        lines.append([ROWS[name].title, *(rounded(small[key]) for key in keys)])
+        lines.append([SCALE_ROWS[name].title, *(rounded(small[key]) for key in keys)])
         growth = (f"{rounded(large[key])} ({large[key] / small[key]:.1f}x)" for key in keys)
-        lines.append([ROWS[f"{name}-x10"].title, *growth])
+        lines.append([SCALE_ROWS[f"{name}-x10"].title, *growth])
     return _table(["", *keys], lines)
 
 
-def _alone(results: Results, rows: Measurements) -> str:
+def _alone(rows: Measurements, results: Results) -> str:
     figures = {title: results[name]["rtproxyd"] for name, (title, _) in rows.items()}
     keys = list(next(iter(figures.values())))
     return _table(["", *keys], ([title, *map(rounded, row.values())] for title, row in figures.items()))
 
 
+SECTIONS = {
+    "fan-out": Section(
+        "Millions of deliveries per CPU second of the program in the middle:", list(FAN_OUT_ROWS), _fan_out
+    ),
+    "paths": Section("CPU time for one event and one reader, where less is better:", list(PATH_ROWS), _paths),
+    "costs": Section("Latency, memory and rest, where less is better:", ["1000", *REST_ROWS], _costs),
+    "scale": Section(
+        "rtproxyd at ten times the size, in CPU time and in peak memory above that of the empty daemon:",
+        list(SCALE_ROWS),
+        _scale,
+    ),
+    "stalls": Section(
+        "Beside one greedy app, a neighbour's longest waits in the daemon's CPU time, and the rise of peak memory:",
+        list(STALLS),
+        partial(_alone, STALLS),
+    ),
+    "restarts": Section(
+        "A restart that hands all over, with the CPU time of both processes and the higher of their peaks:",
+        list(RESTARTS),
+        partial(_alone, RESTARTS),
+    ),
+}
+
+
 def _conditions(tools: Tools) -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    peers = ", ".join(f"{TITLES[peer]} {_version(tools, peer)}" for peer in PEERS)
+    peers = ", ".join(f"{TITLES[peer]} {_version(tools, peer)}" for peer in PEERS if tools.has(peer))
+    missing = "".join(f" {TITLES[peer]} could not be installed." for peer in PEERS if not tools.has(peer))
     return (
         f"Measured on {len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
-        f"Linux {platform.release().split('-')[0]}, with {peers}."
+        f"Linux {platform.release().split('-')[0]}, with {peers}.{missing}"
     )
 
 
@@ -106,12 +141,12 @@ def _version(tools: Tools, peer: str) -> str:
     return str(re.findall(r"\d+\.\d+\.\d+", text)[0])
 
 
+def _programs(results: Results) -> list[str]:
+    return [program for program in PROGRAMS if any(program in row for row in results.values())]
+
+
 def _cells(results: Results, name: str, key: str) -> list[str]:
-    return [rounded(results[name][program][key]) if program in results[name] else "" for program in PROGRAMS]
-
-
-def _verdict(holds: bool) -> str:
-    return "met" if holds else "missed"
+    return [rounded(results[name][program][key]) if program in results[name] else "" for program in _programs(results)]
 
 
 def _table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

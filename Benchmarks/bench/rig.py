@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bench.feeds import WINDOW, Feed
 from bench.programs import Tools, prepare
 
 PATIENCE = 120
-WINDOW = 2000
 BURST = 100
 
 
@@ -26,8 +26,8 @@ class RigError(Exception):
 @dataclass(frozen=True)
 class Shape:
     readers: int
-    items: int = 100
-    items_per_reader: int = 100
+    items_per_reader: int | None = None
+    """All of the feed's, unless it is given."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,12 @@ class Rig:
 
 @contextlib.contextmanager
 def running(
-    program: str, shape: Shape, tools: Tools, env: Mapping[str, str] | None = None, wrapper: Sequence[str] = ()
+    program: str,
+    feed: Feed,
+    shape: Shape,
+    tools: Tools,
+    env: Mapping[str, str] | None = None,
+    wrapper: Sequence[str] = (),
 ) -> Iterator[Rig]:
     """`env` is the program's whole environment, and `wrapper` a command to run it under."""
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -100,7 +105,7 @@ def running(
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rtb")))
         upstream = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        launch = prepare(program, tools, folder, upstream.getsockname()[1])
+        launch = prepare(program, feed, tools, folder, upstream.getsockname()[1])
         log = stack.enter_context((folder / "log").open("w"))
         middle = stack.enter_context(
             subprocess.Popen([*wrapper, *launch.command], stdout=log, stderr=log, env=env or {})
@@ -111,8 +116,10 @@ def running(
             _wait_until(lambda: middle.poll() is not None or _listens(launch.address), "it to listen")
             if middle.returncode is not None:
                 raise RigError(f"it ended with status {middle.returncode}")
-            listener = upstream.fileno() if program == "rtproxyd" else -1
-            arguments = [program, launch.address, listener, shape.readers, shape.items, shape.items_per_reader]
+            feed.write(folder / "feed")
+            protocol = feed.protocol or ("redis" if program == "valkey" else program)
+            items_per_reader = shape.items_per_reader or len(feed.snapshots)
+            arguments = [protocol, launch.address, upstream.fileno(), folder / "feed", shape.readers, items_per_reader]
             load = subprocess.Popen(
                 [tools.folder / "load", *map(str, arguments)],
                 stdin=subprocess.PIPE,

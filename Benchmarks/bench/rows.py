@@ -4,9 +4,11 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from bench.feeds import WINDOW, Feed, peers, quotes, tables
 from bench.programs import PEERS, PROGRAMS
-from bench.rig import BURST, WINDOW, Rig, Shape
+from bench.rig import BURST, Rig, Shape
 
 Figures = dict[str, float]
 Results = dict[str, dict[str, Figures]]
@@ -18,7 +20,7 @@ IDLE_SECONDS = 5
 
 @dataclass(frozen=True)
 class Pace:
-    seconds: float = 1.0
+    seconds: float
     window: int = WINDOW
     burst: int = BURST
 
@@ -73,6 +75,18 @@ def life_cycle(updates: int) -> Callable[[Rig, Pace], Figures]:
     return measure
 
 
+def quote_feed(items: int = 100) -> Feed:
+    return tables.merge(tables.period(quotes.plain, items))
+
+
+def line_feed(items: int = 100) -> Feed:
+    return peers.lines(tables.period(quotes.plain, items))
+
+
+def own_fields_feed() -> Feed:
+    return tables.own_fields(tables.period(quotes.plain), readers=100)
+
+
 @dataclass(frozen=True)
 class Row:
     title: str
@@ -80,22 +94,48 @@ class Row:
     measure: Callable[[Rig, Pace], Figures]
     programs: tuple[str, ...] = PROGRAMS
     is_repeated: bool = True
+    seconds: float = 1.0
+    feed: Callable[[], Feed] = quote_feed
+    peer_feed: Callable[[], Feed] = line_feed
+    baseline: str = ""
+    """What Redis does, in a row that is given as a multiple of that."""
+
+
+def _scale(title: str, shape: Shape, items: int, is_repeated: bool = True) -> Row:
+    return Row(title, shape, life_cycle(10 * items), ("rtproxyd",), is_repeated, feed=partial(quote_feed, items))
 
 
 _BROKERS = ("rtproxyd", *PEERS)
-_ALONE = ("rtproxyd",)
 
-ROWS = {
+FAN_OUT_ROWS = {
     "1": Row("1 reader", Shape(1), throughput),
     "100": Row("100 readers", Shape(100), throughput),
     "1000": Row("1,000 readers", Shape(1000), throughput),
-    "mixed": Row("Mixed load", Shape(1000, 1000, 10), throughput, _BROKERS),
+    "own-fields": Row(
+        "100 readers, each with fields of its own",
+        Shape(100),
+        throughput,
+        ("rtproxyd", "redis", "valkey", "nats"),
+        feed=own_fields_feed,
+    ),
+    "mixed": Row(
+        "Mixed load",
+        Shape(1000, 10),
+        throughput,
+        _BROKERS,
+        feed=partial(quote_feed, 1000),
+        peer_feed=partial(line_feed, 1000),
+    ),
+}
+REST_ROWS = {
     "latency": Row("Latency", Shape(100), latency),
     "idle": Row("Idle", Shape(1), idle, _BROKERS, is_repeated=False),
-    "apps": Row("1,000 apps on the same 100 items", Shape(1000), life_cycle(1000), _ALONE),
-    "apps-x10": Row("10,000 apps on the same 100 items", Shape(10_000), life_cycle(1000), _ALONE),
-    "items": Row("1 app on 10,000 items", Shape(1, 10_000, 10_000), life_cycle(100_000), _ALONE),
-    "items-x10": Row("1 app on 100,000 items", Shape(1, 100_000, 100_000), life_cycle(1_000_000), _ALONE),
-    "both": Row("1,000 apps, 10 items each of 10,000", Shape(1000, 10_000, 10), life_cycle(100_000), _ALONE),
-    "both-x10": Row("10,000 apps, 10 items each of 100,000", Shape(10_000, 100_000, 10), life_cycle(1_000_000), _ALONE),
+}
+SCALE_ROWS = {
+    "apps": _scale("1,000 apps on the same 100 items", Shape(1000), 100),
+    "apps-x10": _scale("10,000 apps on the same 100 items", Shape(10_000), 100, is_repeated=False),
+    "items": _scale("1 app on 10,000 items", Shape(1), 10_000),
+    "items-x10": _scale("1 app on 100,000 items", Shape(1), 100_000, is_repeated=False),
+    "both": _scale("1,000 apps, 10 items each of 10,000", Shape(1000, 10), 10_000),
+    "both-x10": _scale("10,000 apps, 10 items each of 100,000", Shape(10_000, 10), 100_000, is_repeated=False),
 }

@@ -1,85 +1,95 @@
-// Stock quotes of eight fields, of which four change in each update. All lines are made before anything is timed.
+// Reads the feed's file, and tells whether what arrives is what is due.
 #include "load.h"
 
-#include <stdio.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#define EVENT_START "{\"event\":\"update\",\"sub\":"
-#define TIME_DIGITS "1700000000000"
+/// In an expected line, this stands for a value that only the daemon knows, such as a time.
+enum { ANY = 1 };
 
 Feed feed;
-const char *const field_list = "\"name\",\"last\",\"time\",\"change\",\"bid\",\"ask\",\"min\",\"max\"";
 
-typedef struct {
-    char last[24], time[24], bid[24], ask[24];
-} Quote;
+static Text unread, *arrivals;
+static long arrived;
+/// The expected lines, cut at each ANY. Line n has the pieces from `first_piece[n]` up to those of the next.
+static Text *pieces;
+static long *first_piece;
 
-/// Offsets into `text`.
-typedef struct {
-    size_t start, after_sub, time, end;
-} Line;
-
-static Buffer text;
-static Line *lines;
-
-static Quote quote_of(long update) {
-    long round = update % feed.period / feed.items, cents = 1000 + update % feed.items % 70 * 100 + round % 1000;
-    Quote quote;
-    snprintf(quote.last, sizeof quote.last, "%.2f", cents / 100.0);
-    snprintf(quote.time, sizeof quote.time, "%02ld:%02ld:%02ld", 9 + round / 3600, round / 60 % 60, round % 60);
-    snprintf(quote.bid, sizeof quote.bid, "%.2f", (cents - 1) / 100.0);
-    snprintf(quote.ask, sizeof quote.ask, "%.2f", (cents + 1) / 100.0);
-    return quote;
+static Text next_text(void) {
+    const char *end = memchr(unread.bytes, 0, unread.count);
+    if (!end) fail("the feed's file ends too soon");
+    Text text = {unread.bytes, end - unread.bytes};
+    unread = (Text){end + 1, unread.count - text.count - 1};
+    return text;
 }
 
-void make_feed(long items, bool has_channel_per_item) {
-    feed = (Feed){items, items * (2 + 4000 / items), has_channel_per_item};
-    lines = allocate(feed.period, sizeof *lines);
-    for (long update = 0; update < feed.period; update++) {
-        Quote quote = quote_of(update);
-        lines[update].start = text.count;
-        append_text(&text, EVENT_START "1");
-        lines[update].after_sub = text.count;
-        append_text(&text, ",\"item\":\"item%ld\",\"snapshot\":false,\"time\":", update % items);
-        lines[update].time = text.count;
-        append_text(&text,
-                    TIME_DIGITS ",\"fields\":{\"name\":\"Stock %ld\",\"last\":\"%s\",\"time\":\"%s\",\"change\":\"0.65\","
-                                "\"bid\":\"%s\",\"ask\":\"%s\",\"min\":\"9.50\",\"max\":\"99.50\"},"
-                                "\"changed\":[\"last\",\"time\",\"bid\",\"ask\"]}",
-                    update % items, quote.last, quote.time, quote.bid, quote.ask);
-        lines[update].end = text.count;
+static long next_number(void) { return atol(next_text().bytes); }
+
+static Text *next_texts(long count) {
+    Text *texts = allocate(count, sizeof *texts);
+    for (long index = 0; index < count; index++) texts[index] = next_text();
+    return texts;
+}
+
+static void read_lines(long count) {
+    Buffer all = {0};
+    first_piece = allocate(count + 1, sizeof *first_piece);
+    for (long line = 0; line < count; line++) {
+        const char *start = next_text().bytes, *end;
+        do {
+            end = strchrnul(start, ANY);
+            append(&all, &(Text){start, end - start}, sizeof(Text));
+            start = end + 1;
+        } while (*end);
+        first_piece[line + 1] = all.count / sizeof(Text);
+    }
+    pieces = (Text *)all.bytes;
+}
+
+void read_feed(const char *path) {
+    int file = open(path, O_RDONLY);
+    unread.count = lseek(file, 0, SEEK_END);
+    unread.bytes = mmap(NULL, unread.count, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
+    if (unread.bytes == MAP_FAILED) fail("cannot read %s", path);
+    close(file);
+    feed.items = next_number();
+    feed.period = next_number();
+    feed.views = next_number();
+    feed.ready_count = next_number();
+    feed.is_requests = next_number();
+    bool has_arrivals = next_number();
+    feed.ready = next_text();
+    feed.table = next_text();
+    feed.subscriptions = next_texts(feed.views);
+    feed.snapshots = next_texts(feed.items);
+    feed.sent = next_texts(feed.period);
+    if (has_arrivals) arrivals = next_texts(feed.period);
+    read_lines(feed.views * feed.period);
+}
+
+Text sent_for(long update) { return feed.sent[update % feed.period]; }
+
+bool is_line_of(long update, long view, const char *bytes, size_t count) {
+    long line = view * feed.period + update % feed.period;
+    const char *end = bytes + count;
+    for (const Text *piece = pieces + first_piece[line], *last = pieces + first_piece[line + 1] - 1;; piece++) {
+        if ((size_t)(end - bytes) < piece->count || memcmp(bytes, piece->bytes, piece->count)) return false;
+        bytes += piece->count;
+        if (piece == last) return bytes == end;
+        // The unknown value ends at the first byte that could begin the next piece.
+        if (!(bytes = memchr(bytes, piece[1].bytes[0], end - bytes))) return false;
     }
 }
 
-const char *channel_of(long item) {
-    static char name[32];
-    if (!feed.has_channel_per_item) return "q";
-    snprintf(name, sizeof name, "item%ld", item);
-    return name;
+void note_arrival(const char *bytes, size_t count) {
+    const Text *due = arrivals ? &arrivals[arrived % feed.period] : NULL;
+    if (!due || count != due->count || memcmp(bytes, due->bytes, count))
+        fail("the vendor expected message %ld and got: %.*s", arrived, (int)count, bytes);
+    arrived++;
 }
 
-const char *line_of(long update, size_t *count) {
-    const Line *line = &lines[update % feed.period];
-    *count = line->end - line->start;
-    return text.bytes + line->start;
-}
-
-bool is_line_of(long update, const char *bytes, size_t count) {
-    const Line *line = &lines[update % feed.period];
-    if (count < line->end - line->start) return false;
-    const char *end = bytes + count;
-    size_t after_time = line->time + strlen(TIME_DIGITS);
-    return !memcmp(bytes, EVENT_START, strlen(EVENT_START)) &&
-           !memcmp(end - (line->end - line->after_sub), text.bytes + line->after_sub, line->time - line->after_sub) &&
-           !memcmp(end - (line->end - after_time), text.bytes + after_time, line->end - after_time);
-}
-
-void append_tlcp_changes(Buffer *buffer, long update) {
-    Quote quote = quote_of(update);
-    append_text(buffer, "|%s|%s||%s|%s||\r\n", quote.last, quote.time, quote.bid, quote.ask);
-}
-
-void append_tlcp_snapshot(Buffer *buffer, long item) {
-    Quote quote = quote_of(feed.period - feed.items + item);
-    append_text(buffer, "Stock %ld|%s|%s|0.65|%s|%s|9.50|99.50\r\n", item, quote.last, quote.time, quote.bid, quote.ask);
-}
+long next_arrival(void) { return arrivals ? arrived : LONG_MAX; }

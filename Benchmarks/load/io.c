@@ -47,6 +47,12 @@ void append_text(Buffer *buffer, const char *format, ...) {
     free(text);
 }
 
+const char *after(const char *text, const char *key) {
+    const char *found = strstr(text, key);
+    if (!found) fail("a request lacks %s: %.200s", key, text);
+    return found + strlen(key);
+}
+
 void drop_first(Buffer *buffer, size_t count) {
     buffer->count -= count;
     memmove(buffer->bytes, buffer->bytes + count, buffer->count + 1);

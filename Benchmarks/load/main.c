@@ -1,7 +1,8 @@
-// load PROTOCOL ADDRESS LISTENER READERS ITEMS ITEMS-PER-READER
+// load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER
 //
-// LISTENER is the descriptor on which rtproxyd's upstream connection arrives, or -1. Commands come on standard input,
-// and each is answered by one line of JSON, so that the caller can measure the program in the middle between them:
+// LISTENER is the descriptor on which rtproxyd's upstream connection arrives, and FEED a file from bench/feed.py.
+// Commands come on standard input, and each is answered by one line of JSON, so that the caller can measure the
+// program in the middle between them:
 //
 //   join                               connect and subscribe the readers
 //   feed COUNT SECONDS WINDOW BURST    publish until either limit, in multiples of BURST, at most WINDOW ahead
@@ -19,7 +20,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { LONGEST_FRAME = 1024, READ_SIZE = 256 << 10, PATIENCE_SECONDS = 120 };
+enum { LONGEST_FRAME = 64 << 10, READ_SIZE = 256 << 10, PATIENCE_SECONDS = 120 };
 
 typedef struct {
     int socket;
@@ -27,8 +28,9 @@ typedef struct {
     long *items;
     /// The number of the update that comes next, and its item's place in `items`.
     long next, place;
-    size_t unfinished_size;
-    char unfinished[LONGEST_FRAME];
+    /// Which of the feed's subscriptions it makes.
+    long view;
+    Buffer unfinished;
 } Reader;
 
 static const Protocol *protocol;
@@ -36,44 +38,61 @@ static const char *address;
 static Reader *readers;
 static long reader_count, items_per_reader;
 static int poller, publisher;
-static bool is_upstream;
 static long awaited_acknowledgements, published, delivered;
-
-/// One period of the feed as the publisher sends it, and where each update starts.
-static Buffer wire;
-static size_t *wire_offsets, wire_sent;
+static bool has_joined;
 
 // MARK: Reading
 
-static void check(Reader *reader, Frame frame) {
-    if (reader->next >= published || !is_line_of(reader->next, frame.payload, frame.payload_size))
-        fail("reader %td expected update %ld and got: %.*s", reader - readers, reader->next, (int)frame.payload_size,
-             frame.payload);
+static bool is_due(const Reader *reader, Frame frame) {
+    bool is_published = reader->next < published || !protocol->publish;
+    return is_published && is_line_of(reader->next, reader->view, frame.payload, frame.payload_size);
+}
+
+static void advance(Reader *reader) {
     delivered++;
     reader->next -= reader->items[reader->place];
     if (++reader->place == items_per_reader) reader->place = 0, reader->next += feed.items;
     reader->next += reader->items[reader->place];
 }
 
+static bool has(Frame frame, const char *text) { return memmem(frame.payload, frame.payload_size, text, strlen(text)); }
+
+/// Whether a line belongs to subscribing. A gap or an error does not.
+static bool is_preamble(Frame frame) {
+    if (has(frame, "\"error\":")) return false;
+    return has(frame, "\"event\":\"subscription\"") || has(frame, "\"event\":\"snapshot-end\"") ||
+           (awaited_acknowledgements > 0 && (has(frame, "\"ok\":true") || has(frame, "\"event\":\"update\"")));
+}
+
+static void take(Reader *reader, Frame frame) {
+    if (frame.kind == OTHER) return;
+    if (frame.kind == ACKNOWLEDGEMENT) awaited_acknowledgements--;
+    else if (is_due(reader, frame)) advance(reader);
+    else if (frame.kind == LINE && awaited_acknowledgements > 0 && has(frame, feed.ready.bytes))
+        awaited_acknowledgements--;
+    else if (frame.kind != LINE || !is_preamble(frame))
+        fail("reader %td expected update %ld and got: %.*s", reader - readers, reader->next, (int)frame.payload_size,
+             frame.payload);
+}
+
 static void serve_reader(Reader *reader) {
     static char buffer[LONGEST_FRAME + READ_SIZE];
-    memcpy(buffer, reader->unfinished, reader->unfinished_size);
-    ssize_t received = recv(reader->socket, buffer + reader->unfinished_size, READ_SIZE, 0);
+    size_t count = reader->unfinished.count, used = 0;
+    if (count > 0) memcpy(buffer, reader->unfinished.bytes, count);
+    ssize_t received = recv(reader->socket, buffer + count, READ_SIZE, 0);
     if (received <= 0) fail("reader %td was disconnected", reader - readers);
-    size_t count = reader->unfinished_size + received, used = 0;
-    for (Frame frame; (frame = protocol->parse(buffer + used, count - used)).kind != INCOMPLETE; used += frame.size) {
-        if (frame.kind == MESSAGE) check(reader, frame);
-        if (frame.kind == ACKNOWLEDGEMENT) awaited_acknowledgements--;
-    }
-    reader->unfinished_size = count - used;
-    if (reader->unfinished_size > LONGEST_FRAME) fail("an overlong frame: %.200s", buffer + used);
-    memcpy(reader->unfinished, buffer + used, reader->unfinished_size);
+    count += received;
+    for (Frame frame; (frame = protocol->parse(buffer + used, count - used)).kind != INCOMPLETE; used += frame.size)
+        take(reader, frame);
+    if (count - used > LONGEST_FRAME) fail("an overlong frame: %.200s", buffer + used);
+    reader->unfinished.count = 0;
+    append(&reader->unfinished, buffer + used, count - used);
 }
 
 static void serve_publisher(void) {
     static Buffer ignored;
     ignored.count = 0;
-    is_upstream ? tlcp_serve(publisher) : receive_into(publisher, &ignored);
+    protocol->vendor ? websocket_serve(publisher, protocol->vendor) : receive_into(publisher, &ignored);
 }
 
 static void serve_ready_sockets(bool waits) {
@@ -81,8 +100,8 @@ static void serve_ready_sockets(bool waits) {
     int count = epoll_wait(poller, events, sizeof events / sizeof *events, waits ? PATIENCE_SECONDS * 1000 : 0);
     if (count == 0 && waits) fail("nothing came for %d s, after %ld deliveries", PATIENCE_SECONDS, delivered);
     for (int index = 0; index < count; index++) {
-        if (events[index].data.ptr) serve_reader(events[index].data.ptr);
-        else if (events[index].events != EPOLLOUT) serve_publisher();
+        if (events[index].events == EPOLLOUT) continue;
+        events[index].data.ptr ? serve_reader(events[index].data.ptr) : serve_publisher();
     }
 }
 
@@ -91,9 +110,9 @@ static void watch(int operation, int socket, uint32_t events, Reader *reader) {
         fail("cannot watch a socket: %s", strerror(errno));
 }
 
-/// The first update that some reader has yet to get.
+/// The first update that some reader, or the vendor, has yet to get.
 static long slowest(void) {
-    long least = published;
+    long least = next_arrival() < published ? next_arrival() : published;
     for (long index = 0; index < reader_count; index++)
         if (readers[index].next < least) least = readers[index].next;
     return least;
@@ -101,28 +120,24 @@ static long slowest(void) {
 
 // MARK: Publishing
 
-static void make_wire(void) {
-    wire_offsets = allocate(feed.period, sizeof *wire_offsets);
-    for (long update = 0; update < feed.period; update++) {
-        wire_offsets[update] = wire.count;
-        protocol->publish(&wire, update);
-    }
+static void append_request(Buffer *buffer, long update) {
+    append(buffer, sent_for(update).bytes, sent_for(update).count);
 }
 
 static void send_what_is_published(void) {
     static bool was_blocked;
-    size_t goal = published / feed.period * wire.count + wire_offsets[published % feed.period];
-    while (wire_sent < goal) {
-        size_t start = wire_sent % wire.count, size = goal - wire_sent;
-        if (size > wire.count - start) size = wire.count - start;
-        ssize_t count = send(publisher, wire.bytes + start, size, MSG_DONTWAIT | MSG_NOSIGNAL);
-        if (count < 0 && errno == EAGAIN) break;
-        if (count < 0) fail("cannot publish: %s", strerror(errno));
-        wire_sent += count;
-    }
-    bool is_blocked = wire_sent < goal;
-    if (is_blocked != was_blocked) watch(EPOLL_CTL_MOD, publisher, is_blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, NULL);
+    Reader *asker = feed.is_requests ? readers : NULL;
+    int socket = asker ? asker->socket : publisher;
+    bool is_blocked = !send_wire(socket, published);
+    if (is_blocked != was_blocked) watch(EPOLL_CTL_MOD, socket, is_blocked ? EPOLLIN | EPOLLOUT : EPOLLIN, asker);
     was_blocked = is_blocked;
+}
+
+/// Reads a feed that plays by itself, until `count` updates have come since the join.
+static void follow(long count, double seconds) {
+    for (double deadline = seconds_now() + seconds; readers->next < count && seconds_now() < deadline;)
+        serve_ready_sockets(true);
+    published = readers->next;
 }
 
 static void publish(long count, double seconds, long window, long burst) {
@@ -164,13 +179,17 @@ static void join(void) {
         reader->socket = connect_to(address);
         reader->items = deal_items();
         reader->next = reader->items[0];
+        reader->view = (reader - readers) % feed.views;
         watch(EPOLL_CTL_ADD, reader->socket, EPOLLIN, reader);
-        awaited_acknowledgements += protocol->subscribe(&request, reader->items, items_per_reader);
+        awaited_acknowledgements += protocol->subscribe(&request, reader->view, reader->items, items_per_reader);
         send_all(reader->socket, &request);
         serve_ready_sockets(false);
+        // The first view has all fields. Once it is live, the others need no subscription of their own upstream.
+        while (feed.views > 1 && awaited_acknowledgements > 0) serve_ready_sockets(true);
     }
     while (awaited_acknowledgements > 0) serve_ready_sockets(true);
-    make_wire();
+    if (protocol->publish) make_wire(feed.is_requests ? append_request : protocol->publish);
+    has_joined = true;
     free(request.bytes);
 }
 
@@ -191,20 +210,18 @@ static void leave(void) {
 }
 
 int main(int count, char **arguments) {
-    if (count != 7) fail("usage: load PROTOCOL ADDRESS LISTENER READERS ITEMS ITEMS-PER-READER");
+    if (count != 7) fail("usage: load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER");
     protocol = protocol_named(arguments[1]);
     address = arguments[2];
-    int listener = atoi(arguments[3]);
-    long items = atol(arguments[5]);
-    reader_count = atol(arguments[4]);
+    read_feed(arguments[4]);
+    reader_count = atol(arguments[5]);
     items_per_reader = atol(arguments[6]);
-    if (reader_count < 1 || items_per_reader < 1 || items < 1 || items % items_per_reader)
-        fail("ITEMS must be a multiple of ITEMS-PER-READER, and all counts positive");
-    make_feed(items, items_per_reader < items);
+    if (reader_count < 1 || items_per_reader < 1 || feed.items < 1 || feed.items % items_per_reader)
+        fail("the feed's items must be a multiple of ITEMS-PER-READER, and all counts positive");
+    feed.has_channel_per_item = items_per_reader < feed.items;
     readers = allocate(reader_count, sizeof *readers);
     poller = epoll_create1(0);
-    is_upstream = listener >= 0;
-    publisher = is_upstream ? tlcp_accept(listener) : connect_to(address);
+    publisher = protocol->vendor ? protocol->vendor->accept(atoi(arguments[3])) : connect_to(address);
     watch(EPOLL_CTL_ADD, publisher, EPOLLIN, NULL);
     Buffer greeting = {0};
     protocol->greet(&greeting);
@@ -217,11 +234,11 @@ int main(int count, char **arguments) {
         printf("{");
         if (!strcmp(command, "join\n")) join();
         else if (!strcmp(command, "leave\n")) leave();
-        else if (wire.count && sscanf(command, "latency %ld %lf", &updates, &seconds) == 2)
+        else if (has_joined && sscanf(command, "latency %ld %lf", &updates, &seconds) == 2)
             print_latencies(updates, seconds);
-        else if (wire.count && sscanf(command, "feed %ld %lf %ld %ld", &updates, &seconds, &window, &burst) == 4 &&
+        else if (has_joined && sscanf(command, "feed %ld %lf %ld %ld", &updates, &seconds, &window, &burst) == 4 &&
                  burst > 0 && burst <= window && window < feed.period)
-            publish(updates, seconds, window, burst);
+            protocol->publish ? publish(updates, seconds, window, burst) : follow(updates, seconds);
         else fail("a bad command: %s", command);
         printf("\"updates\":%ld,\"deliveries\":%ld,\"seconds\":%f}\n", published - published_before,
                delivered - delivered_before, seconds_now() - start);

@@ -1,63 +1,51 @@
 // Each program's client protocol, in its cheapest form: pipelined, with no acknowledgements that can be declined.
 #include "load.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define STARTS_WITH(bytes, count, text) ((count) >= strlen(text) && !memcmp(bytes, text, strlen(text)))
 
 static const Frame incomplete = {.kind = INCOMPLETE};
 
 static long channel_count(long items) { return feed.has_channel_per_item ? items : 1; }
 
-static void append_line(Buffer *buffer, long update) {
-    size_t count;
-    const char *line = line_of(update, &count);
-    append(buffer, line, count);
+static const char *channel_of(long item) {
+    static char name[32];
+    if (!feed.has_channel_per_item) return "q";
+    snprintf(name, sizeof name, "item%ld", item);
+    return name;
 }
 
-static size_t line_size(long update) {
-    size_t count;
-    line_of(update, &count);
-    return count;
-}
+static size_t line_size(long update) { return sent_for(update).count; }
+
+static void append_line(Buffer *buffer, long update) { append(buffer, sent_for(update).bytes, line_size(update)); }
 
 static void say_nothing(Buffer *buffer) { (void)buffer; }
 
 // MARK: rtproxyd and the copy loop
 
-static long rtproxy_subscribe(Buffer *buffer, const long *items, long count) {
+static long rtproxy_subscribe(Buffer *buffer, long view, const long *items, long count) {
     const long most_per_request = 10000;
-    for (long first = 0; first < count; first += most_per_request) {
-        append_text(buffer, "{\"op\":\"subscribe\",\"server\":\"feed\",\"fields\":[%s],\"items\":[", field_list);
+    const char *request = feed.subscriptions[view].bytes, *mark = strstr(request, "@@ITEMS@@");
+    if (!mark) append_text(buffer, "%s\n", request);
+    for (long first = 0; mark && first < count; first += most_per_request) {
+        append(buffer, request, mark - request);
         for (long index = first; index < count && index < first + most_per_request; index++)
-            append_text(buffer, "%s\"item%ld\"", index > first ? "," : "", items[index]);
-        append_text(buffer, "]}\n");
+            append_text(buffer, "%sitem%ld", index > first ? "\",\"" : "", items[index]);
+        append_text(buffer, "%s\n", mark + strlen("@@ITEMS@@"));
     }
-    return count;  // One snapshot for each item.
+    return mark ? feed.ready_count * count : feed.ready_count;
 }
 
 static Frame parse_line(const char *bytes, size_t count) {
     const char *end = memchr(bytes, '\n', count);
-    if (!end) return incomplete;
-    size_t size = end - bytes;
-    // Whatever is not expected here, such as a gap, counts as a message and so fails the check.
-    Frame frame = {MESSAGE, size + 1, bytes, size};
-    if (STARTS_WITH(bytes, size, "{\"event\":\"update\"")) {
-        if (end[-3] == '"' && end[-4] == 'x') frame.kind = ACKNOWLEDGEMENT;  // Only a snapshot has "max" as changed.
-    } else if (STARTS_WITH(bytes, size, "ready")) {
-        frame.kind = ACKNOWLEDGEMENT;
-    } else if (memmem(bytes, size, "\"ok\":true", 9) || memmem(bytes, size, "\"live\"", 6) ||
-               memmem(bytes, size, "\"pending\"", 9)) {
-        frame.kind = OTHER;
-    }
-    return frame;
+    return end ? (Frame){LINE, end + 1 - bytes, bytes, end - bytes} : incomplete;
 }
 
 static void copy_greet(Buffer *buffer) { append_text(buffer, "P"); }
 
-static long copy_subscribe(Buffer *buffer, const long *items, long count) {
-    (void)items, (void)count;
+static long copy_subscribe(Buffer *buffer, long view, const long *items, long count) {
+    (void)view, (void)items, (void)count;
     append_text(buffer, "R");
     return 1;
 }
@@ -71,7 +59,8 @@ static void copy_publish(Buffer *buffer, long update) {
 
 static void redis_greet(Buffer *buffer) { append_text(buffer, "CLIENT REPLY OFF\r\n"); }
 
-static long redis_subscribe(Buffer *buffer, const long *items, long count) {
+static long redis_subscribe(Buffer *buffer, long view, const long *items, long count) {
+    (void)view;
     for (long index = 0; index < channel_count(count); index++)
         append_text(buffer, "SUBSCRIBE %s\r\n", channel_of(items[index]));
     return channel_count(count);
@@ -98,11 +87,32 @@ static Frame redis_parse(const char *bytes, size_t count) {
     return (Frame){MESSAGE, position, bytes + position - size - 2, size};
 }
 
+/// Stores each item as a hash.
+static long hash_store(Buffer *buffer, long view, const long *items, long count) {
+    (void)view;
+    for (long index = 0; index < count; index++) append_text(buffer, "%s", feed.snapshots[items[index]].bytes);
+    return count;
+}
+
+/// The number of fields stored, or an array of strings, which is checked as a whole.
+static Frame hash_parse(const char *bytes, size_t count) {
+    const char *end = memchr(bytes, '\n', count);
+    if (!end) return incomplete;
+    size_t size = end + 1 - bytes;
+    for (long left = *bytes == '*' ? atol(bytes + 1) : 0; left > 0; left--) {
+        if (!(end = memchr(bytes + size, '\n', count - size))) return incomplete;
+        size = end + 1 - bytes + atol(bytes + size + 1) + 2;
+        if (size > count) return incomplete;
+    }
+    return (Frame){*bytes == ':' ? ACKNOWLEDGEMENT : MESSAGE, size, bytes, size};
+}
+
 // MARK: NATS
 
 static void nats_greet(Buffer *buffer) { append_text(buffer, "CONNECT {\"verbose\":false,\"pedantic\":false}\r\n"); }
 
-static long nats_subscribe(Buffer *buffer, const long *items, long count) {
+static long nats_subscribe(Buffer *buffer, long view, const long *items, long count) {
+    (void)view;
     nats_greet(buffer);
     for (long index = 0; index < channel_count(count); index++)
         append_text(buffer, "SUB %s %ld\r\n", channel_of(items[index]), index);
@@ -143,7 +153,8 @@ static void mqtt_greet(Buffer *buffer) {
     append(buffer, body, sizeof body);
 }
 
-static long mqtt_subscribe(Buffer *buffer, const long *items, long count) {
+static long mqtt_subscribe(Buffer *buffer, long view, const long *items, long count) {
+    (void)view;
     mqtt_greet(buffer);
     for (long index = 0; index < channel_count(count); index++) {
         const char *topic = channel_of(items[index]);
@@ -179,11 +190,15 @@ static Frame mqtt_parse(const char *text, size_t count) {
 
 const Protocol *protocol_named(const char *name) {
     static const Protocol protocols[] = {
-        {"rtproxyd", say_nothing, rtproxy_subscribe, tlcp_publish, parse_line},
-        {"copy", copy_greet, copy_subscribe, copy_publish, parse_line},
-        {"redis", redis_greet, redis_subscribe, redis_publish, redis_parse},
-        {"nats", nats_greet, nats_subscribe, nats_publish, nats_parse},
-        {"mosquitto", mqtt_greet, mqtt_subscribe, mqtt_publish, mqtt_parse},
+        {"lightstreamer", say_nothing, rtproxy_subscribe, tlcp_publish, parse_line, &tlcp},
+        {"ably", say_nothing, rtproxy_subscribe, ably_publish, parse_line, &ably},
+        {"databridges", say_nothing, rtproxy_subscribe, databridges_publish, parse_line, &databridges},
+        {"replay", say_nothing, rtproxy_subscribe, NULL, parse_line, NULL},
+        {"copy", copy_greet, copy_subscribe, copy_publish, parse_line, NULL},
+        {"redis", redis_greet, redis_subscribe, redis_publish, redis_parse, NULL},
+        {"redis-hash", say_nothing, hash_store, append_line, hash_parse, NULL},
+        {"nats", nats_greet, nats_subscribe, nats_publish, nats_parse, NULL},
+        {"mosquitto", mqtt_greet, mqtt_subscribe, mqtt_publish, mqtt_parse, NULL},
     };
     for (size_t index = 0; index < sizeof protocols / sizeof *protocols; index++)
         if (!strcmp(protocols[index].name, name)) return &protocols[index];

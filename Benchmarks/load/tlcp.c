@@ -1,13 +1,10 @@
 // Just enough of a Lightstreamer server for one session over a WebSocket, with one line in each message.
 #include "load.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <openssl/evp.h>
-#include <openssl/sha.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+
+#define SAY(...) append_text_frame(&answers, __VA_ARGS__)
 
 typedef struct {
     long subscription, position;
@@ -16,55 +13,67 @@ typedef struct {
 static Place *places;
 static long open_subscriptions;
 static bool has_session;
-static Buffer input, output, line;
 
 long tlcp_open_subscriptions(void) { return open_subscriptions; }
-
-static void frame_line(Buffer *buffer) {
-    if (line.count > 125) fail("a line is too long for a short frame");
-    append(buffer, (uint8_t[]){0x81, line.count}, 2);
-    append(buffer, line.bytes, line.count);
-    line.count = 0;
-}
-
-#define SAY(...) (append_text(&line, __VA_ARGS__), frame_line(&output))
 
 void tlcp_publish(Buffer *buffer, long update) {
     Place place = places[update % feed.items];
     if (!place.subscription) fail("nobody takes item %ld", update % feed.items);
-    append_text(&line, "U,%ld,%ld,", place.subscription, place.position);
-    append_tlcp_changes(&line, update);
-    frame_line(buffer);
+    append_text_frame(buffer, "U,%ld,%ld,%s\r\n", place.subscription, place.position, sent_for(update).bytes);
 }
 
-static const char *after(const char *text, const char *key) {
-    const char *found = strstr(text, key);
-    if (!found) fail("a request lacks %s: %.200s", key, text);
-    return found + strlen(key);
+/// The name after this one in a percent-encoded list, or null.
+static const char *next_name(const char *name) {
+    name += strcspn(name, "%+&");
+    return *name == '%' ? name + strlen("%20") : *name == '+' ? name + 1 : NULL;
+}
+
+static long count_names(const char *name) {
+    long count = 0;
+    for (; name; name = next_name(name)) count++;
+    return count;
+}
+
+static void say_rows(Place place, const char *rows) {
+    for (size_t size; (size = strcspn(rows, "\n")); rows += size + (rows[size] != 0)) {
+        if (STARTS_WITH(rows, size, "EOS")) SAY("EOS,%ld,%ld\r\n", place.subscription, place.position);
+        else SAY("U,%ld,%ld,%.*s\r\n", place.subscription, place.position, (int)size, rows);
+    }
+}
+
+/// Notes where the item's updates go, and returns its first rows.
+static const char *open_item(const char *name, Place place) {
+    if (!strncmp(name, "table", strlen("table"))) return feed.table.bytes;
+    long item = atol(name + strlen("item"));
+    if (item >= feed.items || places[item].subscription) fail("item %ld is unknown, or subscribed twice", item);
+    places[item] = place;
+    return feed.snapshots[item].bytes;
 }
 
 static void add(const char *request, long subscription) {
-    Buffer snapshots = {0};
-    long count = 0;
-    for (const char *name = after(request, "LS_group="); name && *name == 'i';) {
-        char *end;
-        long item = strtol(name + strlen("item"), &end, 10);
-        if (item >= feed.items || places[item].subscription) fail("item %ld is unknown, or subscribed twice", item);
-        places[item] = (Place){subscription, ++count};
-        append_text(&line, "U,%ld,%ld,", subscription, count);
-        append_tlcp_snapshot(&line, item);
-        frame_line(&snapshots);
-        name = *end == '%' ? end + strlen("%20") : *end == '+' ? end + 1 : NULL;
+    const char *group = after(request, "LS_group=");
+    long items = count_names(group), fields = count_names(after(request, "LS_schema="));
+    bool is_command = strstr(request, "LS_mode=COMMAND");
+    bool has_empty_snapshot = strstr(request, "LS_mode=DISTINCT") && strstr(request, "LS_snapshot=") &&
+                              !strstr(request, "LS_snapshot=false");
+    bool is_unfiltered = strstr(request, "=unfiltered") || strstr(request, "LS_mode=RAW");
+    if (is_command) SAY("SUBCMD,%ld,%ld,%ld,1,2\r\n", subscription, items, fields);
+    else SAY("SUBOK,%ld,%ld,%ld\r\n", subscription, items, fields);
+    SAY("CONF,%ld,unlimited,%s\r\n", subscription, is_unfiltered ? "unfiltered" : "filtered");
+    Place place = {subscription, 1};
+    for (const char *name = group; name; name = next_name(name), place.position++) {
+        if (has_empty_snapshot) SAY("EOS,%ld,%ld\r\n", subscription, place.position);
+        say_rows(place, open_item(name, place));
     }
-    SAY("SUBOK,%ld,%ld,8\r\n", subscription, count);
-    SAY("CONF,%ld,unlimited,filtered\r\n", subscription);
-    append(&output, snapshots.bytes, snapshots.count);
-    free(snapshots.bytes);
     open_subscriptions++;
 }
 
+static void acknowledge(const char *request) {
+    if (!strstr(request, "LS_ack=false")) SAY("REQOK,%ld\r\n", atol(after(request, "LS_reqId=")));
+}
+
 static void control(const char *request) {
-    SAY("REQOK,%ld\r\n", atol(after(request, "LS_reqId=")));
+    acknowledge(request);
     if (strstr(request, "LS_op=add")) {
         add(request, atol(after(request, "LS_subId=")));
     } else if (strstr(request, "LS_op=delete")) {
@@ -73,7 +82,23 @@ static void control(const char *request) {
     }
 }
 
-static void answer(char *message) {
+static int hex_value(char digit) { return digit <= '9' ? digit - '0' : (digit | ' ') - 'a' + 10; }
+
+static void take_message(char *request) {
+    acknowledge(request);
+    const char *sequence = after(request, "LS_sequence=");
+    SAY("MSGDONE,%.*s,%ld,\r\n", (int)strcspn(sequence, "&"), sequence, atol(after(request, "LS_msg_prog=")));
+    // The decoded message overwrites the request, which is longer.
+    size_t count = 0;
+    for (const char *next = after(request, "LS_message="); *next && *next != '&'; next++) {
+        if (*next == '%' && next[1] && next[2]) request[count++] = hex_value(next[1]) << 4 | hex_value(next[2]), next += 2;
+        else request[count++] = *next == '+' ? ' ' : *next;
+    }
+    note_arrival(request, count);
+}
+
+static void answer(char *message, size_t count, bool is_text) {
+    (void)count, (void)is_text;
     const char *name = strtok(message, "\r\n");
     if (!strcmp(name, "wsok")) {
         SAY("WSOK\r\n");
@@ -83,49 +108,16 @@ static void answer(char *message) {
         has_session = true;
     } else if (!strcmp(name, "control")) {
         for (const char *request; (request = strtok(NULL, "\r\n"));) control(request);
+    } else if (!strcmp(name, "msg")) {
+        for (char *request; (request = strtok(NULL, "\r\n"));) take_message(request);
     }
 }
 
-/// Answers the masked frame at `bytes` if all of it is there, and returns its size.
-static size_t take_frame(const uint8_t *bytes, size_t count) {
-    if (count < 2) return 0;
-    size_t size = bytes[1] & 127, size_bytes = size == 127 ? 8 : size == 126 ? 2 : 0, head = 2 + size_bytes + 4;
-    if (count < head) return 0;
-    if (size_bytes) size = 0;
-    for (size_t index = 0; index < size_bytes; index++) size = size << 8 | bytes[2 + index];
-    if (count < head + size) return 0;
-    char *message = allocate(size + 1, 1);
-    for (size_t index = 0; index < size; index++) message[index] = bytes[head + index] ^ bytes[head - 4 + index % 4];
-    if (bytes[0] == 0x81 && size > 0) answer(message);
-    free(message);
-    return head + size;
-}
-
-void tlcp_serve(int socket) {
-    receive_into(socket, &input);
-    size_t used = 0;
-    for (size_t size; (size = take_frame((uint8_t *)input.bytes + used, input.count - used));) used += size;
-    drop_first(&input, used);
-    send_all(socket, &output);
-}
-
-int tlcp_accept(int listener) {
+static int accept_session(int listener) {
     places = allocate(feed.items, sizeof *places);
-    int socket = accept(listener, NULL, NULL);
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    do receive_into(socket, &input);
-    while (!strstr(input.bytes, "\r\n\r\n"));
-
-    unsigned char digest[SHA_DIGEST_LENGTH], proof[32];
-    append_text(&line, "%.24s258EAFA5-E914-47DA-95CA-C5AB0DC85B11", after(input.bytes, "Sec-WebSocket-Key: "));
-    EVP_EncodeBlock(proof, SHA1((unsigned char *)line.bytes, line.count, digest), sizeof digest);
-    const char *version = after(input.bytes, "Sec-WebSocket-Protocol: ");
-    append_text(&output,
-                "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
-                "Sec-WebSocket-Accept: %s\r\nSec-WebSocket-Protocol: %.*s\r\n\r\n",
-                proof, (int)strcspn(version, ",\r"), version);
-    input.count = line.count = 0;
-    send_all(socket, &output);
-    while (!has_session) tlcp_serve(socket);
+    int socket = websocket_accept(listener);
+    while (!has_session) websocket_serve(socket, &tlcp);
     return socket;
 }
+
+const Vendor tlcp = {accept_session, answer};
