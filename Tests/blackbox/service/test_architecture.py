@@ -36,7 +36,7 @@ def test_the_picture_matches_the_package(drawn, tmp_path):
             name for entry in target["dependencies"] for name, *_ in entry.values() if is_swift_module(name)
         }
         for target in targets
-        if target["type"] != "test" and not target.get("path", "").startswith("Tests")
+        if target["type"] != "test" and not target.get("path", "").startswith(("Tests", "Benchmarks"))
     }
     assert {module: reached for module, reached in closure(declared).items() if reached} == drawn
 
