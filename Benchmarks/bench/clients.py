@@ -31,7 +31,7 @@ class Feed:
     updates: int
 
     def line(self, number: int, last: str) -> bytes:
-        values = ("", last, f"09:30:{number % 60:02}", "0.65", "10.24", "10.26", "9.50", "99.50")
+        values = ("", last, f"09:30:{number % 60:02}", "-0.65", "10.24", "10.26", "9.50", "99.50")
         fields = dict(zip(_FIELDS, values, strict=True))
         update = {"event": "update", "sub": 1, "item": f"item{number % 100}", "snapshot": False}
         update |= {"time": 1_700_000_000_000 + number, "fields": fields, "changed": ["last", "time", "bid", "ask"]}

@@ -15,6 +15,7 @@ from standins.databridges.message import Kind, Message
 
 sys.path.insert(0, str(ROOT / "clients/python/src"))
 import rtproxy  # noqa: E402
+from rtproxy._wire import Wire  # noqa: E402
 
 
 class Driven:
@@ -213,3 +214,31 @@ def test_stale_after_gives_its_reason(prices, connect):
 def test_a_clear_that_names_a_channel_is_one_of_its_members():
     line = {"event": "snapshot-clear", "sub": 1, "item": "c", "channel": "c"}
     assert rtproxy.events.event_in(line) == rtproxy.PresenceClear("c")
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [b"", b" ", b"nonsense", b'{"event":"a"},{"event":"b"}', b'{"event":"a\n"}', b'{"event":"a"\n"b":1}', b'"\xff"'],
+)
+def test_a_bad_line_fails_after_the_lines_before_it(bad):
+    wire = Wire()
+    with pytest.raises(ValueError):
+        wire.received(b'{"event":"first"}\n' + bad + b'\n{"event":"last"}\n')
+    assert list(wire.events) == [{"event": "first"}]
+
+
+def test_lines_may_be_cut_anywhere():
+    data = '{"event":"é"}\r\n{"event":"b,\\n"}\n{"event":"c"}\n'.encode()
+    for cut in range(1, len(data)):
+        wire = Wire()
+        wire.received(data[:cut])
+        wire.received(data[cut:])
+        assert [line["event"] for line in wire.events] == ["é", "b,\n", "c"]
+
+
+def test_a_stream_that_is_let_go_unsubscribes(prices, lightstreamer, connect):
+    stream = connect(prices).subscribe("prices", ["a"], ["n"])
+    until(stream, LIVE)
+    assert lightstreamer.subscriptions()
+    del stream
+    wait_until(lambda: not lightstreamer.subscriptions())

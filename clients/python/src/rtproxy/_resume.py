@@ -4,7 +4,7 @@ import random
 from collections import deque
 
 from .errors import Error, Unreachable, error_in
-from .events import Event, Object, event_in
+from .events import Event, Object, event_in, update_in
 
 _FIRST_DELAY_SECONDS = 0.05
 _LONGEST_DELAY_SECONDS = 2.0
@@ -17,26 +17,31 @@ def worth_retrying(error: Error) -> bool:
 class Resume:
     def __init__(self, request: Object) -> None:
         self.cursor: str | None = request.get("since")
-        self.notices: deque[Object] = deque()
+        self.ready: deque[Object] = deque()
+        """Lines from the daemon, or notices of our own, that the application gets next."""
         self._request = request
         self._mode = str(request.get("mode", "MERGE")).upper() if "channel" not in request else "CHANNEL"
         self._delay = _FIRST_DELAY_SECONDS
         self._items_with_rows: dict[str, None] = {}
 
-    def deliver(self, line: Object) -> Event:
-        """Only what the application has been handed moves the cursor."""
+    def deliver(self) -> Event:
+        """Hands out the first of `ready`. Only what the application has been handed moves the cursor."""
+        line = self.ready.popleft()
         if line["event"] == "subscription" and line["state"] == "failed":
             raise error_in(line)
-        self.cursor = line.get("cursor", self.cursor)
-        if self._mode == "COMMAND" and line["event"] == "update":
+        if "cursor" in line:
+            self.cursor = line["cursor"]
+        if line["event"] != "update":
+            return event_in(line)
+        if self._mode == "COMMAND":
             self._items_with_rows[line["item"]] = None
-        return event_in(line)
+        return update_in(line)
 
     def connection_lost(self) -> None:
         if self._request["op"] == "subscribe":
-            self.notices.append({"event": "subscription", "state": "stale"})
+            self.ready.append({"event": "subscription", "state": "stale"})
         else:
-            self.notices.append({"event": "gap", "lost": None, "reason": "restart"})
+            self.ready.append({"event": "gap", "lost": None, "reason": "restart"})
 
     def next_delay(self) -> float:
         delay, self._delay = self._delay, min(self._delay * 2, _LONGEST_DELAY_SECONDS)
@@ -56,8 +61,8 @@ class Resume:
         self._delay = _FIRST_DELAY_SECONDS
         # With a cursor, the daemon knows whether anything is missing and says so itself.
         if self._request["op"] == "subscribe" and "since" not in self.request():
-            self.notices.append({"event": "gap", "lost": None, "reason": "restart"})
-        self.notices.extend({"event": "snapshot-clear", "item": item} for item in self._items_with_rows)
+            self.ready.append({"event": "gap", "lost": None, "reason": "restart"})
+        self.ready.extend({"event": "snapshot-clear", "item": item} for item in self._items_with_rows)
         self._items_with_rows.clear()
         if self._request.get("presence"):
-            self.notices.append({"event": "snapshot-clear", "channel": self._request["channel"]})
+            self.ready.append({"event": "snapshot-clear", "channel": self._request["channel"]})

@@ -1,6 +1,7 @@
 """One connection's lines, without I/O: the blocking and the asyncio client share this."""
 
 import base64
+import io
 import json
 import os
 from collections import deque
@@ -12,6 +13,7 @@ from .errors import OutcomeUnknown, error_in
 from .events import Object
 
 READ_SIZE = 1 << 16
+_decode_prefix = json.JSONDecoder().raw_decode
 
 
 def socket_path(path: str | os.PathLike[str] | None) -> str:
@@ -62,6 +64,10 @@ class Wire:
             raise error_in(answer)
         return answer
 
+    def take_events(self) -> deque[Object]:
+        events, self.events = self.events, deque()
+        return events
+
     def received(self, data: bytes) -> None:
         """Takes what a read gave. No bytes means the end, and half a line is then dropped."""
         if not data:
@@ -69,9 +75,18 @@ class Wire:
         self._partial += data
         if b"\n" not in data:
             return
-        *lines, self._partial = self._partial.split(b"\n")
-        for text in lines:
-            line = json.loads(text)
+        lines = io.BytesIO(self._partial).readlines()
+        self._partial = bytearray() if data.endswith(b"\n") else bytearray(lines.pop())
+        for encoded in lines:
+            # `json.loads` spends a third of its time on encodings and white space, so it gets only unusual lines.
+            try:
+                text = encoded.decode()
+                line, end = _decode_prefix(text)
+                is_usual = end == len(text) - 1
+            except ValueError:
+                is_usual = False
+            if not is_usual:
+                line = json.loads(encoded)
             if "event" in line:
                 self.events.append(line)
             elif line.get("id") is None:

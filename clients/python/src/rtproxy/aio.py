@@ -24,6 +24,7 @@ class _Connection:
         self._path = path
         self._loop = asyncio.get_running_loop()
         self._waiters: set[asyncio.Future[None]] = set()
+        self._is_watched = False
         self._unwritten = bytearray()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.setblocking(False)
@@ -79,15 +80,21 @@ class _Connection:
         """Returns when `ready()` holds or the connection has ended."""
         while not ready() and not self.wire.ended:
             waiter = self._loop.create_future()
-            if not self._waiters:
+            if not self._is_watched:
                 self._loop.add_reader(self._socket, self._readable)
+                self._is_watched = True
             self._waiters.add(waiter)
             try:
                 await waiter
             finally:
                 self._waiters.remove(waiter)
-                if not self._waiters and self._socket.fileno() >= 0:
-                    self._loop.remove_reader(self._socket)
+                if waiter.cancelled():
+                    self._unwatch_if_idle()
+
+    def _unwatch_if_idle(self) -> None:
+        if self._is_watched and not self._waiters and self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._is_watched = False
 
     def _readable(self) -> None:
         try:
@@ -97,6 +104,8 @@ class _Connection:
         except OSError:
             self.wire.ended = True
         self._wake()
+        # This runs after the woken tasks. One that waits again at once is spared registering the socket anew.
+        self._loop.call_soon(self._unwatch_if_idle)
 
     def _wake(self) -> None:
         for waiter in self._waiters:
@@ -153,14 +162,20 @@ class AsyncStream:
     async def next(self) -> Event | None:
         """The next event, or None once closed."""
         try:
+            return await self.__anext__()
+        except StopAsyncIteration:
+            return None
+
+    async def __anext__(self) -> Event:
+        try:
             while not self._closed:
+                if self._resume.ready:
+                    return self._resume.deliver()
                 connection = await self._opened()
-                if self._resume.notices:
-                    return self._resume.deliver(self._resume.notices.popleft())
                 if self._retry_at is not None:
                     await self._reopen(connection, self._retry_at)
                 elif connection.wire.events:
-                    return self._resume.deliver(connection.wire.events.popleft())
+                    self._resume.ready = connection.wire.take_events()
                 elif connection.wire.ended:
                     self._resume.connection_lost()
                     self._retry_later(connection)
@@ -169,7 +184,7 @@ class AsyncStream:
         except Error:
             self.close()
             raise
-        return None
+        raise StopAsyncIteration
 
     @staticmethod
     async def _more_events(connection: _Connection) -> None:
@@ -212,11 +227,6 @@ class AsyncStream:
 
     def __aiter__(self) -> AsyncStream:
         return self
-
-    async def __anext__(self) -> Event:
-        if (event := await self.next()) is None:
-            raise StopAsyncIteration
-        return event
 
     def __await__(self) -> Generator[Any, None, AsyncStream]:
         return self.__aenter__().__await__()

@@ -8,6 +8,7 @@ import select
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -71,6 +72,10 @@ class _Connection:
     def reply(self, pending: Pending) -> Object:
         *parts, reply = self.answers(pending)
         return reply | {"parts": [part.get("data") for part in parts]} if parts else reply
+
+    def take_events(self) -> deque[Object]:
+        with self._changed:
+            return self.wire.take_events()
 
     def wait(self, ready: Callable[[], bool], deadline: float | None = None) -> None:
         """Returns when `ready()` holds or the connection has ended. One waiter reads for all."""
@@ -137,13 +142,13 @@ class Stream:
         deadline = None if timeout is None else time.monotonic() + timeout
         try:
             while not self._closed.is_set():
+                if self._resume.ready:
+                    return self._resume.deliver()
                 wire = self._connection.wire
-                if self._resume.notices:
-                    return self._resume.deliver(self._resume.notices.popleft())
                 if self._retry_at is not None:
                     self._reopen(self._retry_at, deadline)
                 elif wire.events:
-                    return self._resume.deliver(wire.events.popleft())
+                    self._resume.ready = self._connection.take_events()
                 elif wire.ended:
                     self._resume.connection_lost()
                     self._retry_later()

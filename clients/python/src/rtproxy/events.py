@@ -135,18 +135,18 @@ def _data(line: Object) -> Any:
 
 
 def update_in(line: Object) -> Update:
-    get = line.get
-    return Update(
-        line["item"],
-        line["fields"],
-        get("changed", []),
-        get("snapshot", True),  # The values that `get` gives are a snapshot, without saying so.
-        line["time"],
-        get("key"),
-        get("command"),
-        get("cursor"),
-        raw=line,
-    )
+    # Calling the class would take three times as long, which a busy feed feels.
+    update = object.__new__(Update)
+    update.raw = line
+    update.item = line["item"]
+    update.fields = line["fields"]
+    update.changed = line.get("changed", [])
+    update.snapshot = line.get("snapshot", True)  # The values that `get` gives are a snapshot, without saying so.
+    update.time = line["time"]
+    update.key = line.get("key")
+    update.command = line.get("command")
+    update.cursor = line.get("cursor")
+    return update
 
 
 def event_in(line: Object) -> Event:
