@@ -49,8 +49,8 @@ static void answer(char *message, size_t count, bool is_text) {
         answer_event(message + strlen(EVENT));
     } else if (STARTS_WITH(message, count, "40")) {
         append_text_frame(&answers, "40{\"sid\":\"socket1\"}");
-        reply(SYSTEM, "connection:success", "null,null," PAYLOAD ",null,null,null,null,null,null,0,null,null,null,null]",
-              "session1");
+        reply(SYSTEM, "connection:success",
+              "null,null," PAYLOAD ",null,null,null,null,null,null,0,null,null,null,null]", "session1");
         has_session = true;
     }
 }
@@ -64,7 +64,8 @@ static void authenticate(int listener) {
     // Closing a socket with unread input would reset it.
     while (!strchr(after(request.bytes, "\r\n\r\n"), '}')) receive_into(socket, &request);
     char body[100];
-    int size = snprintf(body, sizeof body, "{\"secured\":false,\"wsip\":\"127.0.0.1\",\"wsport\":\"%d\",\"sessionkey\":\"key\"}",
+    int size = snprintf(body, sizeof body,
+                        "{\"secured\":false,\"wsip\":\"127.0.0.1\",\"wsport\":\"%d\",\"sessionkey\":\"key\"}",
                         ntohs(address.sin_port));
     append_text(&answers, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", size, body);
     send_all(socket, &answers);

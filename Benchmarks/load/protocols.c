@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/// In a subscription, this stands for the names of the reader's items.
+#define ITEMS "@@ITEMS@@"
+
 static const Frame incomplete = {.kind = INCOMPLETE};
 
 static long channel_count(long items) { return feed.has_channel_per_item ? items : 1; }
@@ -26,13 +29,13 @@ static void say_nothing(Buffer *buffer) { (void)buffer; }
 
 static long rtproxy_subscribe(Buffer *buffer, long view, const long *items, long count) {
     const long most_per_request = 10000;
-    const char *request = feed.subscriptions[view].bytes, *mark = strstr(request, "@@ITEMS@@");
+    const char *request = feed.subscriptions[view].bytes, *mark = strstr(request, ITEMS);
     if (!mark) append_text(buffer, "%s\n", request);
     for (long first = 0; mark && first < count; first += most_per_request) {
         append(buffer, request, mark - request);
         for (long index = first; index < count && index < first + most_per_request; index++)
             append_text(buffer, "%sitem%ld", index > first ? "\",\"" : "", items[index]);
-        append_text(buffer, "%s\n", mark + strlen("@@ITEMS@@"));
+        append_text(buffer, "%s\n", mark + strlen(ITEMS));
     }
     return mark ? feed.ready_count * count : feed.ready_count;
 }
@@ -79,7 +82,8 @@ static Frame redis_parse(const char *bytes, size_t count) {
     for (int element = 0; element < 3; element++) {
         if (position >= count) return incomplete;
         char type = bytes[position++];
-        for (size = 0; position < count && bytes[position] != '\r'; position++) size = size * 10 + bytes[position] - '0';
+        for (size = 0; position < count && bytes[position] != '\r'; position++)
+            size = size * 10 + bytes[position] - '0';
         position += type == '$' ? size + 4 : 2;
         if (position > count) return incomplete;
         if (type == ':') return (Frame){.kind = ACKNOWLEDGEMENT, .size = position};

@@ -91,8 +91,9 @@ static void take_message(char *request) {
     // The decoded message overwrites the request, which is longer.
     size_t count = 0;
     for (const char *next = after(request, "LS_message="); *next && *next != '&'; next++) {
-        if (*next == '%' && next[1] && next[2]) request[count++] = hex_value(next[1]) << 4 | hex_value(next[2]), next += 2;
-        else request[count++] = *next == '+' ? ' ' : *next;
+        bool is_escape = *next == '%' && next[1] && next[2];
+        request[count++] = is_escape ? hex_value(next[1]) << 4 | hex_value(next[2]) : *next == '+' ? ' ' : *next;
+        if (is_escape) next += 2;
     }
     note_arrival(request, count);
 }
