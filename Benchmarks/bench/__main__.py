@@ -10,15 +10,16 @@ import sys
 from collections import defaultdict
 
 from bench import report
+from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS
-from bench.paths import PATH_ROWS
+from bench.paths import COST, PATH_ROWS
 from bench.programs import PROGRAMS, SOURCES, Tools
 from bench.rig import RigError, running
 from bench.rows import FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Pace, Results
 
 ROOT = SOURCES.parent
 ROWS = FAN_OUT_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS
-ALL_ROWS = [*ROWS, *STALLS, *RESTARTS]
+ALL_ROWS = [*ROWS, *CLIENTS, *STALLS, *RESTARTS]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,12 +39,19 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.publish and (arguments.row or set(arguments.program) != set(PROGRAMS)):
         parser.error("--publish needs whole sections and all programs")
     named = [*arguments.row, *(row for section in arguments.section for row in report.SECTIONS[section].rows)]
-    arguments.row = list(dict.fromkeys(named or ALL_ROWS))
+    baselines = [report.client_baseline(row) for row in named if row in CLIENTS]
+    arguments.row = list(dict.fromkeys([*baselines, *named] if named else ALL_ROWS))
     return arguments
+
+
+def measure_client(name: str, rounds: int, tools: Tools) -> dict[str, Figures]:
+    return {"client": {COST: statistics.median(CLIENTS[name][1](tools.daemon.parent) for _ in range(rounds))}}
 
 
 def measure(name: str, arguments: argparse.Namespace, tools: Tools) -> dict[str, Figures]:
     """The programs take turns, so that a disturbance does not fall on one of them alone."""
+    if name in CLIENTS:
+        return measure_client(name, arguments.rounds, tools)
     row = ROWS.get(name)
     feeds = functools.cache(lambda make: make())
     runs: dict[str, list[Figures]] = defaultdict(list)
@@ -76,6 +84,8 @@ def main() -> None:
             print(f"{name:23}{program:10}{text}", flush=True)
         if name in PATH_ROWS and len(results[name]) == 2:
             print(f"{name:23}{report.times_redis(results, name)} Redis", flush=True)
+        elif name in CLIENTS:
+            print(f"{name:23}{report.times_bare_loop(results, name)} the bare loop", flush=True)
     if set(arguments.program) == set(PROGRAMS) and (texts := report.sections(results, tools)):
         print("", *texts.values(), sep="\n\n")
         report.save(texts, results, ROOT / "docs" if arguments.publish else tools.folder)

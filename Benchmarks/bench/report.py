@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import chart
+from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS, Measurements
 from bench.paths import COST, PATH_ROWS
 from bench.programs import PEERS, PROGRAMS, TITLES, Tools
@@ -29,6 +30,14 @@ def rounded(value: float) -> str:
 
 def times_redis(results: Results, name: str) -> str:
     return f"{rounded(results[name]['rtproxyd'][COST] / results[name]['redis'][COST])}x"
+
+
+def client_baseline(name: str) -> str:
+    return "client-bare-x10" if name.endswith("-x10") else "client-bare"
+
+
+def times_bare_loop(results: Results, name: str) -> str:
+    return f"{rounded(results[name]['client'][COST] / results[client_baseline(name)]['client'][COST])}x"
 
 
 def sections(results: Results, tools: Tools) -> dict[str, str]:
@@ -72,6 +81,14 @@ def _paths(results: Results) -> str:
     return _table(["", "rtproxyd µs", "Times Redis", "Redis µs", "What Redis does"], lines)
 
 
+def _clients(results: Results) -> str:
+    lines = (
+        [title, rounded(results[name]["client"][COST]), f"**{times_bare_loop(results, name)}**"]
+        for name, (title, _) in CLIENTS.items()
+    )
+    return _table(["", "µs", "Times the bare loop"], lines)
+
+
 def _costs(results: Results) -> str:
     figures = [
         ("One update to 100 readers, median µs", "latency", "median µs"),
@@ -106,6 +123,7 @@ SECTIONS = {
         "Millions of deliveries per CPU second of the program in the middle:", list(FAN_OUT_ROWS), _fan_out
     ),
     "paths": Section("CPU time for one event and one reader, where less is better:", list(PATH_ROWS), _paths),
+    "clients": Section("A client's CPU time for one event, where less is better:", list(CLIENTS), _clients),
     "costs": Section("Latency, memory and rest, where less is better:", ["1000", *REST_ROWS], _costs),
     "scale": Section(
         "rtproxyd at ten times the size, in CPU time and in peak memory above that of the empty daemon:",
