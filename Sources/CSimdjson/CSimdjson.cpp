@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kept_capacity = 256 * 1024;
 
+bool is_space(char byte) { return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n'; }
+
 bool skip_digits(std::string_view &text) {
     size_t count = 0;
     while (count < text.size() && text[count] >= '0' && text[count] <= '9') count++;
@@ -59,6 +61,7 @@ struct Reader {
     ondemand::parser parser;
     std::string input;
     std::vector<RTJSONToken> tokens;
+    ondemand::document document;
 
     // On-Demand treats a scalar at the root differently; inside brackets every value is read the same way.
     void load(const uint8_t *bytes, size_t count) {
@@ -68,77 +71,80 @@ struct Reader {
 
     error_code read_document(int max_depth) {
         tokens.clear();
-        ondemand::document document;
-        ondemand::array wrapper;
+        ondemand::value wrapper;
         SIMDJSON_TRY(parser.iterate(input.data(), input.size(), input.capacity()).get(document));
-        SIMDJSON_TRY(document.get_array().get(wrapper));
-        SIMDJSON_TRY(read_array(wrapper, max_depth));
+        SIMDJSON_TRY(document.get_value().get(wrapper));
+        SIMDJSON_TRY(read_container(wrapper, max_depth + 1));
         if (tokens[0].count == 0) return EMPTY;
         bool is_at_end = document.current_location().error() == OUT_OF_BOUNDS;
         return tokens[0].count == 1 && is_at_end ? SUCCESS : TRAILING_CONTENT;
     }
 
-    size_t add(RTJSONKind kind, std::string_view text = {}) {
-        tokens.push_back({reinterpret_cast<const uint8_t *>(text.data()), static_cast<uint32_t>(text.size()), kind});
-        return tokens.size() - 1;
+    simdjson_inline void add(RTJSONKind kind, std::string_view source, std::string_view text = {}) {
+        RTJSONToken &token = tokens.emplace_back();
+        token.text = reinterpret_cast<const uint8_t *>(text.data());
+        token.source = reinterpret_cast<const uint8_t *>(source.data());
+        token.source_count = static_cast<uint32_t>(source.size());
+        token.count = static_cast<uint32_t>(text.size());
+        token.span = 1;
+        token.kind = kind;
     }
 
-    error_code read_array(ondemand::array array, int depth_left) {
-        size_t head = add(RTJSONKindArray);
-        for (auto element : array) {
-            ondemand::value value;
-            SIMDJSON_TRY(std::move(element).get(value));
-            SIMDJSON_TRY(read_value(value, depth_left));
-            tokens[head].count++;
+    error_code read_container(ondemand::value &container, int depth_left) {
+        if (depth_left <= 0) return DEPTH_ERROR;
+        const char *start = container.raw_json_token().data(), *end;
+        size_t head = tokens.size();
+        uint32_t count = 0;
+        add(*start == '[' ? RTJSONKindArray : RTJSONKindObject, {start, 0});
+        if (*start == '[') {
+            ondemand::array array;
+            SIMDJSON_TRY(container.get_array().get(array));
+            for (auto element : array) {
+                SIMDJSON_TRY(element.error());
+                SIMDJSON_TRY(read_value(element.value_unsafe(), depth_left - 1));
+                count++;
+            }
+        } else {
+            ondemand::object object;
+            SIMDJSON_TRY(container.get_object().get(object));
+            for (auto member : object) {
+                SIMDJSON_TRY(member.error());
+                ondemand::field &field = member.value_unsafe();
+                std::string_view key;
+                SIMDJSON_TRY(field.unescaped_key().get(key));
+                add(RTJSONKindString, {}, key);
+                SIMDJSON_TRY(read_value(field.value(), depth_left - 1));
+                count++;
+            }
         }
+        if (document.current_location().get(end)) end = input.data() + input.size();
+        tokens[head].source_count = static_cast<uint32_t>(end - start);
+        tokens[head].count = count;
+        tokens[head].span = static_cast<uint32_t>(tokens.size() - head);
         return SUCCESS;
     }
 
-    error_code read_object(ondemand::object object, int depth_left) {
-        size_t head = add(RTJSONKindObject);
-        for (auto member : object) {
-            ondemand::field field;
-            std::string_view key;
-            SIMDJSON_TRY(std::move(member).get(field));
-            SIMDJSON_TRY(field.unescaped_key().get(key));
-            add(RTJSONKindString, key);
-            SIMDJSON_TRY(read_value(field.value(), depth_left));
-            tokens[head].count++;
-        }
-        return SUCCESS;
-    }
-
-    error_code read_value(ondemand::value value, int depth_left) {
+    simdjson_inline error_code read_value(ondemand::value &value, int depth_left) {
         ondemand::json_type type;
         SIMDJSON_TRY(value.type().get(type));
-        if (type == ondemand::json_type::string) {
-            std::string_view text;
-            SIMDJSON_TRY(value.get_string().get(text));
-            add(RTJSONKindString, text);
-            return SUCCESS;
+        if (type == ondemand::json_type::array || type == ondemand::json_type::object) {
+            return read_container(value, depth_left);
         }
-        if (type != ondemand::json_type::array && type != ondemand::json_type::object) {
-            return read_atom(value.raw_json_token());
-        }
-        if (depth_left <= 0) return DEPTH_ERROR;
-        if (type == ondemand::json_type::array) {
-            ondemand::array array;
-            SIMDJSON_TRY(value.get_array().get(array));
-            return read_array(array, depth_left - 1);
-        }
-        ondemand::object object;
-        SIMDJSON_TRY(value.get_object().get(object));
-        return read_object(object, depth_left - 1);
+        std::string_view source = value.raw_json_token(), text;
+        if (type != ondemand::json_type::string) return read_atom(source);
+        SIMDJSON_TRY(value.get_string().get(text));
+        add(RTJSONKindString, source, text);
+        return SUCCESS;
     }
 
     error_code read_atom(std::string_view text) {
-        text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+        while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
         if (is_number(text)) {
-            add(RTJSONKindNumber, text);
+            add(RTJSONKindNumber, text, text);
         } else if (text == "null") {
-            add(RTJSONKindNull);
+            add(RTJSONKindNull, text);
         } else if (text == "true" || text == "false") {
-            add(text == "true" ? RTJSONKindTrue : RTJSONKindFalse);
+            add(text == "true" ? RTJSONKindTrue : RTJSONKindFalse, text);
         } else {
             return NUMBER_ERROR;
         }
@@ -146,7 +152,13 @@ struct Reader {
     }
 };
 
-thread_local std::unique_ptr<Reader> reader;
+/// One for each result that is open at a time.
+struct Readers {
+    std::vector<std::unique_ptr<Reader>> all;
+    size_t open = 0;
+};
+
+thread_local Readers readers;
 
 const char *describe(error_code error) {
     switch (error) {
@@ -167,7 +179,8 @@ const char *describe(error_code error) {
 }  // namespace
 
 RTJSONResult rt_json_parse(const uint8_t *bytes, size_t count, int max_depth, bool replace_lone_surrogates) {
-    if (!reader) reader = std::make_unique<Reader>();
+    if (readers.open == readers.all.size()) readers.all.push_back(std::make_unique<Reader>());
+    Reader *reader = readers.all[readers.open++].get();
     reader->load(bytes, count);
     error_code error = reader->read_document(max_depth);
     if (error == STRING_ERROR && replace_lone_surrogates) {
@@ -179,5 +192,21 @@ RTJSONResult rt_json_parse(const uint8_t *bytes, size_t count, int max_depth, bo
 }
 
 void rt_json_finish(void) {
-    if (reader && reader->input.capacity() > kept_capacity) reader.reset();
+    std::unique_ptr<Reader> &reader = readers.all[--readers.open];
+    if (reader->input.capacity() > kept_capacity) reader = std::make_unique<Reader>();
+}
+
+bool rt_json_is_surely_valid(const uint8_t *bytes, size_t count, int max_depth) {
+    thread_local dom::parser parser(kept_capacity);
+    if (parser.max_depth() != static_cast<size_t>(max_depth) && parser.allocate(0, max_depth)) return false;
+    return count > 0 && parser.parse(bytes, count).error() == SUCCESS;
+}
+
+size_t rt_json_minify(const uint8_t *bytes, size_t count, uint8_t *target) {
+    size_t size = 0;
+    return minify(reinterpret_cast<const char *>(bytes), count, reinterpret_cast<char *>(target), size) ? 0 : size;
+}
+
+bool rt_is_utf8(const uint8_t *bytes, size_t count) {
+    return validate_utf8(reinterpret_cast<const char *>(bytes), count);
 }

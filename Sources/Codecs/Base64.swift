@@ -1,4 +1,5 @@
 import FoundationEssentials
+import ProxyProtocol
 
 public enum Base64 {
     public static func encode(_ bytes: [UInt8]) -> String {
@@ -11,8 +12,28 @@ public enum Base64 {
     }
 
     /// Takes either alphabet, with or without padding.
-    public static func decode(_ text: String) -> [UInt8]? {
-        var standard = text.utf8.map { byte in
+    public static func decode(_ text: String) -> [UInt8]? { decode(Array(text.utf8)) }
+
+    public static func decode(_ text: [UInt8]) -> [UInt8]? {
+        Data(base64Encoded: Data(isCanonical(text) ? text : standardized(text))).map { [UInt8]($0) }
+    }
+
+    /// Whether the text is just what `encode` gives for some bytes.
+    public static func isCanonical(_ text: [UInt8]) -> Bool {
+        let end = text.withUnsafeBufferPointer {
+            ByteBlock.find(in: $0) {
+                !($0.within("a", "z") | $0.within("A", "Z") | $0.within("/", "9") | $0.equal(to: "+"))
+            }
+        }
+        guard text.count.isMultiple(of: 4) else { return false }
+        guard end < text.count else { return true }
+        // The last group must have the right padding, and no stray bits.
+        guard end >= text.count - 2, let last = Data(base64Encoded: Data(text.suffix(4))) else { return false }
+        return last.base64EncodedData().elementsEqual(text.suffix(4))
+    }
+
+    private static func standardized(_ text: [UInt8]) -> [UInt8] {
+        var standard = text.map { byte in
             switch byte {
             case UInt8(ascii: "-"): UInt8(ascii: "+")
             case UInt8(ascii: "_"): UInt8(ascii: "/")
@@ -20,6 +41,6 @@ public enum Base64 {
             }
         }
         while !standard.count.isMultiple(of: 4) { standard.append(UInt8(ascii: "=")) }
-        return Data(base64Encoded: Data(standard)).map { [UInt8]($0) }
+        return standard
     }
 }

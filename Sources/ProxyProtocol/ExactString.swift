@@ -3,16 +3,19 @@
 public struct ExactString: Hashable, Comparable, Sendable, CustomStringConvertible, ExpressibleByStringLiteral {
     public let text: String
 
-    public init(_ text: String) { self.text = text }
-    public init(stringLiteral text: String) { self.text = text }
+    @inlinable public init(_ text: String) { self.text = text }
+    @inlinable public init(stringLiteral text: String) { self.text = text }
 
     public var description: String { text }
 
-    public static func == (left: Self, right: Self) -> Bool {
-        guard left.text.utf8.count == right.text.utf8.count else { return false }
-        // Comparing the UTF-8 views themselves takes several times as long.
-        var (left, right) = (left.text, right.text)
-        return left.withUTF8 { bytes in right.withUTF8 { bytes.elementsEqual($0) } }
+    @inlinable public static func == (left: Self, right: Self) -> Bool {
+        left.text.utf8.count == right.text.utf8.count && haveSameBytes(left.text, right.text)
+    }
+
+    /// Comparing the UTF-8 views themselves takes several times as long.
+    @usableFromInline static func haveSameBytes(_ left: String, _ right: String) -> Bool {
+        var (left, right) = (left, right)
+        return left.withUTF8 { bytes in right.withUTF8 { bytes.isSame(as: $0) } }
     }
 
     public static func < (left: Self, right: Self) -> Bool {

@@ -99,6 +99,6 @@ public struct JSONObject: Sendable, Equatable, Codable, ExpressibleByDictionaryL
     public static func == (left: JSONObject, right: JSONObject) -> Bool { JSON.object(left) == .object(right) }
 
     private func position(of key: String) -> Int? {
-        members.lastIndex { ExactString($0.key) == ExactString(key) }
+        members.indices.last { ExactString(members[$0].key) == ExactString(key) }
     }
 }

@@ -8,78 +8,82 @@ struct Literal {
 
     init(_ bytes: some Collection<UInt8>) {
         count = bytes.count
-        padded = Array(bytes) + repeatElement(0, count: ByteWriter.block)
+        padded = Array(unsafeUninitializedCapacity: count + ByteBlock.size) { buffer, size in
+            buffer.initialize(repeating: 0)
+            _ = buffer.update(fromContentsOf: bytes)
+            size = buffer.count
+        }
     }
 }
 
-/// A view's field names as JSON strings, side by side.
+/// A view's field names as JSON strings, side by side. Each is followed by `:"`, as it is before most values.
 final class FieldNames {
-    let count: Int
+    typealias Name = UnsafeBufferPointer<UInt8>
+
     /// The bytes of all names together.
     let size: Int
-    fileprivate let bytes: UnsafeMutablePointer<UInt8>
-    fileprivate let bounds: UnsafeMutablePointer<Int>
+    let all: UnsafeMutableBufferPointer<Name>
+    private let bytes: UnsafeMutablePointer<UInt8>
 
     init(_ names: [String]) {
-        let encoded = names.map { JSON.string($0).bytes }
-        count = names.count
+        let encoded = names.map { JSON.string($0).bytes + #":""#.utf8 }
         size = encoded.reduce(0) { $0 + $1.count }
-        bytes = .allocate(capacity: size + ByteWriter.block)
-        bounds = .allocate(capacity: count + 1)
-        bounds[0] = 0
+        bytes = .allocate(capacity: size + ByteBlock.size)
+        all = .allocate(capacity: names.count)
+        var start = bytes
         for (index, name) in encoded.enumerated() {
-            (bytes + bounds[index]).update(from: name, count: name.count)
-            bounds[index + 1] = bounds[index] + name.count
+            start.update(from: name, count: name.count)
+            all.initializeElement(at: index, to: Name(start: start, count: name.count))
+            start += name.count
         }
     }
 
     deinit {
         bytes.deallocate()
-        bounds.deallocate()
+        all.deallocate()
     }
 }
 
-/// Appends to memory that was measured beforehand. Most pieces of a line are a few bytes long, so they are copied as
-/// one block of fixed size, which costs far less than a call to memcpy; both sides are padded for that.
+/// Appends to memory that was measured beforehand, and has a block of padding.
 struct ByteWriter {
-    static let block = FieldRow.padding
-
     private(set) var end: UnsafeMutablePointer<UInt8>
 
     init(_ start: UnsafeMutablePointer<UInt8>) { end = start }
 
-    @inline(__always) mutating func put(_ scalar: Unicode.Scalar) {
-        end.pointee = UInt8(truncatingIfNeeded: scalar.value)
-        end += 1
-    }
-
-    @inline(__always) mutating func put(text: StaticString) {
+    @inline(__always) mutating func put(_ text: StaticString) {
         end.update(from: text.utf8Start, count: text.utf8CodeUnitCount)
         end += text.utf8CodeUnitCount
     }
 
     @inline(__always) mutating func put(_ literal: Literal) {
-        literal.padded.withUnsafeBufferPointer { putPadded($0.baseAddress.unsafelyUnwrapped, count: literal.count) }
+        literal.padded.withUnsafeBufferPointer { put(padded: $0.baseAddress.unsafelyUnwrapped, count: literal.count) }
     }
 
-    @inline(__always) mutating func put(name index: Int, of names: FieldNames) {
-        precondition(index >= 0 && index < names.count, "a field beyond the view")
-        putPadded(names.bytes + names.bounds[index], count: names.bounds[index &+ 1] &- names.bounds[index])
+    @inline(__always) mutating func put(_ writer: borrowing JSONWriter) {
+        put(padded: writer.written.baseAddress.unsafelyUnwrapped, count: writer.count)
     }
 
-    mutating func put(bytes: [UInt8]) {
-        end.update(from: bytes, count: bytes.count)
-        end += bytes.count
+    /// `"name",`
+    @inline(__always) mutating func put(name: FieldNames.Name) {
+        put(padded: name.baseAddress.unsafelyUnwrapped, count: name.count &- 2)
+        put(",")
     }
 
-    /// The value as JSON, in `jsonSize` bytes.
-    @inline(__always) mutating func put(value field: Int, of row: FieldRow) {
-        let slot = row.slot(field)
-        guard slot.pointee.count >= 0 else { return put(text: "null") }
-        guard slot.pointee.isPlain else { return put(bytes: row.escaped(field)) }
-        put("\"")
-        putPadded(row.storage + slot.pointee.offset, count: Int(slot.pointee.count))
-        put("\"")
+    /// `"name":"value",`
+    @inline(__always) mutating func put(
+        name: FieldNames.Name, value slot: UnsafeMutablePointer<FieldRow.Slot>, of row: FieldRow
+    ) {
+        put(padded: name.baseAddress.unsafelyUnwrapped, count: name.count)
+        if slot.pointee.form == .plain {
+            put(padded: slot.pointee.start, count: Int(slot.pointee.count))
+        } else if slot.pointee.form == .null {
+            end -= 1
+            return put("null,")
+        } else {
+            row.writeEscaped(slot, to: end)
+            end += Int(slot.pointee.jsonSize)
+        }
+        put("\",")
     }
 
     mutating func replaceLast(with literal: Literal) {
@@ -92,22 +96,8 @@ struct ByteWriter {
         if end[-1] == UInt8(ascii: ",") { end -= 1 }
     }
 
-    @inline(__always) private mutating func putPadded(_ source: UnsafePointer<UInt8>, count: Int) {
-        var copied = 0
-        repeat {
-            UnsafeMutableRawPointer(end + copied).copyMemory(from: source + copied, byteCount: Self.block)
-            copied &+= Self.block
-        } while copied < count
+    @inline(__always) private mutating func put(padded source: UnsafePointer<UInt8>, count: Int) {
+        ByteBlock.copy(count, from: source, to: end)
         end += count
     }
-}
-
-extension FieldRow {
-    @inline(__always) func jsonSize(_ field: Int) -> Int {
-        let slot = slot(field)
-        guard slot.pointee.count >= 0 else { return 4 }
-        return slot.pointee.isPlain ? Int(slot.pointee.count) &+ 2 : escaped(field).count
-    }
-
-    @inline(never) fileprivate func escaped(_ field: Int) -> [UInt8] { JSON(text(field)).bytes }
 }

@@ -9,8 +9,6 @@ public final class JSONLinesEncoder: EventEncoder {
     private static let lineEnd = Array("}\n".utf8)
 
     private let scratch = UpdateScratch()
-    /// A message is encoded for each of its views in a row.
-    private var latest: (message: KeptMessage, members: [UInt8])?
 
     public init() {}
 
@@ -36,9 +34,12 @@ public final class JSONLinesEncoder: EventEncoder {
         case .rowFailed(let item, let key, let error):
             return line("row-error", ["item": .string(item), "key": .string(key.text), "error": error.json])
         case .message(let message, let time, let isRewound):
-            let members = latest?.message === message ? latest?.members ?? [] : Self.members(of: message, time: time)
-            latest = members.count <= 64 << 10 ? (message, members) : nil
-            return line("message", isRewound ? members + #","rewind":true"#.utf8 : members)
+            var out = JSONWriter(expecting: message.size)
+            out.put(#"{"event":"message","sub":"#)
+            out.put(sub)
+            out.put(message, time: time)
+            out.put(isRewound ? ",\"rewind\":true}\n" : "}\n")
+            return out.bytes
         case .presence(let change, let channel, let time, let isSnapshot):
             let members = Self.members(of: change, channel: channel, time: time)
             return line("presence", isSnapshot ? members.followed(by: ["snapshot": true]) : members)
@@ -62,14 +63,9 @@ public final class JSONLinesEncoder: EventEncoder {
 
     /// Each member follows a comma.
     static func members(of message: KeptMessage, time: Int) -> [UInt8] {
-        let envelope: JSONObject = [
-            "channel": .string(message.channel), "name": JSON(message.name), "time": JSON(time),
-            "messageId": JSON(message.messageID?.text), "cursor": .string(message.cursor.description),
-        ]
-        var members = envelope.continuation
-        let body = message.body.utf8.dropFirst().dropLast()
-        if !body.isEmpty { members += Array(",".utf8) + body }
-        return members
+        var out = JSONWriter(expecting: message.size)
+        out.put(message, time: time)
+        return out.bytes
     }
 
     static func members(of change: PresenceChange, channel: String, time: Int) -> JSONObject {
@@ -95,12 +91,54 @@ public final class JSONLinesEncoder: EventEncoder {
 }
 
 extension JSONObject {
-    var line: [UInt8] { JSON.object(self).bytes + [UInt8(ascii: "\n")] }
+    var line: [UInt8] {
+        var out = JSONWriter()
+        out.put(json: .object(self))
+        out.put("\n")
+        return out.bytes
+    }
+
     /// The members as they are written after others: each follows a comma.
-    var continuation: [UInt8] { isEmpty ? [] : [UInt8(ascii: ",")] + JSON.object(self).bytes.dropFirst().dropLast() }
+    var continuation: [UInt8] {
+        var out = JSONWriter()
+        out.put(",")
+        out.put(members: self)
+        out.close(with: "")
+        return out.bytes
+    }
 }
 
 extension Cursor {
-    /// As it is written after an event's other members. An app's own `since` may come back in it, so it is escaped.
-    var member: [UInt8] { Array(#","cursor":"#.utf8) + JSON.string(description).bytes }
+    /// As it is written after an event's other members.
+    var member: [UInt8] {
+        var out = JSONWriter()
+        out.put(",")
+        out.put(self)
+        return out.bytes
+    }
+}
+
+extension JSONWriter {
+    mutating func put(_ cursor: Cursor) {
+        put(#""cursor":""#)
+        cursor.write(to: &self)
+        put("\"")
+    }
+
+    /// Each member follows a comma.
+    fileprivate mutating func put(_ message: KeptMessage, time: Int) {
+        put(#","channel":"#)
+        put(string: message.channel)
+        put(#","name":"#)
+        put(string: message.name)
+        put(#","time":"#)
+        put(time)
+        put(#","messageId":"#)
+        put(string: message.messageID?.text)
+        put(",")
+        put(message.cursor)
+        put(",")
+        put(members: message.body)
+        close(with: "")
+    }
 }

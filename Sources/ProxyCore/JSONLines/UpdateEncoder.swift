@@ -6,22 +6,38 @@ import Subscriptions
 /// What updates in a row have in common, so that it is encoded once for all their views.
 final class UpdateScratch {
     private var time = -1
-    private(set) var timeDigits = Literal([])
+    /// From `time` to the start of the fields.
+    private(set) var timeMember = JSONWriter()
     private var detail: Update.Detail?
-    private(set) var detailMembers: [UInt8] = []
+    private(set) var detailMembers = JSONWriter()
 
     @inline(__always) func prepare(for update: Update) {
-        if update.time != time { (time, timeDigits) = (update.time, Literal(String(update.time).utf8)) }
+        if update.time != time { prepare(time: update.time) }
         if let detail = update.detail { prepare(detail) }
+    }
+
+    @inline(never) private func prepare(time new: Int) {
+        time = new
+        timeMember.removeAll()
+        timeMember.put(time)
+        timeMember.put(#","fields":{"#)
     }
 
     @inline(never) private func prepare(_ new: Update.Detail) {
         guard exchange(&detail, with: new) != new else { return }
+        detailMembers.removeAll()
         switch new {
-        case .event(let cursor): detailMembers = cursor.member
+        case .event(let cursor):
+            detailMembers.put(",")
+            detailMembers.put(cursor)
         case .row(let command, let key):
-            detailMembers =
-                Array(#","key":"#.utf8) + JSON.string(key.text).bytes + #","command":"\#(command.rawValue)""#.utf8
+            detailMembers.put(#","key":"#)
+            detailMembers.put(string: key.text)
+            switch command {
+            case .add: detailMembers.put(#","command":"ADD""#)
+            case .update: detailMembers.put(#","command":"UPDATE""#)
+            case .delete: detailMembers.put(#","command":"DELETE""#)
+            }
         }
     }
 }
@@ -45,7 +61,7 @@ final class ViewLayout: ViewEncoder {
     func encoder(forItem item: String, map: [Int]) -> any ItemEncoder {
         // The count can change only for a schema, whose fields are known by their positions.
         let names =
-            names.flatMap { $0.count == map.count ? $0 : nil }
+            names.flatMap { $0.all.count == map.count ? $0 : nil }
             ?? FieldNames(key.fields.labels(count: map.count, secondLevel: key.secondLevelFields))
         self.names = names
         return UpdateEncoder(
@@ -54,9 +70,9 @@ final class ViewLayout: ViewEncoder {
     }
 }
 
-/// Writes the `update` events of one item in one view. This is the hot path: it allocates nothing for plain ASCII.
+/// Writes the `update` events of one item in one view. This is the hot path: it allocates nothing.
 private final class UpdateEncoder: ItemEncoder {
-    private static let punctuation = 90
+    private static let punctuation = 110
 
     private let head: Literal
     private let names: FieldNames
@@ -85,43 +101,38 @@ private final class UpdateEncoder: ItemEncoder {
     /// Returns the most bytes that the event can take. Call it before `write`.
     @inline(__always) private func measure(_ update: Update) -> Int {
         scratch.prepare(for: update)
-        var size = Self.punctuation + head.count + 2 * names.size
+        var size = Self.punctuation &+ head.count &+ 2 &* names.size
         if case .some = update.detail { size &+= scratch.detailMembers.count }
-        for field in map { size &+= update.row.jsonSize(field) &+ 3 }
+        for field in map { size &+= Int(update.row.slot(field).pointee.jsonSize) &+ 2 }
         return size
     }
 
     @inline(__always) private func write(_ update: Update, to start: UnsafeMutablePointer<UInt8>) -> Int {
-        let row = update.row
+        let (row, names) = (update.row, names.all)
         let showsAll = !isChangedOnly || update.isAllChanged
         var out = ByteWriter(start)
         out.put(head)
-        if update.isSnapshot {
-            out.put(text: #","snapshot":true,"time":"#)
-        } else {
-            out.put(text: #","snapshot":false,"time":"#)
-        }
-        out.put(scratch.timeDigits)
-        out.put(text: #","fields":{"#)
-        for index in map.indices where showsAll || row.isChanged(map[index]) {
-            out.put(name: index, of: names)
-            out.put(":")
-            out.put(value: map[index], of: row)
-            out.put(",")
-        }
-        out.dropComma()
-        out.put(text: #"},"changed":["#)
-        for index in map.indices where update.isAllChanged || row.isChanged(map[index]) {
-            out.put(name: index, of: names)
-            out.put(",")
+        if update.isSnapshot { out.put(#","snapshot":true,"time":"#) } else { out.put(#","snapshot":false,"time":"#) }
+        out.put(scratch.timeMember)
+        map.withUnsafeBufferPointer { map in
+            // `measure` has checked the positions.
+            let slots = row.uncheckedSlots
+            for index in map.indices where showsAll || slots.isChanged(map[index]) {
+                out.put(name: names[index], value: slots[map[index]], of: row)
+            }
+            out.dropComma()
+            out.put(#"},"changed":["#)
+            for index in map.indices where update.isAllChanged || slots.isChanged(map[index]) {
+                out.put(name: names[index])
+            }
         }
         out.dropComma()
         out.put("]")
         if case .some = update.detail {
-            out.put(bytes: scratch.detailMembers)
+            out.put(scratch.detailMembers)
             if let cursorEnd { out.replaceLast(with: cursorEnd) }
         }
-        out.put(text: "}\n")
+        out.put("}\n")
         return out.end - start
     }
 }

@@ -56,19 +56,37 @@ public struct Cursor: Equatable, Codable {
 
 extension Cursor: CustomStringConvertible {
     public var description: String {
-        func part(_ letter: String, _ value: Int?) -> String {
-            ".\(letter)" + (value.map { String(min(max($0, 0), Self.largestValue), radix: 36) } ?? "")
+        var out = JSONWriter()
+        write(to: &out) { $0.put(raw: epoch) }
+        return out.text
+    }
+
+    /// As the inside of a JSON string. An app's own `since` may come back in it, so it is escaped.
+    public func write(to out: inout JSONWriter) { write(to: &out) { $0.put(escaping: epoch) } }
+
+    private func write(to out: inout JSONWriter, epoch: (inout JSONWriter) -> Void) {
+        func part(_ letter: StaticString, _ value: Int?) {
+            out.put(letter)
+            if let value { out.put(min(max(value, 0), Self.largestValue), radix: 36) }
         }
-        var text = "\(epoch).\(feed).\(number)"
+        epoch(&out)
+        out.put(".")
+        out.put(feed)
+        out.put(".")
+        out.put(number)
         switch opening {
-        case .snapshot(let length)?: text += part("s", length)
-        case .lastMessages(let count)?: text += part("n", count)
-        case .messagesSince(let time)?: text += part("a", time)
+        case .snapshot(let length)?: part(".s", length)
+        case .lastMessages(let count)?: part(".n", count)
+        case .messagesSince(let time)?: part(".a", time)
         case nil: break
         }
-        if let mark { text += part("t", mark.time) + (mark.digest.map { part("d", $0) } ?? "") }
-        for straggler in stragglers { text += part("i", straggler.item) + part("b", number &- straggler.number) }
-        return text + (fields.map(Self.part(forFields:)) ?? "")
+        if let mark { part(".t", mark.time) }
+        if let digest = mark?.digest { part(".d", digest) }
+        for straggler in stragglers {
+            part(".i", straggler.item)
+            part(".b", number &- straggler.number)
+        }
+        if let fields { part(".f", fields) }
     }
 
     public init?(_ text: String) {

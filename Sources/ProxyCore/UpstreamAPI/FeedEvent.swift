@@ -52,7 +52,7 @@ public struct TableShape: Equatable, Sendable, Codable {
     }
 }
 
-public struct ChannelMessage: Equatable, Sendable, Codable {
+public struct ChannelMessage: Equatable, Sendable {
     /// The real channel, where the feed's name is a wildcard.
     public var channel: String?
     public var name: String?
@@ -60,14 +60,14 @@ public struct ChannelMessage: Equatable, Sendable, Codable {
     /// Unix milliseconds of a message from the past. For a live one leave it nil: the core notes its arrival.
     public var time: Int?
     /// The rest of the event: `data`, `encoding`, the sender and so on. It repeats none of the properties above.
-    public var body: JSONObject
+    public var body: WrittenObject
     /// The local app that sent it, for `"echo":false`.
     public var origin: ClientID?
     /// True if an edit may take its place in the server's history, which then cannot vouch for what followed it.
     public var isEditable: Bool?
 
     public init(
-        channel: String? = nil, name: String?, messageID: String? = nil, time: Int? = nil, body: JSONObject,
+        channel: String? = nil, name: String?, messageID: String? = nil, time: Int? = nil, body: WrittenObject,
         origin: ClientID? = nil
     ) {
         self.channel = channel

@@ -1,4 +1,5 @@
 import Codecs
+import ProxyProtocol
 import UpstreamAPI
 
 /// Remembers values under the last `capacity` keys.
@@ -9,7 +10,7 @@ struct RecentValues<Value: Codable>: Codable {
 
     init(capacity: Int) { self.capacity = capacity }
 
-    subscript(key: String) -> Value? { values[Self.compact(key)] }
+    subscript(key: String) -> Value? { values.isEmpty ? nil : values[Self.compact(key)] }
 
     mutating func remember(_ value: Value, as key: String) {
         let key = Self.compact(key)
@@ -20,7 +21,11 @@ struct RecentValues<Value: Codable>: Codable {
 
     /// Publishers choose the ids, so a digest bounds their size and keeps apart those that `String` would equate.
     private static func compact(_ key: String) -> String {
-        guard key.utf8.count > 64 || key.utf8.contains(where: { $0 >= 0x80 }) else { return key }
+        var key = key
+        let isShortASCII = key.withUTF8 {
+            $0.count <= 64 && ByteBlock.find(in: $0) { !$0.within("\0", "\u{7F}") } == $0.count
+        }
+        guard !isShortASCII else { return key }
         return Base64.encode(Digest.sha1(Array(key.utf8)))
     }
 }

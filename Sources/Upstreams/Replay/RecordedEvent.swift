@@ -1,3 +1,4 @@
+import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
@@ -6,38 +7,62 @@ struct RecordedEvent {
     private static let kinds = [
         "update", "snapshot-end", "snapshot-clear", "gap", "subscription", "message", "presence", "row-error",
     ]
-    /// The members that the daemon writes afresh when it plays an event.
-    private static let ownKeys: Set = ["at", "event", "sub", "cursor", "time", "channel", "snapshot", "rewind"]
 
-    private(set) var time = Duration.zero
-    private(set) var entry = Recording.Entry.ignored
-    /// The first thing that is wrong with the line.
-    private(set) var problem: String?
-    private let event: JSONObject
+    private var problem: String?
+    private let event: JSONNode
+    private let members: JSONNode.Members
     private let recording: Recording
+    /// The members that most lines have.
+    private var at, kind, item, fields, snapshot, key, command: JSONNode?
 
-    init(_ event: JSONObject, in recording: Recording) {
-        self.event = event
-        self.recording = recording
-        entry = readEntry()
-        if let milliseconds = event["at"]?.double, milliseconds >= 0 {
-            time = Duration(clampingMilliseconds: Int(min(milliseconds, 1e15)))
-        } else if event["at"] != nil {
+    /// Nil unless it is an object. `problem` is the first thing that is wrong with the line.
+    static func read(_ event: JSONNode, in recording: Recording)
+        -> (time: Duration, entry: Recording.Entry, problem: String?)?
+    {
+        guard let members = event.members else { return nil }
+        var reader = RecordedEvent(event, members: members, in: recording)
+        let (entry, time) = (reader.readEntry(), reader.readTime())
+        if case .ignored = entry { return (.zero, entry, reader.problem) }
+        return (time, entry, reader.problem)
+    }
+
+    private init(_ event: JSONNode, members: JSONNode.Members, in recording: Recording) {
+        (self.event, self.members, self.recording) = (event, members, recording)
+        for (name, value) in members {
+            switch name {
+            case "at": at = value.unlessNull
+            case "event": kind = value
+            case "item": item = value
+            case "fields": fields = value
+            case "snapshot": snapshot = value.unlessNull
+            case "key": key = value
+            case "command": command = value
+            default: break
+            }
+        }
+    }
+
+    private mutating func readTime() -> Duration {
+        if let milliseconds = at?.double, milliseconds >= 0 {
+            return Duration(clampingMilliseconds: Int(min(milliseconds, 1e15)))
+        } else if at != nil {
             note("\"at\" must be a number of milliseconds, so the line is played without a pause")
         } else {
             noteSlip(for: "at")
         }
+        return .zero
     }
 
     private mutating func readEntry() -> Recording.Entry {
-        guard let kind = word("event") else { return damaged("\"event\" must be a string") }
+        guard let written = kind?.string else { return damaged("\"event\" must be a string") }
+        let kind = Self.kinds.contains(written) ? written : written.trimmed.lowercased()
         switch kind {
         case "update": return readUpdate()
         case "snapshot-end": return .snapshotEnd
         case "snapshot-clear":
             guard case .table = recording.subject else { return .presenceClear }
-            guard let item = readItem() else { return damaged("snapshot-clear needs \"item\", a string") }
-            return .snapshotClear(item: item)
+            guard let name = item?.string else { return damaged("snapshot-clear needs \"item\", a string") }
+            return .snapshotClear(item: position(ofItem: name))
         case "gap":
             let lost = event["lost"]?.int.flatMap { (0...1 << 40).contains($0) ? $0 : nil }
             if lost == nil, event["lost"] != nil { note("\"lost\" must be a count or null, so the gap has no count") }
@@ -58,75 +83,98 @@ struct RecordedEvent {
     }
 
     private mutating func readUpdate() -> Recording.Entry {
-        guard let item = readItem() else { return damaged("an update needs \"item\", a string") }
-        guard let fields = event["fields"]?.object else { return damaged("an update needs \"fields\", an object") }
-        guard case .table(let mode, _, let known) = recording.subject else {
+        guard let name = item?.string else { return damaged("an update needs \"item\", a string") }
+        let item = position(ofItem: name)
+        guard let fields = fields?.members else { return damaged("an update needs \"fields\", an object") }
+        guard case .table(let mode, _, _) = recording.subject else {
             note("the recording is of a channel, so its updates are skipped")
             return .ignored
         }
-        let tableFields: [ExactString] = mode == .command ? ["key", "command"] : []
-        if let stray = fields.members.lazy.map({ ExactString($0.key) }).first(where: {
-            !recording.fields.contains($0) && !tableFields.contains($0)
-        }) {
-            noteUnlisted(stray, "field", among: known)
+        let values = FieldRow(fieldCount: recording.fields.count)
+        func set(_ field: Int?, to value: JSONNode?) {
+            guard let field, let value else { return }
+            if let text = value.utf8 {
+                values.set(field, to: text)
+            } else {
+                values.set(field, to: value.unlessNull?.json.text)
+            }
+            values.mark(field)
         }
-        if let snapshot = event["snapshot"], snapshot.bool == nil {
-            note("\"snapshot\" must be true or false, so the update counts as live")
-        } else {
+        var likely = 0
+        for (name, value) in fields {
+            let field = recording.fields.position(of: name.bytes, likely: likely)
+            if let field { likely = field + 1 } else { noteUnlisted(name.text, "field", among: recording.fields) }
+            set(field, to: value)
+        }
+        set(recording.keyField, to: key)
+        set(recording.commandField, to: command)
+        if snapshot == nil {
             noteSlip(for: "snapshot")
+        } else if snapshot?.bool == nil {
+            note("\"snapshot\" must be true or false, so the update counts as live")
         }
-        let members = fields.members + event.members.filter { $0.key == "key" || $0.key == "command" }
-        let pairs = members.map { (ExactString($0.key), $0.value.isNull ? nil : $0.value.string ?? $0.value.text) }
-        var values = Dictionary(pairs) { $1 }
-        if mode == .command {
-            let command = (values["command"] ?? nil)?.trimmed.uppercased()
-            if let command { values["command"] = command }
-            if !["ADD", "UPDATE", "DELETE"].contains(command) { note("\"command\" must be ADD, UPDATE or DELETE") }
-            if values["key"] ?? nil == nil { note("an update in COMMAND needs \"key\"") }
-        }
-        return .update(item: item, values: values, isSnapshot: event["snapshot"] == true)
+        if mode == .command { checkCommand(in: values) }
+        return .update(item: item, values: values, isSnapshot: snapshot?.bool == true)
     }
 
-    private mutating func readItem() -> ExactString? {
-        guard let item = event["item"]?.string.map({ ExactString($0) }) else { return nil }
-        if case .table(_, let known, _) = recording.subject, !recording.items.contains(item) {
-            noteUnlisted(item, "item", among: known)
-        }
-        return item
+    private mutating func checkCommand(in values: FieldRow) {
+        guard let keyField = recording.keyField, let commandField = recording.commandField else { return }
+        let command = values.text(commandField)?.trimmed.uppercased()
+        values.set(commandField, to: command)
+        if !["ADD", "UPDATE", "DELETE"].contains(command) { note("\"command\" must be ADD, UPDATE or DELETE") }
+        if values.bytes(keyField) == nil { note("an update in COMMAND needs \"key\"") }
+    }
+
+    /// An item that the first line lacks gets a position that no feed has.
+    private mutating func position(ofItem name: String) -> Int {
+        if let position = recording.items.position(of: ExactString(name)) { return position }
+        if case .table = recording.subject { noteUnlisted(name, "item", among: recording.items) }
+        return -1
     }
 
     private mutating func readMessage() -> Recording.Entry {
         noteUnlessChannel()
-        for key in ["name", "messageId"] where event[key] != nil && event[key]?.string == nil {
+        let (name, id) = (event["name"], event["messageId"])
+        for (key, value) in [("name", name), ("messageId", id)] where value != nil && value?.utf8 == nil {
             note("\(key.quoted) must be a string, so it is left out")
         }
-        var body = body(without: "name", "messageId")
-        if !body.members.contains(where: { $0.key == "data" }) {
-            note("a message needs \"data\", so it is played as null")
-            body["data"] = .null
+        var hasData = false
+        let body = WrittenObject(expecting: event.source.count) { out in
+            for (key, value) in members where !Self.isWrittenAfresh(key) && !("name" ~= key || "messageId" ~= key) {
+                if "data" ~= key { hasData = true }
+                out.put(string: key.bytes)
+                out.put(":")
+                out.put(node: value)
+                out.put(",")
+            }
+            if !hasData { out.put(#""data":null,"#) }
         }
-        let (name, id) = (event["name"]?.string, event["messageId"]?.string)
-        return .message(ChannelMessage(channel: event["channel"]?.string, name: name, messageID: id, body: body))
+        if !hasData { note("a message needs \"data\", so it is played as null") }
+        return .message(
+            ChannelMessage(channel: event["channel"]?.string, name: name?.string, messageID: id?.string, body: body))
     }
 
     private mutating func readPresence() -> Recording.Entry {
         noteUnlessChannel()
         guard let member = event["member"]?.string else { return damaged("presence needs \"member\", a string") }
         guard let action: PresenceAction = choice("action") else { return .damaged }
-        let key = JSON.array([.string(member), event["connectionId"] ?? event["sessionId"] ?? .null]).text
-        let rest = body(without: "action", "member")
-        return .presence(PresenceChange(action: action, key: ExactString(key), member: member, body: rest))
+        let key = JSON.array([.string(member), (event["connectionId"] ?? event["sessionId"])?.json ?? .null]).text
+        let rest = members.filter { !Self.isWrittenAfresh($0.key) && !("action" ~= $0.key || "member" ~= $0.key) }
+        let body = JSONObject(rest.map { ($0.text, $1.json) })
+        return .presence(PresenceChange(action: action, key: ExactString(key), member: member, body: body))
     }
 
-    private func body(without keys: String...) -> JSONObject {
-        JSONObject(members: event.members.filter { !Self.ownKeys.contains($0.key) && !keys.contains($0.key) })
+    /// Whether the daemon makes that member itself when it plays an event.
+    private static func isWrittenAfresh(_ key: JSONNode.Key) -> Bool {
+        switch key {
+        case "at", "event", "sub", "cursor", "time", "channel", "snapshot", "rewind": true
+        default: false
+        }
     }
 
-    private func word(_ key: String) -> String? { event[key]?.string?.trimmed.lowercased() }
-
-    private mutating func choice<Choice: RawRepresentable<String> & CaseIterable>(_ key: String) -> Choice? {
-        if let choice = word(key).flatMap(Choice.init) { return choice }
-        note("\(key.quoted) must be one of: \(Choice.allCases.map(\.rawValue).joined(separator: ", "))")
+    private mutating func choice<Choice: RawRepresentable<String> & CaseIterable>(_ key: StaticString) -> Choice? {
+        if let choice = (event[key]?.string?.trimmed.lowercased()).flatMap(Choice.init) { return choice }
+        note("\(key.description.quoted) must be one of: \(Choice.allCases.map(\.rawValue).joined(separator: ", "))")
         return nil
     }
 
@@ -143,15 +191,15 @@ struct RecordedEvent {
         if case .table = recording.subject { note("the recording is of items, so its channel events are skipped") }
     }
 
-    private mutating func noteUnlisted(_ name: ExactString, _ kind: String, among known: [ExactString]) {
-        let advice = { Suggestion.advice(for: name.text, among: known.prefix(20).map(\.text)) }
-        note("the \(kind) \(name.text.quoted) is not in the first line, so no app gets it; \(advice())")
+    private mutating func noteUnlisted(_ name: String, _ kind: String, among known: NameIndex) {
+        let advice = { Suggestion.advice(for: name, among: known.names.prefix(20).map(\.text)) }
+        note("the \(kind) \(name.quoted) is not in the first line, so no app gets it; \(advice())")
     }
 
-    /// Notes a key that differs only in letter case, which would otherwise be ignored in silence.
+    /// Notes a key that differs only in letter case from an absent one, which would otherwise be ignored in silence.
     private mutating func noteSlip(for key: String) {
-        guard event[key] == nil, let slip = event.members.first(where: { $0.key != key && $0.key.lowercased() == key })
-        else { return }
-        note("the key \(slip.key.quoted) is ignored; write it as \(key.quoted)")
+        let alike = members.lazy.filter { $0.key.bytes.count == key.utf8.count }.map(\.key.text)
+        guard let slip = alike.first(where: { $0 != key && $0.lowercased() == key }) else { return }
+        note("the key \(slip.quoted) is ignored; write it as \(key.quoted)")
     }
 }

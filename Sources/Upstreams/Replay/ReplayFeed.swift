@@ -6,32 +6,34 @@ final class ReplayFeed {
     let id: FeedID
     private let mode: SubscriptionMode?
     private var hasSnapshot = false
-    private let items: [ExactString]
-    private let fields: [ExactString]
-    private var rows: [ExactString: (index: Int, row: FieldRow)] = [:]
+    /// Positions in the recording's lists.
+    private let items: [Int]
+    private let fields: [Int]
+    private let recording: Recording
+    private var rows: [Int: (index: Int, row: FieldRow)] = [:]
     /// The snapshots that are still being sent, the next one last, and what has been played meanwhile.
-    private var unsent: [(item: ExactString, rows: OrderedTable<PlayedState.Values>.Snapshot)] = []
+    private var unsent: [(item: Int, rows: AnyIterator<FieldRow>)] = []
     private var overdue = Deque<Recording.Entry>()
 
     /// Refuses what the recording does not hold, as a server would.
-    init(_ id: FeedID, _ request: FeedRequest, of subject: Recording.Subject) throws(ProxyError) {
-        self.id = id
-        switch (request, subject) {
+    init(_ id: FeedID, _ request: FeedRequest, of recording: Recording) throws(ProxyError) {
+        (self.id, self.recording) = (id, recording)
+        switch (request, recording.subject) {
         case (.channel(let channel), .channel(let recorded)):
             try Self.check([ExactString(channel.name)], "channel", among: [recorded])
             (mode, items, fields) = (nil, [], [])
-        case (.table(let table), .table(let recordedMode, let recordedItems, let recordedFields)):
+        case (.table(let table), .table(let recordedMode, _, _)):
             guard case .list(let items) = table.items, case .list(let fields) = table.fields else {
                 throw ProxyError(.unsupported, "a recording has no groups or schemas; list the items and fields")
             }
             guard table.mode == recordedMode || table.mode == .raw else {
                 throw ProxyError(.refused, "the recording was made in \(recordedMode.rawValue) mode; ask for that")
             }
-            let tableFields: [ExactString] = recordedMode == .command ? ["key", "command"] : []
-            try Self.check(items, "item", among: recordedItems)
-            try Self.check(fields, "field", among: recordedFields + tableFields)
-            (mode, self.items, self.fields) = (table.mode, items, fields)
-            hasSnapshot = table.hasSnapshot
+            try Self.check(items, "item", among: recording.items.names)
+            try Self.check(fields, "field", among: recording.fields.names)
+            self.items = items.compactMap(recording.items.position)
+            self.fields = fields.compactMap(recording.fields.position)
+            (mode, hasSnapshot) = (table.mode, table.hasSnapshot)
         case (.table, .channel(let name)):
             let problem = "the recording has no items; subscribe to the channel"
             var error = ProxyError(.unsupported, "\(problem) \(name.text.quoted)")
@@ -67,8 +69,8 @@ final class ReplayFeed {
         }
         var shape = TableShape(itemCount: items.count, fieldCount: fields.count)
         if mode == .command {
-            shape.keyField = fields.firstIndex(of: "key")
-            shape.commandField = fields.firstIndex(of: "command")
+            shape.keyField = recording.keyField.flatMap(fields.firstIndex)
+            shape.commandField = recording.commandField.flatMap(fields.firstIndex)
         }
         context.report(.confirmed(shape: shape), of: id)
         for (index, item) in items.enumerated() { rows[item] = (index, FieldRow(fieldCount: fields.count)) }
@@ -122,11 +124,11 @@ final class ReplayFeed {
         }
     }
 
-    private func update(_ item: ExactString, _ values: PlayedState.Values, to context: (any UpstreamContext)?) {
+    private func update(_ item: Int, _ values: FieldRow, to context: (any UpstreamContext)?) {
         guard let (index, row) = rows[item] else { return }
         row.beginUpdate()
-        for (position, field) in fields.enumerated() {
-            if let value = values[field] { row.set(position, to: value) }
+        for (position, field) in fields.enumerated() where values.isChanged(field) {
+            row.set(position, from: values, field)
         }
         context?.update(id, item: index, row: row)
     }

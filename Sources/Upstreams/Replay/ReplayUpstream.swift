@@ -9,6 +9,8 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     /// A fast replay leaves the rest of the daemon, and its own apps, a moment after so many lines.
     private static let linesAtOnce = 500
     private static let stepsOnTime = 50
+    /// Between two looks at the clock.
+    private static let stepsAtOnce = 8
     /// Playing waits rather than keep more than this for a feed that is still getting its snapshot.
     private static let mostOverdue = 10_000
     private static let mostLoggedLines = 20
@@ -38,7 +40,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     public init(settings: ReplaySettings, context: any UpstreamContext) {
         self.settings = settings
         self.context = context
-        state = PlayedState(settings.recording.subject)
+        state = PlayedState(settings.recording)
     }
 
     // MARK: The connection
@@ -92,28 +94,33 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     public func wake() {
         guard let deadline, deadline <= context.now else { return }
         // A few lines are played on time, ahead of other long work.
-        if (0..<Self.stepsOnTime).allSatisfy({ _ in step() }) { work() }
+        if steps(Self.stepsOnTime) { work() }
     }
 
     /// A snapshot can have a million rows, so all is done in steps.
     private func work() {
         guard !exchange(&isWorking, with: true) else { return }
         context.keepDoing { [self] in
-            isWorking = step()
+            isWorking = steps(Self.stepsAtOnce)
             return isWorking
         }
     }
 
+    /// Returns false if the work ran out.
+    private func steps(_ count: Int) -> Bool {
+        defer { context.noteHeldMemory(state.size) }
+        return (0..<count).allSatisfy { _ in step() }
+    }
+
     /// Returns false if there was nothing to do.
     private func step() -> Bool {
-        defer { context.noteHeldMemory(state.size) }
         guard !isLoading else {
             loadNext()
             return true
         }
         let behind = feeds.filter(\.isCatchingUp)
         // Twice, so that a feed gains on the recording.
-        for feed in behind + behind { feed.catchUp(to: context) }
+        for _ in 0..<2 { for feed in behind { feed.catchUp(to: context) } }
         let now = context.now
         guard let due = playhead?.due, max(due, restUntil ?? due) <= now, !hasFinished,
             behind.count < feeds.count, behind.allSatisfy({ $0.overdueCount < Self.mostOverdue })
@@ -134,7 +141,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
             return reportStatus()
         }
         advance()
-        if entry == .presenceClear { for feed in feeds { feed.clear(state, to: context) } }
+        if case .presenceClear = entry { for feed in feeds { feed.clear(state, to: context) } }
         state.apply(entry)
         for feed in feeds { feed.play(entry, to: context) }
         if case .flow(let isStale) = entry {
@@ -163,7 +170,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     private func stopPlaying() {
         (playhead, isLoading) = (nil, false)
-        var old = exchange(&state, with: PlayedState(settings.recording.subject))
+        var old = exchange(&state, with: PlayedState(settings.recording))
         context.noteHeldMemory(0)
         context.keepDoing { old.dismantle() }
     }
@@ -204,7 +211,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     private func add(_ feed: FeedID, _ request: FeedRequest) {
         do {
-            let new = try ReplayFeed(feed, request, of: settings.recording.subject)
+            let new = try ReplayFeed(feed, request, of: settings.recording)
             feeds.append(new)
             guard isConnected, !isLoading else { return }
             guard playhead != nil else { return begin() }

@@ -6,6 +6,11 @@ public enum RowCommand: String {
     case add = "ADD"
     case update = "UPDATE"
     case delete = "DELETE"
+
+    /// Never changed.
+    nonisolated(unsafe) private static let words = FieldRow([add, update, delete].map(\.rawValue))
+
+    fileprivate var value: FieldRow.Value { Self.words.value(self == .add ? 0 : self == .update ? 1 : 2) }
 }
 
 /// One version of a row. It never changes, so a snapshot that is still being read can hold on to it.
@@ -111,7 +116,7 @@ public final class CommandCache: ItemCache {
             mended.set(keyField, to: Self.spellOut(bytes))
             return update(mended)
         }
-        if line.text(commandField)?.uppercased() == RowCommand.delete.rawValue {
+        if line.bytes(commandField)?.lazy.map({ $0 & ~0x20 }).elementsEqual(RowCommand.delete.rawValue.utf8) == true {
             delete(ExactString(key))
             return true
         }
@@ -130,13 +135,18 @@ public final class CommandCache: ItemCache {
         isSnapshot: Bool = false, time: Int? = nil
     ) -> Bool {
         let previous = rows[key]
-        let values = previous.map { FieldRow(copying: $0.values) } ?? FieldRow(fieldCount: fieldCount)
-        values.beginUpdate()
-        for (index, field) in fields.enumerated() where field != commandField {
-            values.set(field, from: line, map?[index] ?? index)
-            if previous == nil { values.mark(field) }
+        let (command, old) = (previous == nil ? RowCommand.add : .update, previous?.values)
+        let (word, base) = (command.value, old ?? FieldRow(fieldCount: fieldCount))
+        let values = FieldRow(fieldCount: fieldCount) { field in
+            guard field != commandField else { return word }
+            let index = field &- fields.lowerBound
+            return fields.contains(field) ? line.value(map?[index] ?? index) : base.value(field)
         }
-        publish(previous == nil ? .add : .update, key, values, replacing: previous, isSnapshot: isSnapshot, time: time)
+        for field in 0..<fieldCount {
+            let isSet = fields.contains(field) || field == commandField
+            values.mark(field, isChanged: isSet && old?.value(field).isSame(as: values.value(field)) != true)
+        }
+        publish(command, key, values, replacing: previous, isSnapshot: isSnapshot, time: time)
         return rows.count <= environment.limits.cacheEntries
             && size <= environment.limits.cacheSize
     }
@@ -187,7 +197,6 @@ public final class CommandCache: ItemCache {
         _ command: RowCommand, _ key: ExactString, _ values: FieldRow, replacing previous: TableRow?, isSnapshot: Bool,
         time: Int?
     ) {
-        values.set(commandField, to: command.rawValue)
         let (version, arrival) = (environment.nextNumber(), noteArrival())
         let row = TableRow(
             key: key, values: values, time: time ?? arrival, firstVersion: previous?.firstVersion ?? version,

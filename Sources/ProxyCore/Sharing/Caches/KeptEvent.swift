@@ -72,7 +72,7 @@ extension KeptEvent {
     }
 }
 
-/// A channel's message, with its body as JSON text: a parsed body could take thirty times the memory.
+/// A channel's message, at its place among the events.
 public final class KeptMessage {
     private static let envelopeSize = 80
 
@@ -81,22 +81,21 @@ public final class KeptMessage {
     public let messageID: ExactString?
     /// The local app that sent it.
     public let origin: ClientID?
-    /// One object.
-    public let body: String
+    public let body: WrittenObject
     public let cursor: Cursor
 
     init(_ message: ChannelMessage, on channel: String, at cursor: Cursor) {
         self.channel = message.channel ?? channel
         (name, messageID, origin) = (message.name, message.messageID.map { ExactString($0) }, message.origin)
-        body = JSON.object(message.body).text
-        self.cursor = cursor
+        (body, self.cursor) = (message.body, cursor)
     }
 
     fileprivate init(from reader: StateReader, on channel: String, at cursor: Cursor) throws(UnreadableState) {
         let realChannel = try reader.text()
         self.channel = ExactString(realChannel) == ExactString(channel) ? channel : realChannel
         (name, messageID) = (try reader.optionalText(), try reader.optionalText().map { ExactString($0) })
-        (origin, body) = (try reader.optionalNumber().map(ClientID.init), try reader.text())
+        origin = try reader.optionalNumber().map(ClientID.init)
+        body = WrittenObject(saved: Array(try reader.text().utf8))
         var cursor = cursor
         let (time, digest) = (try reader.optionalNumber(), try reader.optionalNumber())
         cursor.mark = time.map { HistoryMark(time: $0, digest: digest) }
@@ -108,13 +107,13 @@ public final class KeptMessage {
         writer.put(name)
         writer.put(messageID?.text)
         writer.put(optional: origin?.number)
-        writer.put(body)
+        writer.put(String(decoding: body.bytes, as: UTF8.self))
         writer.put(optional: cursor.mark?.time)
         writer.put(optional: cursor.mark?.digest)
     }
 
     public var size: Int {
-        Self.envelopeSize + body.utf8.count + channel.utf8.count + (name?.utf8.count ?? 0)
+        Self.envelopeSize + body.bytes.count + channel.utf8.count + (name?.utf8.count ?? 0)
             + (messageID?.text.utf8.count ?? 0)
     }
 }

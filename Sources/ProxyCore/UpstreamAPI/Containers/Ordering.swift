@@ -39,5 +39,8 @@ extension JSONObject {
 
 extension String {
     /// FNV-1a, since Swift's own hashes differ from one process to the next.
-    public var digest: UInt64 { utf8.reduce(0xcbf2_9ce4_8422_2325) { ($0 ^ UInt64($1)) &* 0x100_0000_01b3 } }
+    public var digest: UInt64 {
+        var text = self
+        return text.withUTF8 { $0.reduce(0xcbf2_9ce4_8422_2325) { ($0 ^ UInt64($1)) &* 0x100_0000_01b3 } }
+    }
 }

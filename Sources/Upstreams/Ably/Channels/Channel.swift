@@ -46,6 +46,8 @@ final class Channel {
     private(set) var position = Position()
     /// Presence wants the channel, but the connection has no place for it yet.
     var awaitsPlace = false
+    /// Whether `ChannelSet` holds it.
+    var isListed = false
     var traffic = TrafficMeter()
     private let services: ChannelServices
     private var rule: ChannelRule
@@ -279,7 +281,7 @@ final class Channel {
     }
 
     private func deliver(_ frame: Frame) {
-        let items = frame.items("messages")
+        let items = frame.messages
         traffic.count(items.count, at: environment.now)
         let limit = environment.settings.common.maxFrameSize
         guard let messages = position.deltas.decode(items, cipherKey: rule.cipherKey, limit: limit) else {
@@ -290,7 +292,7 @@ final class Channel {
             if position.deltaFailures > Self.maxDeltaFailures { position.serial = nil }
             return handle(.reattach)
         }
-        if position.deltaFailures < Self.maxDeltaFailures, items.contains(where: { $0["extras"]?["delta"] != nil }) {
+        if position.deltaFailures < Self.maxDeltaFailures, items.contains(where: \.isDelta) {
             position.deltaFailures = 0
         }
         position.serial = frame.channelSerial ?? position.serial

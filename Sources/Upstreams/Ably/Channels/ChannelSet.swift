@@ -50,6 +50,7 @@ final class ChannelSet {
     func restore(_ saved: [Channel.Saved]) {
         for entry in saved {
             channels[entry.name] = Channel(entry, services: services)
+            channels[entry.name]?.isListed = true
             if let feed = entry.stream?.feed { feeds[feed] = entry.name }
         }
     }
@@ -147,8 +148,13 @@ final class ChannelSet {
         body(channel)
         channel.settle()
         if let feed, channel.stream?.state.feed != feed { feeds[feed] = nil }
-        channels[channel.name] = channel.isFinished ? nil : channel
-        deadlines[channel.name] = channel.isFinished ? nil : channel.deadline
+        // Most changes are a message, which alters neither table.
+        if channel.isListed == channel.isFinished {
+            channel.isListed.toggle()
+            channels[channel.name] = channel.isListed ? channel : nil
+        }
+        let deadline = channel.isFinished ? nil : channel.deadline
+        if deadline != nil || !deadlines.isEmpty { deadlines[channel.name] = deadline }
     }
 
     private var noPlace: ProxyError {

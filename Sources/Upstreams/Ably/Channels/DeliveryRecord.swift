@@ -49,7 +49,7 @@ struct DeliveryRecord: Codable {
             return Repair(missed: messages.filter { $0.timestamp ?? .min >= floor }.reversed())
         }
         // An edit takes its original's place in history, however old.
-        let isEditable = messages[position].isEditable
+        let isEditable = messages[position].isEditable == true
         let floor = max(settledUntil, (anchor.timestamp ?? 0) &- gap.span)
         return Repair(
             missed: messages[..<position].reversed(), isProven: history.isComplete && !isEditable,

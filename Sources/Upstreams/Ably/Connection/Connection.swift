@@ -151,7 +151,9 @@ final class Connection {
         }
         let action = frame.action
         if action == .connected { frame.connectionKey.map(environment.conceal) }
-        environment.traffic?.note("received \(frame.label)", frame.fields)
+        environment.traffic?.note(
+            "received \(frame.label)",
+            json: try? JSONReader.parse(bytes, maxDepth: Frame.maxDepth, replacingLoneSurrogates: true))
         guard let action else { return }
         switch action {
         case .connected: connected(frame)

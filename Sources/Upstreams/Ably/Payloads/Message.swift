@@ -1,3 +1,4 @@
+import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
@@ -11,36 +12,26 @@ struct Message: Codable {
     var identity: String?
     /// False for what history never holds, such as occupancy reports.
     var isStored: Bool
-    var body: JSONObject
+    var isEditable: Bool?
+    var body: WrittenObject
     /// Roughly the memory that it takes.
     var size: Int
 
-    private static let actions = [1: "update", 2: "delete", 3: "meta", 4: "summary", 5: "append"]
-
-    init(_ item: JSONObject, payload: Payload, cipherKey: [UInt8]?) {
-        id = item["id"]?.string
-        name = item["name"]?.string
-        timestamp = item["timestamp"]?.int
-        let action = item["action"]?.int.flatMap { $0 == 0 ? nil : Self.actions[$0] ?? String($0) }
-        identity = id.map { action == nil ? $0 : "\($0) \(item["version"] ?? .null)" }
-        isStored = action == nil && name?.hasPrefix("[meta]") != true && item["extras"]?["ephemeral"]?.bool != true
-        body = payload.decoded(cipherKey: cipherKey).fields
-        if body["data"] == nil { body["data"] = .null }
-        size = 256 + payload.size + (id?.utf8.count ?? 0) + (name?.utf8.count ?? 0)
-        for key in ["clientId", "connectionId", "timestamp", "extras", "serial", "version", "annotations"] {
-            guard let value = item[key] else { continue }
-            body.members.append(JSONObject.Member(key: key, value: value))
-            size += Payload(.json(value)).size
+    init(_ item: WireMessage, payload: Payload, cipherKey: [UInt8]?) {
+        (id, name, timestamp, isEditable) = (item.id, item.name, item.timestamp, item.isEditable)
+        identity = id.map { item.action == nil ? $0 : "\($0) \(item.version)" }
+        isStored = item.action == nil && name?.utf8.starts(with: "[meta]".utf8) != true && !item.isEphemeral
+        let payload = payload.decoded(cipherKey: cipherKey)
+        body = WrittenObject(expecting: payload.size) {
+            payload.write(to: &$0)
+            $0.put(members: item.details)
         }
-        body["action"] = action.map(JSON.string)
+        size = 256 + body.bytes.count + (id?.utf8.count ?? 0) + (name?.utf8.count ?? 0)
     }
-
-    /// Only messages that can be edited have a serial.
-    var isEditable: Bool { body["serial"] != nil }
 
     /// One part of a `history` reply.
     var json: JSON {
-        .object(["name": JSON(name), "messageId": JSON(id), "time": timestamp.map { JSON($0) } ?? .null] + body)
+        .object(["name": JSON(name), "messageId": JSON(id), "time": timestamp.map { JSON($0) } ?? .null] + body.object)
     }
 
     func event(isPast: Bool, origin: ClientID?) -> ChannelMessage {
@@ -57,23 +48,22 @@ struct DeltaDecoder: Codable {
     private var base: Payload?
 
     /// Nil, and no change, if a delta does not apply. `limit` bounds what the whole frame may expand to.
-    mutating func decode(_ items: [JSONObject], cipherKey: [UInt8]?, limit: Int) -> [Message]? {
+    mutating func decode(_ items: [WireMessage], cipherKey: [UInt8]?, limit: Int) -> [Message]? {
         var (next, room) = (self, limit)
         var messages: [Message] = []
         for item in items {
-            var payload = Payload(wire: item)
-            if payload.steps.last == "vcdiff" {
-                guard let from = item["extras"]?["delta"]?["from"]?.string, from == next.baseID,
-                    let delta = payload.bytes, let source = next.base?.bytes,
+            var payload = item.payload
+            if payload.steps.contains("vcdiff") {
+                payload = payload.withoutTransportEncoding
+                guard payload.steps.last == "vcdiff", let from = item.deltaBase, from == next.baseID,
+                    let delta = payload.bytes, let source = next.base?.withoutTransportEncoding.bytes,
                     let target = try? VCDIFF.apply(delta, to: source, limit: room)
                 else { return nil }
                 room -= target.count
                 payload.content = .bytes(target)
                 payload.steps.removeLast()
-            } else if payload.steps.contains("vcdiff") {
-                return nil
             }
-            (next.baseID, next.base) = (item["id"]?.string, payload)
+            (next.baseID, next.base) = (item.id, payload)
             messages.append(Message(item, payload: payload, cipherKey: cipherKey))
         }
         self = next

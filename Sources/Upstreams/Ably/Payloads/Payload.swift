@@ -6,6 +6,10 @@ struct Payload: Codable {
     enum Content: Codable {
         case json(JSON)
         case bytes([UInt8])
+        /// A string from the wire, as UTF-8.
+        case text([UInt8])
+        /// JSON that is ready for apps.
+        case written([UInt8])
     }
 
     var content: Content
@@ -16,43 +20,104 @@ struct Payload: Codable {
 
     init(_ content: Content) { self.content = content }
 
+    /// A message's payload, with all its steps.
+    init(data: JSONNode?, encoding: String?) {
+        if let text = data?.utf8 {
+            content = .text(Array(text))
+        } else {
+            var out = JSONWriter(expecting: data?.source.count ?? 0)
+            if let data { out.put(node: data) } else { out.put("null") }
+            content = .written(out.bytes)
+        }
+        steps = Self.steps(in: encoding)
+    }
+
     /// Undoes the final `base64`, which only the transport needed.
     init(wire item: JSONObject) {
         content = .json(item["data"] ?? .null)
-        steps = item["encoding"]?.string?.split(separator: "/").map(String.init) ?? []
+        steps = Self.steps(in: item["encoding"]?.string)
         if steps.last == "base64" { undoLastStep(cipherKey: nil) }
+    }
+
+    /// Text is saved as text, and not as a list of numbers.
+    func encode(to encoder: any Encoder) throws {
+        var (saved, container) = (withoutTransportEncoding, encoder.container(keyedBy: CodingKeys.self))
+        if case .bytes = saved.content {} else { saved.content = .json(saved.data) }
+        try container.encode(saved.content, forKey: .content)
+        try container.encode(saved.steps, forKey: .steps)
+    }
+
+    private static func steps(in encoding: String?) -> [String] {
+        guard let encoding else { return [] }
+        guard encoding.utf8.contains(UInt8(ascii: "/")) else { return encoding.isEmpty ? [] : [encoding] }
+        return encoding.split(separator: "/").map(String.init)
+    }
+
+    /// What a delta is made of, and applies to.
+    var withoutTransportEncoding: Payload {
+        var payload = self
+        if case .text = content, steps.last == "base64" { payload.undoLastStep(cipherKey: nil) }
+        return payload
     }
 
     /// The payload's bytes; for text, its UTF-8.
     var bytes: [UInt8]? {
         switch content {
-        case .bytes(let bytes): bytes
-        case .json(let value): value.string.map { Array($0.utf8) }
+        case .bytes(let bytes), .text(let bytes): bytes
+        case .json, .written: data.string.map { Array($0.utf8) }
         }
     }
 
     var size: Int {
         switch content {
-        case .bytes(let bytes): bytes.count
+        case .bytes(let bytes), .text(let bytes), .written(let bytes): bytes.count
         case .json(let value): value.isNull ? 0 : value.string?.utf8.count ?? value.bytes.count
         }
     }
 
+    private var data: JSON {
+        switch content {
+        case .json(let value): value
+        case .bytes(let bytes): .string(Base64.encode(bytes))
+        case .text(let bytes): .string(String(decoding: bytes, as: UTF8.self))
+        case .written(let bytes): (try? JSONReader.parse(bytes, maxDepth: Frame.maxDepth)) ?? .null
+        }
+    }
+
+    private var encoding: String? {
+        let steps = if case .bytes = content { steps + ["base64"] } else { steps }
+        return steps.count > 1 ? steps.joined(separator: "/") : steps.first
+    }
+
     /// `data` and `encoding`, the same on the wire and for apps.
     var fields: JSONObject {
-        var (fields, steps) = (JSONObject(), steps)
-        switch content {
-        case .json(let value): fields["data"] = value.isNull ? nil : value
-        case .bytes(let bytes):
-            fields["data"] = .string(Base64.encode(bytes))
-            steps.append("base64")
-        }
-        if !steps.isEmpty { fields["encoding"] = .string(steps.joined(separator: "/")) }
+        var (fields, data) = (JSONObject(), data)
+        fields["data"] = data.isNull ? nil : data
+        fields["encoding"] = encoding.map(JSON.string)
         return fields
+    }
+
+    /// Writes `fields`, and a null `data` too.
+    func write(to out: inout JSONWriter) {
+        out.put(#""data":"#)
+        switch content {
+        case .text(let bytes): bytes.withUnsafeBufferPointer { out.put(string: $0) }
+        case .written(let bytes): out.put(bytes: bytes)
+        case .json, .bytes: out.put(json: data)
+        }
+        if let encoding {
+            out.put(#","encoding":"#)
+            out.put(string: encoding)
+        }
+        out.put(",")
     }
 
     /// Stops at a step that is unknown or fails.
     func decoded(cipherKey: [UInt8]?) -> Payload {
+        // Apps get plain bytes as base64 again.
+        if case .text(let text) = content, steps.count == 1, steps[0] == "base64", Base64.isCanonical(text) {
+            return self
+        }
         var payload = self
         for _ in 0..<min(steps.count, Self.maxSteps) {
             guard payload.undoLastStep(cipherKey: cipherKey) else { break }
@@ -88,12 +153,11 @@ struct Payload: Codable {
     private static func undo(_ step: String, _ input: [UInt8], _ cipherKey: [UInt8]?) -> Content? {
         switch step {
         case "base64":
-            return Base64.decode(String(decoding: input.filter { $0 != 10 && $0 != 13 }, as: UTF8.self))
-                .map(Content.bytes)
+            return (Base64.decode(input) ?? Base64.decode(input.filter { $0 != 10 && $0 != 13 })).map(Content.bytes)
         case "utf-8":
             return String(validating: input, as: UTF8.self).map { .json(.string($0)) }
         case "json":
-            return (try? JSONReader.parse(input, replacingLoneSurrogates: true)).map(Content.json)
+            return JSONReader.rewrite(input).map(Content.written)
         default:
             guard let cipherKey, step == cipherStep(cipherKey) else { return nil }
             let (iv, ciphertext) = (Array(input.prefix(AES.blockSize)), Array(input.dropFirst(AES.blockSize)))

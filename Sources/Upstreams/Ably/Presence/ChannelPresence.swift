@@ -120,7 +120,7 @@ final class ChannelPresence {
     func receive(_ frame: Frame, cipherKey: [UInt8]?) -> [PresenceChange] {
         let cursor = (frame.channelSerial ?? "").split(separator: ":", maxSplits: 1, omittingEmptySubsequences: false)
         if frame.action == .sync { state.members.beginSync(id: String(cursor[0])) }
-        let events = frame.items("presence").compactMap { PresenceSet.Member($0, cipherKey: cipherKey) }
+        let events = frame.presence.compactMap { PresenceSet.Member($0, cipherKey: cipherKey) }
         let changes = events.compactMap { state.members.apply($0) }
         costs.noteSet(size: state.members.size)
         return frame.action == .sync && (cursor.count < 2 || cursor[1].isEmpty) ? changes + endSync() : changes

@@ -1,3 +1,4 @@
+import Codecs
 import ProxyProtocol
 
 /// Reads one query of a channel's history, a page at a time.
@@ -50,14 +51,15 @@ final class HistoryPager {
     }
 
     private func read(_ response: Fetcher.Response) -> Result<[Message], RestClient.Failure> {
-        guard let items = response.json?.array?.compactMap(\.object) else {
-            return .failure(.unreachable("the answer is not a list of messages"))
+        let items = try? JSONReader.read(response.body.span, maxDepth: Frame.maxDepth, replacingLoneSurrogates: true) {
+            $0.elements?.compactMap { WireMessage($0, at: 0, defaults: ItemDefaults()) }
         }
+        guard let items else { return .failure(.unreachable("the answer is not a list of messages")) }
         emptyPages = items.isEmpty ? emptyPages + 1 : 0
         guard emptyPages <= Self.maxEmptyPages else { return .failure(.unreachable("the pages do not end")) }
         query = Self.nextQuery(in: response.head.values(of: "Link"))
         let key = authenticator.environment.settings.rule(for: channel).cipherKey
-        return .success(items.map { Message($0, payload: Payload(wire: $0), cipherKey: key) })
+        return .success(items.map { Message($0, payload: $0.payload, cipherKey: key) })
     }
 
     /// Only the link's query is used, so that no link can lead the credentials to another host or path.

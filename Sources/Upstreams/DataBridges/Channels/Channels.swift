@@ -116,11 +116,19 @@ final class Channels {
         }
         if message.kind != .joined, visits[destination]?.listing != nil { finishListing(destination) }
         guard message.kind == .publish else { return presenceChanged(message, in: destination) }
-        var body = Payload.members(message.payload)
-        body["sender"] = message.source.map(JSON.string)
-        body["sessionId"] = message.sourceDetail.map(JSON.string)
-        body["seqno"] = message.sequence.map(JSON.string)
-        body["intime"] = message.time.map { JSON($0) }
+        let body = WrittenObject(expecting: message.payload.count) { out in
+            func put(_ head: StaticString, _ value: JSON?) {
+                guard let value else { return }
+                out.put(head)
+                out.put(json: value)
+                out.put(",")
+            }
+            Payload.write(message.payload, to: &out)
+            put(#""sender":"#, message.source.map(JSON.string))
+            put(#""sessionId":"#, message.sourceDetail.map(JSON.string))
+            put(#""seqno":"#, message.sequence.map(JSON.string))
+            put(#""intime":"#, message.time.map { JSON($0) })
+        }
         let origin = visits[destination]?.echoes.origin(of: message, sessionID: connection.sessionID, now: context.now)
         let channel = destination.isWildcard ? message.fence : nil
         report(

@@ -74,9 +74,11 @@ final class Attempt {
             answer.received(bytes)
             return nil
         }
-        let packet = bytes.withUnsafeBufferPointer { Array($0) }
-        if kind == .text { context.logTraffic("<", TrafficLog.describe(packet: packet).map { secrets.conceal($0) }) }
-        return socket.received(packet, as: kind, now: context.now).flatMap(carryOut)
+        if kind == .text, context.logsTraffic {
+            let packet = bytes.withUnsafeBufferPointer { Array($0) }
+            context.logTraffic("<", TrafficLog.describe(packet: packet).map { secrets.conceal($0) })
+        }
+        return socket.received(bytes, as: kind, now: context.now).flatMap(carryOut)
     }
 
     func wake() -> Event? {

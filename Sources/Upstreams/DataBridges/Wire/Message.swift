@@ -1,3 +1,4 @@
+import Codecs
 import ProxyProtocol
 
 /// The `db` event, which carries all traffic in sixteen arguments.
@@ -62,27 +63,42 @@ struct Message: Equatable {
 }
 
 extension Message {
-    /// Nil for another event or an unknown type. Null, "" and a missing argument mean the same, and a number may
-    /// come as a string or the other way round.
-    init?(event: [JSON], attachments: [[UInt8]]) {
-        func text(_ position: Int) -> String? {
-            guard position + 1 < event.count, !event[position + 1].isNull else { return nil }
-            let text = event[position + 1].string ?? event[position + 1].text
-            return text.isEmpty ? nil : text
-        }
-        func number(_ position: Int) -> Int? { text(position).flatMap { Int($0) ?? event[position + 1].int } }
-        func flag(_ position: Int) -> Bool? { position + 1 < event.count ? event[position + 1].bool : nil }
+    /// A message whose payload may still be on its way.
+    struct Announced {
+        fileprivate var message: Message
+        fileprivate var attachment: Int?
 
-        guard event.first?.string == "db", let kind = number(0).flatMap(Kind.init) else { return nil }
-        self.init(
-            kind: kind, subject: text(1), rsub: text(2), sid: text(3), fence: text(5), isLast: flag(6),
-            isTracked: flag(7), time: number(9), latency: number(10), source: text(12), sourceDetail: text(13),
-            sequence: text(15))
-        if event.count > 5, event[5]["_placeholder"] != nil {
-            guard let index = event[5]["num"]?.int, attachments.indices.contains(index) else { return nil }
-            payload = attachments[index]
-        } else {
-            payload = Array((text(4) ?? "").utf8)
+        /// Nil for another event or an unknown type. Null, "" and a missing argument mean the same, and a number may
+        /// come as a string or the other way round.
+        init?(event: JSONNode.Elements) {
+            var rest = event
+            func next() -> JSONNode? { rest.next()?.unlessNull }
+            func text(_ node: JSONNode?) -> String? {
+                node.flatMap { $0.utf8?.isEmpty == true ? nil : $0.string ?? $0.json.text }
+            }
+            func number(_ node: JSONNode?) -> Int? { node?.int ?? node?.string.flatMap { Int($0) } }
+
+            guard next()?.string == "db", let kind = number(next()).flatMap(Kind.init) else { return nil }
+            message = Message(kind: kind, subject: text(next()), rsub: text(next()), sid: text(next()))
+            let payload = next()
+            (message.fence, message.isLast, message.isTracked) = (text(next()), next()?.bool, next()?.bool)
+            (_, message.time, message.latency, _) = (next(), number(next()), number(next()), next())
+            (message.source, message.sourceDetail) = (text(next()), text(next()))
+            (_, message.sequence) = (next(), text(next()))
+            if payload?["_placeholder"] != nil {
+                attachment = payload?["num"]?.int ?? -1
+            } else {
+                message.payload = Array((text(payload) ?? "").utf8)
+            }
+        }
+
+        /// Nil if the one that it names is not among them.
+        func completed(with attachments: [[UInt8]]) -> Message? {
+            guard let attachment else { return message }
+            guard attachments.indices.contains(attachment) else { return nil }
+            var message = message
+            message.payload = attachments[attachment]
+            return message
         }
     }
 }

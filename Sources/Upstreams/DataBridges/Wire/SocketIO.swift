@@ -31,13 +31,18 @@ struct SocketIO {
     }
 
     /// An event whose attachments are still on their way.
-    private struct Assembly {
-        /// Nil for an event that is not ours, or cannot be read.
-        let event: [JSON]?
+    private final class Assembly {
+        /// Nil for an event that is not ours.
+        var event: Message.Announced?
+        var isReadable = true
         let expected: Int
         var attachments: [[UInt8]] = []
         var size = 0
+
+        init(expected: Int) { self.expected = expected }
     }
+
+    private typealias Bytes = UnsafeBufferPointer<UInt8>
 
     static let farewell = "41"
     static let defaultMaxPayload = 1_000_000
@@ -78,7 +83,11 @@ struct SocketIO {
         }
     }
 
-    mutating func received(_ bytes: [UInt8], as kind: PayloadKind, now: Instant) -> Action? {
+    mutating func received(_ bytes: Span<UInt8>, as kind: PayloadKind, now: Instant) -> Action? {
+        bytes.withUnsafeBufferPointer { received($0, as: kind, now: now) }
+    }
+
+    private mutating func received(_ bytes: Bytes, as kind: PayloadKind, now: Instant) -> Action? {
         // Any traffic shows that the link is alive; a ping or a pong may be stuck behind it.
         if case .listening = heartbeat { listen(now: now) }
         guard kind == .text else { return attachmentArrived(bytes) }
@@ -99,7 +108,7 @@ struct SocketIO {
         heartbeat = .listening(until: now + (revision == .four ? pingInterval + pingTimeout : pingTimeout))
     }
 
-    private mutating func opened(_ text: ArraySlice<UInt8>, now: Instant) -> Action? {
+    private mutating func opened(_ text: Slice<Bytes>, now: Instant) -> Action? {
         guard case .unopened = heartbeat else { return nil }
         guard let terms = Self.json(text)?.object else { return .end(.violation("its handshake is not a JSON object")) }
         func duration(_ key: String) -> Duration? {
@@ -112,7 +121,7 @@ struct SocketIO {
         return .send(revision == .four ? "40" : "2")
     }
 
-    private mutating func packetArrived(_ packet: ArraySlice<UInt8>) -> Action? {
+    private mutating func packetArrived(_ packet: Slice<Bytes>) -> Action? {
         guard assembly == nil else { return .end(.violation("a packet came between an event and its attachment")) }
         var rest = packet.dropFirst()
         switch packet.first.map(Unicode.Scalar.init) {
@@ -132,31 +141,38 @@ struct SocketIO {
         }
     }
 
-    private mutating func eventArrived(_ text: ArraySlice<UInt8>, attachments: Int) -> Action? {
-        let isOtherNamespace = text.first == UInt8(ascii: "/")
-        let event = isOtherNamespace ? [] : Self.json(text.drop(while: Self.isDigit))?.array
-        assembly = Assembly(event: event, expected: attachments)
+    private mutating func eventArrived(_ text: Slice<Bytes>, attachments: Int) -> Action? {
+        let new = Assembly(expected: attachments)
+        if text.first != UInt8(ascii: "/") {
+            let arguments = Bytes(rebasing: text.drop(while: Self.isDigit))
+            let isList = try? JSONReader.read(arguments.span, replacingLoneSurrogates: true) {
+                new.event = $0.elements.flatMap(Message.Announced.init)
+                return $0.elements != nil
+            }
+            new.isReadable = isList == true
+        }
+        assembly = new
         return finishedEvent()
     }
 
-    private mutating func attachmentArrived(_ bytes: [UInt8]) -> Action? {
-        guard let size = assembly?.size else { return nil }
-        guard size + bytes.count <= maxEventSize else { return .end(.violation("an event is too large")) }
-        assembly?.size += bytes.count
-        assembly?.attachments.append(revision == .three ? Array(bytes.dropFirst()) : bytes)
+    private mutating func attachmentArrived(_ bytes: Bytes) -> Action? {
+        guard let assembly else { return nil }
+        guard assembly.size + bytes.count <= maxEventSize else { return .end(.violation("an event is too large")) }
+        assembly.size += bytes.count
+        assembly.attachments.append(Array(Bytes(rebasing: bytes.dropFirst(revision == .three ? 1 : 0))))
         return finishedEvent()
     }
 
     private mutating func finishedEvent() -> Action? {
         guard let whole = assembly, whole.attachments.count == whole.expected else { return nil }
         assembly = nil
-        guard let event = whole.event else { return .unreadable }
-        return Message(event: event, attachments: whole.attachments).map(Action.deliver)
+        guard whole.isReadable else { return .unreadable }
+        return whole.event?.completed(with: whole.attachments).map(Action.deliver)
     }
 
     private static func isDigit(_ byte: UInt8) -> Bool { (0x30...0x39).contains(byte) }
 
-    private static func json(_ text: ArraySlice<UInt8>) -> JSON? {
+    private static func json(_ text: Slice<Bytes>) -> JSON? {
         try? JSONReader.parse(Array(text), replacingLoneSurrogates: true)
     }
 }

@@ -1,3 +1,4 @@
+import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
@@ -66,9 +67,10 @@ struct UpdateDecoder {
             guard field < fieldCount else { throw Self.wrongCount }
             var end = start
             var hasEscape = false
-            while end < line.count, line[end] != UInt8(ascii: "|") {
-                if line[end] == UInt8(ascii: "%") { hasEscape = true }
-                end &+= 1
+            if start < line.count, line[start] != UInt8(ascii: "|") {
+                end = line.position(from: start) { $0.equal(to: "|") | $0.equal(to: "%") }
+                hasEscape = end < line.count && line[end] == UInt8(ascii: "%")
+                if hasEscape { end = line.position(from: end) { $0.equal(to: "|") } }
             }
             defer { start = end &+ 1 }
             guard end > start else {
@@ -118,9 +120,10 @@ struct UpdateDecoder {
         guard isPatch || (!token.isEmpty && token[0] == UInt8(ascii: "T")) else {
             throw .unusable("an update has a value in an unknown format")
         }
-        guard let previous = row.text(field).map({ Array($0.utf8) }) else {
+        guard var previous = row.bytes(field).map(Array.init) else {
             throw .unusable("a diff came for a field that has no value")
         }
+        if !UTF8Text.isValid(previous) { previous = Array(String(decoding: previous, as: UTF8.self).utf8) }
         guard isPatch || !patched.contains(field) else { throw .unusable("a TLCP-diff followed a JSON Patch") }
         var diff: [UInt8] = []
         diff.append(percentEncoded: token.extracting(droppingFirst: 1))

@@ -1,3 +1,5 @@
+import ProxyProtocol
+
 extension UInt8 {
     static var carriageReturn: UInt8 { 0x0D }
     static var lineFeed: UInt8 { 0x0A }
@@ -22,10 +24,10 @@ extension Array where Element == UInt8 {
     mutating func append(percentEncoded text: Span<UInt8>) {
         var copied = 0
         var index = 0
-        while index + 2 < text.count {
-            guard text[index] == UInt8(ascii: "%"), let high = text[index + 1].hexDigit,
-                let low = text[index + 2].hexDigit
-            else {
+        while true {
+            index = text.position(from: index) { $0.equal(to: "%") }
+            guard index + 2 < text.count else { break }
+            guard let high = text[index + 1].hexDigit, let low = text[index + 2].hexDigit else {
                 index += 1
                 continue
             }
@@ -39,6 +41,12 @@ extension Array where Element == UInt8 {
 }
 
 extension Span where Element == UInt8 {
+    /// Where the first byte from `start` on passes `test`, or the end.
+    @inline(__always)
+    func position(from start: Int, where test: (ByteBlock) -> ByteBlock.Matches) -> Int {
+        withUnsafeBufferPointer { ByteBlock.find(in: $0, from: start, where: test) }
+    }
+
     /// Reads a number of at most nine digits and the comma after it, and moves `index` past both.
     @inline(__always)
     func numberBeforeComma(at index: inout Int) -> Int? {

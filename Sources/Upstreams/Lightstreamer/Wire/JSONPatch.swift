@@ -1,11 +1,50 @@
 import Codecs
 import ProxyProtocol
+import UpstreamAPI
 
 /// RFC 6902, for `^P`. Work is charged to a budget, since a few `copy` steps could otherwise double a value for ever.
 struct JSONPatch {
+    private typealias Name = UnsafeBufferPointer<UInt8>
+
+    /// Only the containers on a step's path are opened. All else stays the text that it was.
+    private enum Value {
+        case closed(JSONNode)
+        case array([Value])
+        case object([(name: Name, value: Value)])
+
+        var opened: Value {
+            guard case .closed(let node) = self else { return self }
+            if let members = node.members { return .object(members.map { ($0.bytes, .closed($1)) }) }
+            return node.elements.map { .array($0.map(Value.closed)) } ?? self
+        }
+
+        func write(to out: inout JSONWriter) {
+            switch self {
+            case .closed(let node): out.put(node.source)
+            case .array(let elements):
+                out.put("[")
+                for element in elements {
+                    element.write(to: &out)
+                    out.put(",")
+                }
+                out.close(with: "]")
+            case .object(let members):
+                out.put("{")
+                for member in members {
+                    out.put(string: member.name)
+                    out.put(":")
+                    member.value.write(to: &out)
+                    out.put(",")
+                }
+                out.close(with: "}")
+            }
+        }
+    }
+
     private enum Edit {
-        case add(JSON)
-        case replace(JSON)
+        case read
+        case add(Value)
+        case replace(Value)
         case remove
     }
 
@@ -15,144 +54,166 @@ struct JSONPatch {
     private static let tooLarge = ServerFault.unusable("a JSON Patch makes a value too large or too deep")
 
     private var budget: Int
+    /// Room for the names in all the steps' paths, which together are no longer than the patch.
+    private var nameRoom: UnsafeMutableBufferPointer<UInt8>.SubSequence
 
     static func apply(_ patch: [UInt8], to previous: [UInt8], limit: Int) throws(ServerFault) -> [UInt8] {
-        guard var document = parse(previous) else { throw misfit }
-        guard let steps = parse(patch)?.array else { throw malformed }
-        var patcher = JSONPatch(budget: limit)
-        for step in steps { try patcher.apply(step, to: &document) }
-        return document.bytes
-    }
-
-    private static func parse(_ text: [UInt8]) -> JSON? {
-        try? JSONReader.parse(text, maxDepth: maxDepth, replacingLoneSurrogates: true)
-    }
-
-    private mutating func apply(_ step: JSON, to document: inout JSON) throws(ServerFault) {
-        let path = try Self.pointer(step["path"])
-        // Not `step["value"]`, which reads null as absent.
-        let operand = step.object?.members.last { $0.key == "value" }?.value
-        switch (step["op"]?.string, operand) {
-        case ("add", let value?): try edit(&document, at: path[...], .add(try charged(value, depth: path.count)))
-        case ("replace", let value?):
-            try edit(&document, at: path[...], .replace(try charged(value, depth: path.count)))
-        case ("remove", _): try edit(&document, at: path[...], .remove)
-        case ("test", let value?):
-            guard try isEqual(try find(path, in: document), value) else { throw Self.misfit }
-        case ("copy", _), ("move", _):
-            let source = try Self.pointer(step["from"])
-            let value = try charged(try find(source, in: document), depth: path.count)
-            if step["op"]?.string == "move" {
-                if source == path { return }
-                guard !path.starts(with: source) else { throw Self.misfit }
-                try edit(&document, at: source[...], .remove)
+        let room = UnsafeMutableBufferPointer<UInt8>.allocate(capacity: patch.count)
+        defer { room.deallocate() }
+        var patcher = JSONPatch(budget: limit, nameRoom: room[...])
+        return try read(previous, or: misfit) { root throws(ServerFault) in
+            try read(patch, or: malformed) { steps throws(ServerFault) in
+                guard let steps = steps.elements else { throw malformed }
+                var document = Value.closed(root)
+                for step in steps { try patcher.apply(step, to: &document) }
+                var out = JSONWriter(expecting: previous.count + patch.count)
+                document.write(to: &out)
+                return JSONReader.withoutSpacing(out)
             }
-            try edit(&document, at: path[...], .add(value))
+        }
+    }
+
+    private static func read(_ text: [UInt8], or fault: ServerFault, use: (JSONNode) throws(ServerFault) -> [UInt8])
+        throws(ServerFault) -> [UInt8]
+    {
+        let result = try? JSONReader.read(text.span, maxDepth: maxDepth, replacingLoneSurrogates: true) { root in
+            Result { () throws(ServerFault) in try use(root) }
+        }
+        return try (result ?? .failure(fault)).get()
+    }
+
+    private mutating func apply(_ step: JSONNode, to document: inout Value) throws(ServerFault) {
+        let path = try pointer(step["path"])[...]
+        // Not `step["value"]`, which reads null as absent.
+        var operand: Value?
+        if let members = step.members { for (key, value) in members where "value" ~= key { operand = .closed(value) } }
+        switch (step["op"]?.string, operand) {
+        case ("replace", let value?): try edit(&document, at: path, .replace(try charged(value, depth: path.count)))
+        case ("add", let value?): try edit(&document, at: path, .add(try charged(value, depth: path.count)))
+        case ("remove", _): try edit(&document, at: path, .remove)
+        case ("test", let value?):
+            guard try isEqual(try edit(&document, at: path, .read), value) else { throw Self.misfit }
+        case ("copy", _), ("move", _):
+            let source = try pointer(step["from"])[...]
+            let value = try charged(try edit(&document, at: source, .read), depth: path.count)
+            if step["op"]?.string == "move" {
+                if path.starts(with: source, by: { $0.isSame(as: $1) }) {
+                    if source.count == path.count { return }
+                    throw Self.misfit
+                }
+                try edit(&document, at: source, .remove)
+            }
+            try edit(&document, at: path, .add(value))
         default: throw Self.malformed
         }
     }
 
-    private static func pointer(_ text: JSON?) throws(ServerFault) -> [ExactString] {
-        guard let text = text?.string else { throw malformed }
-        let parts = text.utf8.split(separator: UInt8(ascii: "/"), omittingEmptySubsequences: false)
-        guard parts[0].isEmpty, parts.count <= maxDepth + 1 else { throw malformed }
-        return parts.dropFirst().map { part in
-            let unescaped = Array(part).replacing("~1".utf8, with: "/".utf8).replacing("~0".utf8, with: "~".utf8)
-            return ExactString(String(decoding: unescaped, as: UTF8.self))
-        }
-    }
-
-    private mutating func find(_ path: [ExactString], in document: JSON) throws(ServerFault) -> JSON {
-        var value = document
-        for key in path {
-            if let object = value.object, let index = try position(of: key, in: object) {
-                value = object.members[index].value
-            } else if let array = value.array, let index = Self.index(key), index < array.count {
-                value = array[index]
-            } else {
-                throw Self.misfit
+    private mutating func pointer(_ node: JSONNode?) throws(ServerFault) -> [Name] {
+        guard let text = node?.utf8, text.first ?? UInt8(ascii: "/") == UInt8(ascii: "/") else { throw Self.malformed }
+        var (names, index) = ([Name](), 1)
+        while index <= text.count {
+            guard names.count < Self.maxDepth else { throw Self.malformed }
+            var end = nameRoom.startIndex
+            while index < text.count, text[index] != UInt8(ascii: "/") {
+                let escape = text[index] == UInt8(ascii: "~") && index + 1 < text.count ? text[index + 1] : 0
+                let isEscape = escape == UInt8(ascii: "0") || escape == UInt8(ascii: "1")
+                nameRoom[end] = escape == UInt8(ascii: "1") ? UInt8(ascii: "/") : text[index]
+                (end, index) = (end + 1, index + (isEscape ? 2 : 1))
             }
+            names.append(Name(rebasing: nameRoom[..<end]))
+            (nameRoom, index) = (nameRoom[end...], index + 1)
         }
-        return value
+        return names
     }
 
-    /// Each container is taken out of its parent while it changes, so that it is not copied.
-    private mutating func edit(_ value: inout JSON, at path: ArraySlice<ExactString>, _ change: Edit)
-        throws(ServerFault)
+    /// Returns the value that was at the path, or the new one. Each container is taken out of its parent while it
+    /// changes, so that it is not copied.
+    @discardableResult private mutating func edit(_ value: inout Value, at path: ArraySlice<Name>, _ change: Edit)
+        throws(ServerFault) -> Value
     {
-        guard let key = path.first else {
+        guard let name = path.first else {
             switch change {
+            case .read: break
             case .add(let new), .replace(let new): value = new
             case .remove: throw Self.misfit
             }
-            return
+            return value
         }
         let isLast = path.count == 1
-        if var object = value.object {
-            value = .null
-            switch (try position(of: key, in: object), change) {
-            case (nil, .add(let new)) where isLast: object.members.append(.init(key: key.text, value: new))
+        switch exchange(&value, with: .array([])).opened {
+        case .object(var members):
+            defer { value = .object(members) }
+            switch (try position(of: name, in: members), change) {
+            case (nil, .add(let new)) where isLast:
+                members.append((name, new))
+                return new
             case (nil, _): throw Self.misfit
-            case (let index?, .remove) where isLast: object.members.remove(at: index)
-            case (let index?, _): try edit(&object.members[index].value, at: path.dropFirst(), change)
+            case (let index?, .remove) where isLast: return members.remove(at: index).value
+            case (let index?, _): return try edit(&members[index].value, at: path.dropFirst(), change)
             }
-            value = .object(object)
-        } else if var array = value.array, let index = key == "-" ? array.count : Self.index(key) {
-            value = .null
-            if isLast, index < array.count { try charge((array.count - index) / 16) }
+        case .array(var elements):
+            defer { value = .array(elements) }
+            guard let index = Self.index(name, end: elements.count) else { throw Self.misfit }
             switch change {
-            case .add(let new) where isLast && index <= array.count: array.insert(new, at: index)
-            case _ where index >= array.count: throw Self.misfit
-            case .remove where isLast: array.remove(at: index)
-            default: try edit(&array[index], at: path.dropFirst(), change)
+            case .add(let new) where isLast && index <= elements.count:
+                try charge((elements.count - index) / 16)
+                elements.insert(new, at: index)
+                return new
+            case _ where index >= elements.count: throw Self.misfit
+            case .remove where isLast:
+                try charge((elements.count - index) / 16)
+                return elements.remove(at: index)
+            default: return try edit(&elements[index], at: path.dropFirst(), change)
             }
-            value = .array(array)
-        } else {
-            throw Self.misfit
+        case .closed: throw Self.misfit
         }
     }
 
-    private static func index(_ key: ExactString) -> Int? {
-        Int(key.text).flatMap { $0 >= 0 && String($0) == key.text ? $0 : nil }
+    private static func index(_ name: Name, end: Int) -> Int? {
+        let text = String(decoding: name, as: UTF8.self)
+        return text == "-" ? end : Int(text).flatMap { $0 >= 0 && String($0) == text ? $0 : nil }
     }
 
-    private mutating func position(of key: ExactString, in object: JSONObject) throws(ServerFault) -> Int? {
-        try charge(object.members.count)
-        return object.members.lastIndex { ExactString($0.key) == key }
+    private mutating func position(of name: Name, in members: [(name: Name, value: Value)]) throws(ServerFault) -> Int?
+    {
+        try charge(members.count)
+        return members.indices.last { members[$0].name.isSame(as: name) }
     }
 
     /// Compares as JSON values: the order of members and the spelling of numbers do not count.
-    private mutating func isEqual(_ left: JSON, _ right: JSON) throws(ServerFault) -> Bool {
-        switch (left, right) {
-        case (.number, .number): return left.double == right.double
+    private mutating func isEqual(_ left: Value, _ right: Value) throws(ServerFault) -> Bool {
+        switch (left.opened, right.opened) {
         case (.array(let left), .array(let right)):
             guard left.count == right.count else { return false }
             for (one, other) in zip(left, right) where try !isEqual(one, other) { return false }
             return true
         case (.object(let left), .object(let right)):
-            guard left.members.count == right.members.count else { return false }
-            for member in right.members {
-                guard let index = try position(of: ExactString(member.key), in: left),
-                    try isEqual(left.members[index].value, member.value)
+            guard left.count == right.count else { return false }
+            for member in right {
+                guard let index = try position(of: member.name, in: left), try isEqual(left[index].value, member.value)
                 else { return false }
             }
             return true
-        default: return left == right
+        case (.closed(let left), .closed(let right)):
+            if case (.number, .number) = (left.json, right.json) { return left.double == right.double }
+            return left.json == right.json
+        default: return false
         }
     }
 
     /// Charges about the written size of a value that will sit `depth` levels down.
-    @discardableResult private mutating func charged(_ value: JSON, depth: Int) throws(ServerFault) -> JSON {
+    @discardableResult private mutating func charged(_ value: Value, depth: Int) throws(ServerFault) -> Value {
         guard depth <= Self.maxDepth else { throw Self.tooLarge }
         try charge(4)
         switch value {
-        case .null, .bool: break
-        case .number(let text), .string(let text): try charge(text.utf8.count)
+        case .closed(let node):
+            try charge(node.source.count)
+            guard depth + node.depth <= Self.maxDepth else { throw Self.tooLarge }
         case .array(let elements):
             for element in elements { try charged(element, depth: depth + 1) }
-        case .object(let object):
-            for member in object.members {
-                try charge(member.key.utf8.count)
+        case .object(let members):
+            for member in members {
+                try charge(member.name.count)
                 try charged(member.value, depth: depth + 1)
             }
         }

@@ -1,0 +1,132 @@
+import Glibc
+
+/// Sixteen bytes of a text, to be looked at in one step.
+public struct ByteBlock {
+    public typealias Bytes = UnsafeBufferPointer<UInt8>
+
+    /// Which bytes of a block pass a test.
+    public struct Matches {
+        @usableFromInline let mask: SIMDMask<SIMD16<Int8>>
+
+        @inlinable @inline(__always) init(_ mask: SIMDMask<SIMD16<Int8>>) { self.mask = mask }
+
+        @inlinable @inline(__always) var words: (UInt64, UInt64) { unsafeBitCast(mask, to: (UInt64, UInt64).self) }
+        @inlinable @inline(__always) public var isEmpty: Bool { words.0 | words.1 == 0 }
+
+        /// The position of the first, or 16.
+        @inlinable @inline(__always) public var first: Int {
+            (words.0 != 0 ? words.0.trailingZeroBitCount : 64 &+ words.1.trailingZeroBitCount) &>> 3
+        }
+
+        /// Multiplying by 0x0101… adds up the bytes of a word in its top one.
+        @inlinable @inline(__always) public var count: Int {
+            Int(truncatingIfNeeded: ((words.0 & Self.ones &+ words.1 & Self.ones) &* Self.ones) &>> 56)
+        }
+
+        /// One bit for each byte, the first lowest.
+        @inlinable @inline(__always) public var bits: UInt64 {
+            let weights: UInt64 = 0x8040_2010_0804_0201
+            return ((words.0 & weights) &* Self.ones) &>> 56 | (((words.1 & weights) &* Self.ones) &>> 56) &<< 8
+        }
+
+        @inlinable static var ones: UInt64 { 0x0101_0101_0101_0101 }
+
+        @inlinable @inline(__always) public static func | (left: Self, right: Self) -> Self {
+            Matches(left.mask .| right.mask)
+        }
+
+        @inlinable @inline(__always) public static func & (left: Self, right: Self) -> Self {
+            Matches(left.mask .& right.mask)
+        }
+
+        @inlinable @inline(__always) public static prefix func ! (matches: Self) -> Self { Matches(.!matches.mask) }
+    }
+
+    @inlinable public static var size: Int { 16 }
+    /// What stands beyond the end of a text. No search may match it.
+    @inlinable static var filler: UInt64 { 0x6161_6161_6161_6161 }
+
+    @usableFromInline let lanes: SIMD16<UInt8>
+
+    /// The bytes from `start`, and letters where the text has ended. It reads nothing beyond the text.
+    @inlinable @inline(__always) public init(_ text: Bytes, at start: Int) {
+        let (first, left) = (UnsafeRawPointer(text.baseAddress.unsafelyUnwrapped + start), text.count &- start)
+        if left >= Self.size {
+            lanes = first.loadUnaligned(as: SIMD16<UInt8>.self)
+            return
+        }
+        let words =
+            left >= 8
+            ? SIMD2(first.loadUnaligned(as: UInt64.self), Self.word(at: first + 8, count: left &- 8))
+            : SIMD2(Self.word(at: first, count: left), Self.filler)
+        lanes = unsafeBitCast(words, to: SIMD16<UInt8>.self)
+    }
+
+    /// Fewer than 8 bytes, by loads that overlap.
+    @inlinable @inline(__always) static func word(at first: UnsafeRawPointer, count: Int) -> UInt64 {
+        @inline(__always) func load<Part: BinaryInteger & BitwiseCopyable>(_: Part.Type, at offset: Int) -> UInt64 {
+            UInt64(truncatingIfNeeded: first.loadUnaligned(fromByteOffset: offset, as: Part.self))
+                &<< UInt64(truncatingIfNeeded: 8 &* offset)
+        }
+        let rest = filler &<< UInt64(truncatingIfNeeded: 8 &* count)
+        if count >= 4 { return load(UInt32.self, at: 0) | load(UInt32.self, at: count &- 4) | rest }
+        guard count > 0 else { return rest }
+        return load(UInt8.self, at: 0) | load(UInt8.self, at: count &>> 1) | load(UInt8.self, at: count &- 1) | rest
+    }
+
+    // Only comparisons of two vectors compile to one instruction; those with a number become a loop.
+
+    @inlinable @inline(__always) public func equal(to character: Unicode.Scalar) -> Matches {
+        Matches(lanes .== SIMD16<UInt8>(repeating: UInt8(truncatingIfNeeded: character.value)))
+    }
+
+    @inlinable @inline(__always) public func within(_ low: Unicode.Scalar, _ high: Unicode.Scalar) -> Matches {
+        let (low, high) = (UInt8(truncatingIfNeeded: low.value), UInt8(truncatingIfNeeded: high.value))
+        return Matches((lanes &- SIMD16<UInt8>(repeating: low)) .<= SIMD16<UInt8>(repeating: high &- low))
+    }
+
+    /// Whether the first `count` bytes, at most 16, are those at `other`, where a whole block must be readable.
+    @inlinable @inline(__always) public func begins(like other: UnsafePointer<UInt8>, count: Int) -> Bool {
+        Matches(lanes .!= UnsafeRawPointer(other).loadUnaligned(as: SIMD16<UInt8>.self)).first >= count
+    }
+
+    @inlinable @inline(__always) public func store(at target: UnsafeMutablePointer<UInt8>) {
+        UnsafeMutableRawPointer(target).storeBytes(of: lanes, as: SIMD16<UInt8>.self)
+    }
+
+    /// Where the first byte from `start` on passes `test`, or the text's length.
+    @inlinable @inline(__always) public static func find(
+        in text: Bytes, from start: Int = 0, where test: (ByteBlock) -> Matches
+    ) -> Int {
+        var position = start
+        while position < text.count {
+            let matches = test(ByteBlock(text, at: position))
+            if !matches.isEmpty { return position &+ matches.first }
+            position &+= size
+        }
+        return text.count
+    }
+
+    /// Copies in whole blocks, which for a few bytes costs far less than a call to memcpy. Both sides need a block of
+    /// room behind them.
+    @inlinable @inline(__always) public static func copy(
+        _ count: Int, from source: UnsafePointer<UInt8>, to target: UnsafeMutablePointer<UInt8>
+    ) {
+        UnsafeMutableRawPointer(target).copyMemory(from: source, byteCount: size)
+        guard count > size else { return }
+        guard count <= 4 * size else { return target.update(from: source, count: count) }
+        var copied = size
+        repeat {
+            UnsafeMutableRawPointer(target + copied).copyMemory(from: source + copied, byteCount: size)
+            copied &+= size
+        } while copied < count
+    }
+}
+
+extension UnsafeBufferPointer<UInt8> {
+    /// `elementsEqual` goes byte by byte.
+    @inlinable @inline(__always) public func isSame(as other: Self) -> Bool {
+        count == other.count
+            && (isEmpty || memcmp(baseAddress.unsafelyUnwrapped, other.baseAddress.unsafelyUnwrapped, count) == 0)
+    }
+}
