@@ -71,8 +71,8 @@ final class Connection: @unchecked Sendable {
         }
     }
 
-    /// Nil once the connection has ended.
-    func nextEvent() async throws -> Delivery? { try await next { $0.takeEvent() }?.get() }
+    /// At least one event, or nil once the connection has ended.
+    func nextEvents() async throws -> [Result<Delivery, ClientError>]? { try await next { $0.takeEvents() } }
 
     private func forget(_ id: Int) { queue.sync { wire.forget(id) } }
 
@@ -104,7 +104,7 @@ final class Connection: @unchecked Sendable {
         switch lines.read(from: descriptor) {
         case .nothingYet: return false
         case .end: wire.hasEnded = true
-        case .data: while let bytes = lines.takeLine() { wire.received(Line(bytes: Array(bytes))) }
+        case .data: while let bytes = lines.takeLine() { bytes.withUnsafeBufferPointer { wire.received($0) } }
         }
         wakeWaiters()
         return true

@@ -65,8 +65,7 @@ public struct Message: Sendable {
 
     /// The payload of a binary message.
     public var bytes: [UInt8]? {
-        let json = line.json
-        guard json["encoding"] == "base64", let text = json["data"]?.string else { return nil }
+        guard line["encoding"] == "base64", let text = data.string else { return nil }
         return Data(base64Encoded: text).map(Array.init)
     }
 }
@@ -85,81 +84,4 @@ public struct Call: Sendable {
     public var number: Int
     public var function: String
     public var data: String
-}
-
-/// An event, with its line if that has more to say about the stream: a cursor, or why it is stale.
-struct Delivery {
-    var event: Event
-    var line: Line?
-}
-
-/// Sorts a line from the daemon.
-enum Incoming {
-    case event(Event, Line? = nil)
-    case subscriptionFailed(ClientError)
-    case answer(Answer)
-
-    struct Answer {
-        var id: Int?
-        var isLast: Bool
-        var isFailure: Bool
-        var line: Line
-    }
-
-    init(_ line: Line) throws { self = try line.decode(Head.self).incoming(line) }
-}
-
-/// Decodes a line in one pass, reading only the keys that its kind has.
-private struct Head: Decodable {
-    private enum Key: String, CodingKey {
-        case event, id, ok, more, state, item, channel, name, time, messageId, cursor, action, member, lost, reason
-        case server, call, function, data
-    }
-
-    let incoming: (Line) -> Incoming
-
-    init(from decoder: any Decoder) throws {
-        let keys = try decoder.container(keyedBy: Key.self)
-        func need<Value: Decodable>(_ key: Key) throws -> Value { try keys.decode(Value.self, forKey: key) }
-        func maybe<Value: Decodable>(_ key: Key) throws -> Value? { try keys.decodeIfPresent(Value.self, forKey: key) }
-        func plain(_ event: Event) -> (Line) -> Incoming { { _ in .event(event) } }
-        func withLine(_ event: Event) -> (Line) -> Incoming { { .event(event, $0) } }
-
-        guard let name: String = try maybe(.event) else {
-            let (id, ok, more): (Int?, Bool?, Bool?) = try (maybe(.id), maybe(.ok), maybe(.more))
-            incoming = { .answer(.init(id: id, isLast: more != true, isFailure: ok == false, line: $0)) }
-            return
-        }
-        switch name {
-        case "update": incoming = plain(.update(try Update(from: decoder)))
-        case "snapshot-end": incoming = plain(.snapshotEnd(item: try need(.item)))
-        case "snapshot-clear" where keys.contains(.channel):
-            incoming = plain(.presenceClear(channel: try need(.channel)))
-        case "snapshot-clear": incoming = plain(.snapshotClear(item: try need(.item)))
-        case "gap": incoming = withLine(.gap(lost: try maybe(.lost), reason: GapReason(rawValue: try need(.reason))))
-        case "call":
-            incoming = plain(.call(try Call(number: need(.call), function: need(.function), data: maybe(.data) ?? "")))
-        case "subscription":
-            let state: SubscriptionState = try need(.state)
-            incoming = state == .failed ? { .subscriptionFailed(ClientError(in: $0)) } : withLine(.subscription(state))
-        case "message":
-            let (channel, time): (String, Int) = try (need(.channel), need(.time))
-            let (name, id, cursor): (String?, String?, String?) = try (maybe(.name), maybe(.messageId), maybe(.cursor))
-            incoming = {
-                .event(
-                    .message(.init(channel: channel, name: name, time: time, messageID: id, cursor: cursor, line: $0)))
-            }
-        case "presence":
-            let (channel, member): (String, String) = try (need(.channel), need(.member))
-            let action: PresenceAction = try need(.action)
-            incoming = { .event(.presence(Presence(channel: channel, action: action, member: member, line: $0))) }
-        case "state":
-            let (server, state): (String, ConnectionState) = try (need(.server), need(.state))
-            incoming = { .event(.state(server: server, state, $0)) }
-        case "property":
-            let (server, name): (String, String) = try (need(.server), need(.name))
-            incoming = { .event(.property(server: server, name: name, value: $0["value"] ?? .null)) }
-        default: incoming = { .event(.other(name: name, $0)) }
-        }
-    }
 }

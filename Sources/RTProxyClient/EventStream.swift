@@ -1,4 +1,5 @@
 import ProxyProtocol
+import Synchronization
 
 /// The events of one `subscribe`, `watch` or `register`, on a connection of its own, for one task to iterate.
 ///
@@ -8,31 +9,37 @@ public actor EventStream: AsyncSequence {
     public struct AsyncIterator: AsyncIteratorProtocol {
         fileprivate let stream: EventStream
 
-        public func next() async throws -> Event? { try await stream.next() }
+        public func next() async throws -> Event? { try await next(isolation: nil) }
+
+        /// An event that has been read already is handed out on the caller's own thread.
+        public func next(isolation: isolated (any Actor)?) async throws -> Event? {
+            if !Task.isCancelled, let event = stream.inbox.withLock({ $0.take() }) { return event }
+            return try await stream.next()
+        }
     }
 
     private let connect: @Sendable () throws -> Connection
     private var connection: Connection
-    private var resume: Resume
-    private var notices: ArraySlice<Event> = []
-    private var lastState: Line?
+    private nonisolated let inbox: Mutex<Inbox>
     private var isLost = false
     private var isClosed = false
 
     init(_ request: JSONObject, connect: @escaping @Sendable () throws -> Connection) async throws {
         self.connect = connect
-        resume = Resume(request)
+        inbox = Mutex(Inbox(Resume(request)))
         connection = try connect()
         _ = try await connection.reply(to: connection.write(request))
     }
 
     /// The place after the last event handed out, `live` and gaps included. Give it as `since` to carry on in another
     /// process.
-    public var cursor: String? { resume.cursor }
+    public var cursor: String? { inbox.withLock { $0.resume.cursor } }
     /// Whether the last state handed out was `stale` because of `staleAfter`.
     public var isQuiet: Bool { lastState?["reason"] == "quiet" }
     /// Why the last state handed out was `stale` or `pending`, if the daemon knows. It keeps trying.
     public var error: ClientError? { lastState.flatMap { $0["error"] == nil ? nil : ClientError(in: $0) } }
+
+    private var lastState: Line? { inbox.withLock { $0.lastState } }
 
     public nonisolated func makeAsyncIterator() -> AsyncIterator { AsyncIterator(stream: self) }
 
@@ -48,29 +55,30 @@ public actor EventStream: AsyncSequence {
 
     public func close() {
         isClosed = true
+        inbox.withLock { $0.replace(with: []) }
         connection.close()
     }
 
     private func next() async throws -> Event? {
         do {
             while !isClosed {
-                if let notice = notices.popFirst() { return notice }
-                if isLost {
-                    try await reopen()
-                } else if let delivery = try await connection.nextEvent() {
-                    resume.delivered(delivery)
-                    if case .subscription = delivery.event { lastState = delivery.line }
-                    return delivery.event
-                } else {
-                    (isLost, lastState) = (true, nil)
-                    notices = [resume.lossNotice]
-                }
+                try Task.checkCancellation()
+                if let event = inbox.withLock({ $0.take() }) { return event }
+                if let failure = inbox.withLock({ $0.failure }) { throw failure }
+                if isLost { try await reopen() } else { try await read() }
             }
         } catch {
             close()
             guard error is CancellationError else { throw error }
         }
         return nil
+    }
+
+    private func read() async throws {
+        let deliveries = try await connection.nextEvents()
+        guard !isClosed else { return }
+        isLost = deliveries == nil
+        inbox.withLock { if let deliveries { $0.replace(with: deliveries) } else { $0.connectionLost() } }
     }
 
     private func reopen() async throws {
@@ -82,8 +90,8 @@ public actor EventStream: AsyncSequence {
             guard !isClosed else { return }
             do {
                 connection = try connect()
-                _ = try await connection.reply(to: connection.write(resume.request))
-                notices = resume.resumed()[...]
+                _ = try await connection.reply(to: connection.write(inbox.withLock { $0.resume.request }))
+                if !isClosed { inbox.withLock { $0.resumed() } }
                 isLost = false
             } catch let error as ClientError where passing.contains(error.code) {
                 continue

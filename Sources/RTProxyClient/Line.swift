@@ -18,34 +18,24 @@ public struct Line: Sendable, CustomStringConvertible {
     }
 
     /// The line as a JSON value, with keys sorted and numbers normalised. It is decoded at each use.
-    public var json: JSON { (try? decode(AnyJSON.self).value) ?? .null }
+    public var json: JSON { (try? JSONView.of(bytes) { $0.json.normalised }) ?? .null }
 
-    public subscript(key: String) -> JSON? { json[key] }
+    public subscript(key: String) -> JSON? { (try? JSONView.of(bytes) { $0.json })?[key]?.normalised }
 }
 
 private struct DataMember<Value: Decodable>: Decodable {
     var data: Value
 }
 
-private struct AnyJSON: Decodable {
-    var value: JSON
-
-    init(from decoder: any Decoder) throws {
-        let single = try decoder.singleValueContainer()
-        if single.decodeNil() {
-            value = .null
-        } else if let text = try? single.decode(String.self) {
-            value = .string(text)
-        } else if let members = try? single.decode([String: AnyJSON].self) {
-            value = .object(JSONObject(members.sorted { $0.key < $1.key }.map { ($0.key, $0.value.value) }))
-        } else if let elements = try? single.decode([AnyJSON].self) {
-            value = .array(elements.map(\.value))
-        } else if let truth = try? single.decode(Bool.self) {
-            value = .bool(truth)
-        } else if let number = try? single.decode(Decimal.self) {
-            value = .number(number.description)
-        } else {
-            value = JSON((try? single.decode(Double.self)) ?? .nan)
+extension JSON {
+    fileprivate var normalised: JSON {
+        switch self {
+        case .null, .bool, .string: return self
+        case .number(let digits): return Decimal(string: digits).map { .number($0.description) } ?? JSON(double ?? .nan)
+        case .array(let elements): return .array(elements.map(\.normalised))
+        case .object(let object):
+            let members = Dictionary(object.members.map { ($0.key, $0.value.normalised) }) { first, _ in first }
+            return .object(JSONObject(members.sorted { $0.key < $1.key }))
         }
     }
 }

@@ -1,14 +1,15 @@
 import ProxyProtocol
 
 /// One connection's requests and what has come for them, without I/O.
-struct Wire {
+struct Wire: ~Copyable {
     private struct Pending {
         var size: Int
         var answers: ArraySlice<Incoming.Answer> = []
     }
 
     var hasEnded = false
-    private var events: ArraySlice<Result<Delivery, ClientError>> = []
+    private var scanner = JSONScanner()
+    private var events: [Result<Delivery, ClientError>] = []
     private var pending: [Int: Pending] = [:]
     private var lastID = 0
 
@@ -21,32 +22,34 @@ struct Wire {
 
     mutating func forget(_ id: Int) { pending[id] = nil }
     mutating func takeAnswer(to id: Int) -> Incoming.Answer? { pending[id]?.answers.popFirst() }
-    mutating func takeEvent() -> Result<Delivery, ClientError>? { events.popFirst() }
 
-    mutating func received(_ line: Line) {
+    /// All that have come, or nil if none has.
+    mutating func takeEvents() -> [Result<Delivery, ClientError>]? {
+        defer { events = [] }
+        return events.isEmpty ? nil : events
+    }
+
+    mutating func received(_ line: JSONView.Bytes) {
         guard !hasEnded else { return }
-        switch try? Incoming(line) {
+        switch try? scanner.scan(line, Incoming.init) {
         case .event(let event, let line): events.append(.success(Delivery(event: event, line: line)))
         case .subscriptionFailed(let error): events.append(.failure(error))
         case .answer(let answer):
             guard let id = answer.id else { return refusedUnread(answer) }
             pending[id]?.answers.append(answer)
         case nil:
-            events.append(
-                .failure(ClientError(.unsupported, "cannot read the daemon's line \(line.description.quoted)")))
+            let text = String(decoding: line, as: UTF8.self)
+            events.append(.failure(ClientError(.unsupported, "cannot read the daemon's line \(text.quoted)")))
             hasEnded = true
         }
     }
 
-    /// A line that the daemon could not read is refused without an id. Never blame a request that went through.
     private mutating func refusedUnread(_ refusal: Incoming.Answer) {
-        let waiting = pending.filter { $0.value.answers.isEmpty }
-        guard waiting.count == 1 || ClientError(in: refusal.line).code == .tooLarge,
-            let longest = waiting.max(by: { ($0.value.size, $1.key) < ($1.value.size, $0.key) })
-        else {
+        let sizes = pending.filter { $0.value.answers.isEmpty }.mapValues(\.size)
+        if let id = UnreadRequest.id(refusedWith: ClientError(in: refusal.line).code, among: sizes) {
+            pending[id]?.answers.append(refusal)
+        } else {
             hasEnded = true
-            return
         }
-        pending[longest.key]?.answers.append(refusal)
     }
 }

@@ -1,45 +1,28 @@
-import Codecs
 import Glibc
 import ProxyProtocol
 import RTProxyClient
 
 typealias Deadline = ContinuousClock.Instant
 
-/// A line from the daemon. It is parsed only by those who look inside.
-struct SocketLine {
-    let bytes: ArraySlice<UInt8>
-
-    /// Spares a busy feed the parser. A line written another way is merely parsed.
-    var isPlainlyData: Bool { begins(with: #"{"event":"update","#) || begins(with: #"{"event":"message","#) }
-
-    func parsed() throws -> JSON {
-        do {
-            return try JSONReader.parse(Array(bytes), maxDepth: JSONReader.deepestNesting)
-        } catch {
-            throw Failure(.unreachable, "the socket does not speak rtproxy's protocol: \(error.message)")
-        }
-    }
-
-    private func begins(with prefix: StaticString) -> Bool {
-        bytes.count >= prefix.utf8CodeUnitCount
-            && bytes.withUnsafeBytes { memcmp($0.baseAddress!, prefix.utf8Start, prefix.utf8CodeUnitCount) == 0 }
-    }
-}
-
-/// A blocking connection to the daemon. It has one request under way at a time, so requests need no ids.
+/// A blocking connection to the daemon. `ask` and `act` have one request under way at a time, and so need no ids.
 final class DaemonLink {
     typealias Answer = (line: SocketLine, reply: JSON)
 
     /// How long a request that needs no upstream may take before the daemon counts as unreachable.
     static let patience = Duration.seconds(20)
+    static let goneBeforeReply = Failure(
+        .outcomeUnknown, "rtproxyd went away before its reply, so the outcome is unknown.")
 
     let descriptor: Int32
     private let invocation: Invocation
+    private let output: Output
     private var lines = LineBuffer()
     private var hasEnded = false
 
-    init(_ invocation: Invocation) throws {
+    /// It flushes `file`, or else the invocation's output, before it waits.
+    init(_ invocation: Invocation, flushing file: Output? = nil) throws {
         self.invocation = invocation
+        output = file ?? invocation.output
         do {
             descriptor = try UnixSocket.connect(to: invocation.socketPath)
         } catch {
@@ -49,33 +32,46 @@ final class DaemonLink {
 
     deinit { close(descriptor) }
 
-    func send(_ request: JSONObject) throws {
-        var rest = (JSON.object(request).bytes + [UInt8(ascii: "\n")])[...]
+    func send(_ request: JSONObject) throws { if write(request) == nil { throw refusal() } }
+
+    /// Returns the size of the request, or nil if the daemon has gone and did not get it.
+    func write(_ request: JSONObject) -> Int? {
+        let line = JSON.object(request).bytes + [UInt8(ascii: "\n")]
+        var rest = line[...]
         while UnixSocket.write(&rest, to: descriptor) {
-            if rest.isEmpty { return }
+            if rest.isEmpty { return line.count }
             // The daemon stops reading from those who do not read from it.
             var wanted = [pollfd(fd: descriptor, events: Int16(POLLOUT | POLLIN), revents: 0)]
             wait(for: &wanted, until: nil)
             read()
         }
-        // A daemon that turns a connection away says why first.
-        read()
-        let refusal = try lines.takeLine().flatMap { try SocketLine(bytes: $0).parsed()["error"]?["message"]?.string }
-        throw refusal.map { Failure(.failed, $0) } ?? gone
+        return nil
+    }
+
+    /// Why a write failed. A daemon that turns a connection away says why first.
+    func refusal() -> Failure {
+        (try? arrivedLine()?.parsed())?["error"]?["message"]?.string.map { Failure(.failed, $0) } ?? gone
     }
 
     /// The next line, or nil once `deadline` has passed or one of `others` is ready.
-    func nextLine(until deadline: Deadline? = nil, or others: [pollfd] = []) throws -> SocketLine? {
+    func nextLine(until deadline: Deadline? = nil, or others: @autoclosure () -> [pollfd] = []) throws -> SocketLine? {
         while true {
             if let bytes = lines.takeLine() { return SocketLine(bytes: bytes) }
-            try invocation.output.flush()
+            try output.flush()
             guard !hasEnded else { throw gone }
             if let deadline, deadline <= .now { return nil }
-            var wanted = [pollfd(readable: descriptor)] + others
+            var wanted = [pollfd(readable: descriptor)] + others()
             wait(for: &wanted, until: deadline)
             if wanted[0].revents != 0 { read() }
             if wanted.dropFirst().contains(where: { $0.revents != 0 }) { return nil }
         }
+    }
+
+    /// The next line if it has come already.
+    func arrivedLine() -> SocketLine? {
+        if let bytes = lines.takeLine() { return SocketLine(bytes: bytes) }
+        read()
+        return lines.takeLine().map(SocketLine.init)
     }
 
     /// Sends a request and returns its successful reply. Parts and events that come first go to `other`.
@@ -110,7 +106,7 @@ final class DaemonLink {
         do {
             return try reply(until: nil, other: other)
         } catch let failure as Failure where failure.status == .unreachable {
-            throw Failure(.outcomeUnknown, "rtproxyd went away before its reply, so the outcome is unknown.")
+            throw Self.goneBeforeReply
         }
     }
 
@@ -119,7 +115,7 @@ final class DaemonLink {
         try ask(["op": "hello", "name": .string("rtctl \(invocation.command?.name ?? "")")])
     }
 
-    private var gone: Failure {
+    var gone: Failure {
         Failure(.unreachable, "rtproxyd closed the connection. See 'systemctl status rtproxyd' and its log.")
     }
 

@@ -36,5 +36,13 @@ struct Failure: Error {
         self.message = message
     }
 
+    init(_ error: any Error) { self = error as? Failure ?? Failure(.failed, "\(error)") }
+
     static func usage(_ message: String) -> Failure { Failure(.usage, message) }
+
+    func report(to output: Output, asJSON: Bool) {
+        if asJSON, let line { output.print(json: line[...]) }
+        try? output.flush()
+        Output.warn(message)
+    }
 }

@@ -15,10 +15,8 @@ enum Main {
         } catch is Output.Closed {
             return
         } catch {
-            let failure = error as? Failure ?? Failure(.failed, "\(error)")
-            if printsJSON, let line = failure.line { output.print(json: line[...]) }
-            try? output.flush()
-            Output.warn(failure.message)
+            let failure = Failure(error)
+            failure.report(to: output, asJSON: printsJSON)
             exit(failure.status.rawValue)
         }
     }

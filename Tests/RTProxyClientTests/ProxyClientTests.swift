@@ -116,6 +116,33 @@ final class ProxyClientTests: XCTestCase {
         withExtendedLifetime(stream) {}
     }
 
+    func testEventsThatAreReadButNotHandedOutMoveNoCursorAndEndWithTheStream() async throws {
+        let (stream, peer) = try await open(.raw)
+        try peer.write(lines: Self.update(1, #","cursor":"c1""#), Self.update(2, #","cursor":"c2""#))
+        let first = try await Self.take(1, from: stream)
+        let cursor = await stream.cursor
+        await stream.close()
+        let rest = try await Self.take(1, from: stream)
+        XCTAssertEqual(first + [cursor] + rest, ["1", "c1"])
+    }
+
+    func testALineThatCannotBeReadEndsTheStreamAfterThoseBeforeIt() async throws {
+        for bad in ["", "[]", #"{"event":"update","item":"a"}"#] {
+            let (stream, peer) = try await open(.merge)
+            try peer.write(lines: Self.update(1), bad, Self.update(2))
+            let seen = try await Self.take(1, from: stream)
+            let failure = await code(of: Task { try await ProxyClientTests.take(1, from: stream) })
+            XCTAssertEqual(seen + [failure?.rawValue], ["1", "unsupported"])
+        }
+    }
+
+    func testALineSortsKeysAndNormalisesNumbers() async throws {
+        let (stream, peer) = try await open(.merge)
+        try peer.write(lines: #"{"event":"message","channel":"c","time":1,"data":{"z":[1.10,1e2,-5E-1],"a":null}}"#)
+        let seen = try await Self.take(1, from: stream)
+        XCTAssertEqual(seen, [#"{"a":null,"z":[1.1,100,-0.5]}"#])
+    }
+
     func testAnIdleStreamPushesBackAndLosesNothing() async throws {
         let (stream, peer) = try await open(.merge)
         var count = 0

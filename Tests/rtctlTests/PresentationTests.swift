@@ -1,4 +1,5 @@
 import ProxyProtocol
+import RTProxyClient
 import XCTest
 
 @testable import rtctl
@@ -24,12 +25,14 @@ final class PresentationTests: XCTestCase {
         XCTAssertEqual("12345".clipped(to: 4), "123…")
     }
 
-    func testAMarkShowsTheDirectionAndFades() {
+    func testAMarkShowsTheDirectionAndFades() throws {
         var rows = BoardRows(["items": ["a"], "fields": ["up", "down", "same", "text"]])
         let start = Deadline.now
-        rows.apply(["item": "a", "time": 1, "fields": ["up": "9", "down": "2", "same": "3", "text": "x"]], now: start)
-        rows.apply(
-            ["item": "a", "time": 2, "fields": ["up": "10", "down": "-2", "same": "3", "text": "y"]], now: start)
+        let updates: [JSON] = [
+            ["item": "a", "time": 1, "fields": ["up": "9", "down": "2", "same": "3", "text": "x"]],
+            ["item": "a", "time": 2, "fields": ["text": "y", "up": "10", "down": "-2", "same": "3"]],
+        ]
+        for update in updates { try JSONView.of(update.bytes) { rows.apply($0, now: start) } }
         func cells(after time: Duration) -> [String] {
             rows.table(rows: 0..<1, isStale: false, now: start + time).rows[0][1...4].map(\.text)
         }
@@ -44,11 +47,48 @@ final class PresentationTests: XCTestCase {
         XCTAssertEqual(rates.sparkline("a", width: 5), "▂▄▁▇ ")
     }
 
+    func testATimeColumnMovesOnWithTheSecond() {
+        var column = TimeColumn.iso8601
+        var buffer = TextBuffer()
+        for time in [5, 50, 1000, 999] { column.write(time, to: &buffer) }
+        XCTAssertEqual(
+            buffer.text, ["00.005", "00.050", "01.000", "00.999"].map { "1970-01-01T00:00:\($0)Z" }.joined())
+    }
+
+    func testNoControlCharacterOrStrayByteIsVisibleAtAnyOffset() {
+        for padding in (0...33).map({ String(repeating: "x", count: $0) }) {
+            let bytes = Array((padding + "é\u{9B}\u{61C}日\u{202E}\n\u{7F}").utf8) + [0x9B, 0xC3]
+            var buffer = TextBuffer()
+            bytes.withUnsafeBufferPointer { buffer.put(visible: $0) }
+            XCTAssertEqual(buffer.bytes, Array((padding + #"é\u009b\u061c日\u202e\n\u007f"# + "\u{FFFD}\u{FFFD}").utf8))
+        }
+    }
+
+    func testTextQuotesWhatCouldBeMisreadAndMarksWhatChanged() throws {
+        let update = #"{"item":"a","fields":{"n":"1","s":"x y","e":"","w":"null","z":null,"b":"\\"},"changed":["n"]}"#
+        func line(usesColours: Bool) throws -> String {
+            var text = EventText(usesColours: usesColours)
+            var buffer = TextBuffer()
+            try JSONView.of(Array(update.utf8)) { text.write($0, "update", at: 0, to: &buffer) }
+            return buffer.text
+        }
+        XCTAssertTrue(try line(usesColours: false).hasSuffix(#".000  a  n=1  s="x y"  e=""  w="null"  z=null  b=\"#))
+        XCTAssertTrue(try line(usesColours: true).contains("\u{1B}[36ma\u{1B}[0m  \u{1B}[1mn=1\u{1B}[0m  s="))
+    }
+
+    func testAPayloadIsShownWithoutItsPublishersSpacesAndEscapes() throws {
+        let shown = try JSONView.of(Array(#"{ "a" : [ 1.10, "\u00e9\/\n", {} ] }"#.utf8)) { view in
+            view.withShownText { String(decoding: $0, as: UTF8.self) }
+        }
+        XCTAssertEqual(shown, #"{"a":[1.10,"é/\n",{}]}"#)
+    }
+
     func testNoTimeFromOutsideTraps() {
-        XCTAssertEqual(Units.iso8601(1_798_714_000_123), "2026-12-31T10:46:40.123Z")
+        XCTAssertEqual(TimeColumn.iso8601.text(1_798_714_000_123), "2026-12-31T10:46:40.123Z")
         XCTAssertEqual([59.9, 61, 3720, 90000].map(Units.age(seconds:)), ["59s", "1m01s", "1h02m", "1d01h"])
         for time in [Int.min, -1, Int.max] {
-            XCTAssertFalse((Units.clock(time) + Units.iso8601(time) + Units.age(since: time)).isEmpty)
+            XCTAssertFalse(
+                (TimeColumn.local.text(time) + TimeColumn.iso8601.text(time) + Units.age(since: time)).isEmpty)
         }
     }
 }

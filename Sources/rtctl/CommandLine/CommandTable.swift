@@ -49,10 +49,14 @@ extension Command {
             name: "send", operands: "SERVER [CHANNEL] DATA", summary: "Send a message and report its outcome",
             details: """
                 If DATA is -, each line of standard input that is not blank is a message; it stops at the first \
-                failure and names the line. Exit status 4 means that the message may have arrived.
+                failure and names the line. With --window, the lines already in flight may still arrive, and each one \
+                that fails is named. Exit status 4 means that a message may have arrived.
                 """,
-            options: [.name, .sequence, .queue, .timeout, .jsonData, .with],
-            examples: ["rtctl send prices 'BUY 10'", "tail -f alerts.log | rtctl send chat news - --name alert"],
+            options: [.name, .sequence, .queue, .timeout, .jsonData, .window, .with],
+            examples: [
+                "rtctl send prices 'BUY 10'", "tail -f alerts.log | rtctl send chat news - --name alert",
+                "cat backlog.txt | rtctl send chat news - --window 100",
+            ],
             run: Messages.send),
         Command(
             name: "call", operands: "SERVER TARGET FUNCTION [DATA]", summary: "Call a function of an RPC server",

@@ -9,7 +9,7 @@ enum Option: String, CaseIterable {
     case staleAfter = "stale-after"
     case noSnapshot = "no-snapshot"
     case count, timeout, csv, table, output, interval
-    case name, sequence, queue, channel, member, data, limit, forwards, with
+    case name, sequence, queue, channel, member, data, limit, forwards, window, with
     case jsonData = "json-data"
 
     static let global: [Option] = [.socket, .json, .text, .help, .version]
@@ -25,7 +25,7 @@ enum Option: String, CaseIterable {
         case .rewind: "N|AGE"
         case .dataAdapter, .sequence, .member: "NAME"
         case .name: "EVENT"
-        case .maxFrequency, .count, .limit: "N"
+        case .maxFrequency, .count, .limit, .window: "N"
         case .timeout, .interval, .staleAfter: "TIME"
         case .data: "DATA"
         case .with: "KEY=VALUE"
@@ -64,6 +64,7 @@ enum Option: String, CaseIterable {
         case .name: "the event name of the message"
         case .sequence: "the sequence to send in"
         case .queue: "wait for a connection instead of failing"
+        case .window: "with -, keep up to N lines in flight (default: 1)"
         case .channel: "TARGET is a channel, not an RPC server"
         case .member: "the member to act as"
         case .data: "the data of the member"

@@ -23,7 +23,7 @@ struct EventReader {
         output = file ?? invocation.output
         wanted = try invocation.positiveInteger(.count)
         deadline = try invocation.duration(.timeout).map { .now + $0 }
-        link = try DaemonLink(invocation)
+        link = try DaemonLink(invocation, flushing: output)
         try link.introduce()
         try link.ask(request)
     }
@@ -32,7 +32,7 @@ struct EventReader {
     mutating func next(until pause: Deadline? = nil) throws -> Step {
         guard seen != wanted else { return .finished }
         guard !output.isClosed else { throw Output.Closed() }
-        let limit = [deadline, pause].compactMap { $0 }.min()
+        let limit = pause.map { min($0, deadline ?? $0) } ?? deadline
         guard let line = try link.nextLine(until: limit, or: [output.hangUp]) else {
             try output.checkStillRead()
             guard let deadline, deadline <= .now else { return .quiet }

@@ -1,4 +1,5 @@
 import ProxyProtocol
+import RTProxyClient
 
 enum Feeds {
     /// The request that `subscribe`, `get` and `record` make of their arguments.
@@ -54,17 +55,17 @@ enum Feeds {
         request["timeout"] = try invocation.seconds(.timeout) ?? request["timeout"]
         let patience = try (invocation.duration(.timeout) ?? .seconds(10)) + DaemonLink.patience
         let answer = try explainingChannels(request) { try DaemonLink(invocation).ask(request, patience: patience) }
-        invocation.show(answer) { reply in
+        try invocation.show(answer) { reply in
             let printer = EventPrinter(invocation, columns: CSVColumns(request))
-            if reply["stale"] == true { printer.print(event: ["event": "subscription", "state": "stale"]) }
-            if reply["complete"] == false { printer.print(event: ["event": "gap", "reason": "upstream"]) }
-            for message in reply.list("messages") { printer.print(event: message, as: "message") }
+            if reply["stale"] == true { try printer.print(event: ["event": "subscription", "state": "stale"]) }
+            if reply["complete"] == false { try printer.print(event: ["event": "gap", "reason": "upstream"]) }
+            for message in reply.list("messages") { try printer.print(event: message, as: "message") }
             guard invocation.format == .text, request["channel"] == nil else {
-                for update in reply.list("updates") { printer.print(event: update, as: "update") }
+                for update in reply.list("updates") { try printer.print(event: update, as: "update") }
                 return
             }
             var board = BoardRows(request)
-            for update in reply.list("updates") { board.add(update) }
+            for update in reply.list("updates") { try JSONView.of(update.bytes) { board.add($0) } }
             invocation.output.print(board.table(rows: 0..<board.count, isStale: reply["stale"] == true))
         }
     }
@@ -83,10 +84,10 @@ enum Feeds {
         let printer = EventPrinter(invocation, columns: .channel)
         let answer = try link.ask(request, patience: nil) { line, part in
             if invocation.output.isClosed { throw Output.Closed() }
-            invocation.show((line, part)) { part in
+            try invocation.show((line, part)) { part in
                 var message = part["data"]?.object ?? [:]
                 message["channel"] = request["channel"]
-                printer.print(event: .object(message), as: "message")
+                try printer.print(event: .object(message), as: "message")
             }
         }
         invocation.show(answer) { _ in }

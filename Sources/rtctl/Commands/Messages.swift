@@ -1,11 +1,6 @@
-import Glibc
 import ProxyProtocol
-import RTProxyClient
 
 enum Messages {
-    /// Far above any daemon's request limit; it only keeps endless input without a newline out of memory.
-    private static let longestInputLine = 64 << 20
-
     static func send(_ invocation: Invocation) throws {
         let operands = invocation.operands
         let request = try invocation.request(
@@ -16,47 +11,25 @@ enum Messages {
                 "queue": invocation.flag(.queue), "timeout": try invocation.seconds(.timeout),
             ])
         let data = operands[operands.count - 1]
-        let only = data == "-" ? nil : try invocation.payload(data)
-        let link = try DaemonLink(invocation)
-        func send(_ payload: JSON) throws {
-            invocation.show(try link.act(request + ["data": payload])) { reply in
-                let response = reply.string("response")
-                let outcome = reply["acknowledged"] == false ? "sent, with no acknowledgement" : "accepted"
-                invocation.output.print([Styled(outcome, .green), Styled(response.isEmpty ? "" : ": " + response)])
-            }
-            try invocation.output.flush()
+        guard data != "-" else {
+            var sender = try LineSender(invocation, request)
+            return try sender.run()
         }
-        if let only { return try send(only) }
-        // One at a time, so that nothing after a failed line has been sent.
-        try forEachInputLine { try send(invocation.payload($0)) }
+        guard !invocation.has(.window) else {
+            throw Failure.usage("--window is for lines from standard input. Give - as DATA.")
+        }
+        let payload = try invocation.payload(data)
+        try show(DaemonLink(invocation).act(request + ["data": payload]), for: invocation)
     }
 
-    private static func forEachInputLine(_ body: (String) throws -> Void) throws {
-        var input = LineBuffer()
-        var number = 0
-        func handle(_ line: ArraySlice<UInt8>) throws {
-            number += 1
-            var line = line.last == UInt8(ascii: "\r") ? line.dropLast() : line
-            if number == 1 { line = line.withoutByteOrderMark }
-            do {
-                guard line.count <= longestInputLine else { throw Failure(.failed, "it is too long to send") }
-                guard let text = String(validating: line, as: UTF8.self) else {
-                    throw Failure(.failed, "it is not UTF-8 text")
-                }
-                if !text.trimmed.isEmpty { try body(text) }
-            } catch var failure as Failure {
-                if failure.status == .usage { failure.status = .failed }
-                failure.message = "line \(number): \(failure.message); no later line was sent"
-                throw failure
-            }
+    /// Reports a send that was accepted.
+    static func show(_ answer: DaemonLink.Answer, for invocation: Invocation) throws {
+        invocation.show(answer) { reply in
+            let response = reply.string("response")
+            let outcome = reply["acknowledged"] == false ? "sent, with no acknowledgement" : "accepted"
+            invocation.output.print([Styled(outcome, .green), Styled(response.isEmpty ? "" : ": " + response)])
         }
-        while input.rest.count <= longestInputLine + 4 {
-            var readable = pollfd(readable: STDIN_FILENO)
-            poll(&readable, 1, -1)
-            guard input.read(from: STDIN_FILENO) != .end else { break }
-            while let line = input.takeLine() { try handle(line) }
-        }
-        try handle(input.rest)
+        try invocation.output.flush()
     }
 
     static func call(_ invocation: Invocation) throws {

@@ -8,18 +8,25 @@ enum Recorder {
         let file = try invocation[.output].flatMap { $0 == "-" ? nil : try emptyFile($0) } ?? invocation.output
         var reader = try Feeds.explainingChannels(request) { try EventReader(invocation, request, into: file) }
         var began: Deadline?
+        // What came before a failure is kept too.
+        defer { try? file.flush() }
         try reader.readAll { line in
             if began == nil {
                 // A subscription that never starts leaves the file empty, and fit for another try.
                 guard try line.parsed()["state"] != "pending" else { return }
                 file.print(json: header(for: request).bytes[...])
             }
-            let start = began ?? .now
+            let now = Deadline.now
+            let start = began ?? now
             began = start
-            file.print(
-                json: (Array(#"{"at":\#((Deadline.now - start).milliseconds),"#.utf8) + line.bytes.dropFirst())[...])
-            try file.flush()
+            file.printData { text in
+                text.put(#"{"at":"#)
+                text.put((now - start).milliseconds)
+                text.put(",")
+                line.bytes.dropFirst().withUnsafeBufferPointer { text.put($0) }
+            }
         }
+        try file.flush()
         if began == nil { throw Failure(.failed, "the subscription never started. 'rtctl doctor' may say why.") }
     }
 

@@ -1,4 +1,5 @@
 import ProxyProtocol
+import RTProxyClient
 
 /// `rtctl subscribe --table`: a price board that updates in place.
 struct Board {
@@ -17,10 +18,11 @@ struct Board {
         var reader = try Feeds.explainingChannels(request) { try EventReader(invocation, request) }
         var board = Board(server: invocation.operands[0], rows: BoardRows(request))
         try Screen.show { screen in
+            var scanner = JSONScanner()
             var nextFrame = Deadline.now
             while true {
                 switch try reader.next(until: nextFrame) {
-                case .event(let line): board.apply(try line.parsed())
+                case .event(let line): try line.scan(with: &scanner) { board.apply($0) }
                 case .finished: return
                 case .quiet:
                     guard screen.readKeys() else { return }
@@ -31,17 +33,21 @@ struct Board {
         }
     }
 
-    private mutating func apply(_ event: JSON) {
+    private mutating func apply(_ event: JSONView) {
+        let kind = event["event"]?.text
+        guard kind == "update" || kind == "message" else { return apply(notice: event.json) }
+        events += 1
+        rows.apply(event, now: .now)
+    }
+
+    private mutating func apply(notice event: JSON) {
         switch event.string("event") {
-        case "update", "message":
-            events += 1
-            rows.apply(event, now: .now)
         case "snapshot-clear" where event["channel"] == nil: rows.clear(item: event.subject)
         case "subscription": subscription = event
         case "row-error": rowError = EventPrinter.note(on: event)
         case "gap":
             gaps += 1
-            lastGap = "\(Units.clock(Units.unixMilliseconds)): \(EventPrinter.note(on: event))"
+            lastGap = "\(TimeColumn.local.text(Units.unixMilliseconds)): \(EventPrinter.note(on: event))"
         default: break
         }
     }

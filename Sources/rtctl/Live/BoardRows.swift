@@ -1,4 +1,5 @@
 import ProxyProtocol
+import RTProxyClient
 
 /// The latest values of each item, each row of a COMMAND table, or each event name of a channel.
 struct BoardRows {
@@ -9,8 +10,19 @@ struct BoardRows {
 
     private struct Cell {
         var value: String?
+        var previous: String?
         var changedAt: Deadline?
-        var direction: FloatingPointSign?
+
+        /// Worked out only for the cells that are drawn.
+        var direction: FloatingPointSign? {
+            let step = BoardRows.number(value).flatMap { new in BoardRows.number(previous).map { new - $0 } }
+            return step == 0 ? nil : step?.sign
+        }
+
+        mutating func set(_ new: String?, at time: Deadline?) {
+            guard value.map({ ExactString($0) }) != new.map({ ExactString($0) }) else { return }
+            self = Cell(value: new, previous: value, changedAt: time)
+        }
     }
 
     private struct Row {
@@ -38,29 +50,29 @@ struct BoardRows {
     var count: Int { rows.count }
 
     /// Takes an update or a message in place of the one before.
-    mutating func apply(_ event: JSON, now: Deadline? = nil) {
-        let name = isChannel ? event.string("name") : event.subject
-        let key = Key(item: ExactString(name), row: event["key"].map { ExactString($0.plain) })
-        guard event["command"] != "DELETE" else {
+    mutating func apply(_ event: JSONView, now: Deadline? = nil) {
+        let name = (isChannel ? event["name"] : event.subject)?.text ?? ""
+        let key = Key(item: ExactString(name), row: event["key"].map { ExactString($0.text) })
+        guard event["command"]?.equals("DELETE") != true else {
             rows[key] = nil
             return
         }
         if isChannel, rows.count >= Self.mostNames { rows = [:] }
-        var row = rows[key] ?? newRow()
-        for (column, value) in isChannel ? [(0, event.string("data"))] : columns.values(in: event) {
-            let old = row.cells[column].value
-            guard old.map({ ExactString($0) }) != value.map({ ExactString($0) }) else { continue }
-            let step = Self.number(value).flatMap { new in Self.number(old).map { new - $0 } }
-            let direction = step == 0 ? nil : step?.sign
-            row.cells[column] = Cell(value: value, changedAt: row.time == nil ? nil : now, direction: direction)
+        // Taken out, so that its cells are changed in place and not copied.
+        var row = rows.removeValue(forKey: key) ?? newRow()
+        let changedAt = row.time == nil ? nil : now
+        if isChannel {
+            row.cells[0].set(event["data"]?.withShownText { String(decoding: $0, as: UTF8.self) } ?? "", at: changedAt)
+        } else {
+            columns.forEachValue(in: event) { row.cells[$0].set($1?.text, at: changedAt) }
         }
         row.time = event["time"]?.int
         rows[key] = row
     }
 
     /// Takes an entry of a `get`, where a DISTINCT item may have several.
-    mutating func add(_ update: JSON) {
-        let key = Key(item: ExactString(update.subject))
+    mutating func add(_ update: JSONView) {
+        let key = Key(item: ExactString(update.subject?.text ?? ""))
         if let earlier = rows[key], earlier.time != nil {
             rows[Key(item: key.item, row: ExactString(String(earlier.order)))] = rows.removeValue(forKey: key)
         }

@@ -68,10 +68,10 @@ final class Screen {
         for (row, line) in lines.prefix(height).enumerated() {
             var column = 0
             for piece in line where column < width {
-                var attributes = piece.bold ? curses_bold : 0
-                if piece.dim { attributes |= curses_dim }
-                if piece.reverse { attributes |= curses_reverse }
-                if usesColours, let colour = piece.colour { attributes |= COLOR_PAIR(Int32(colour.rawValue)) }
+                var attributes = piece.style.bold ? curses_bold : 0
+                if piece.style.dim { attributes |= curses_dim }
+                if piece.style.reverse { attributes |= curses_reverse }
+                if usesColours, let colour = piece.style.colour { attributes |= COLOR_PAIR(Int32(colour.rawValue)) }
                 wattrset(window, attributes)
                 let text = piece.text.clipped(to: width - column)
                 mvwaddstr(window, Int32(row), Int32(column), text)

@@ -1,4 +1,8 @@
 import Glibc
+import ProxyProtocol
+
+/// rtctl builds all its text in the buffer that the protocol's JSON is built in.
+typealias TextBuffer = JSONWriter
 
 /// Standard output. Lines gather only while more are at hand, and are written before every wait.
 final class Output {
@@ -9,8 +13,8 @@ final class Output {
 
     let descriptor: Int32
     let isTerminal: Bool
-    private let usesColours: Bool
-    private var buffer: [UInt8] = []
+    let usesColours: Bool
+    private var buffer = TextBuffer()
     private(set) var isClosed = false
 
     init(descriptor: Int32 = STDOUT_FILENO) {
@@ -28,31 +32,38 @@ final class Output {
         self.init(descriptor: descriptor)
     }
 
-    /// Text of our own, or text that has been made `visible`.
-    func print(_ text: String) {
-        buffer.append(contentsOf: text.utf8)
-        buffer.append(UInt8(ascii: "\n"))
+    /// A line of our own text, or of text that has been made `visible`.
+    func print(_ write: (inout TextBuffer) -> Void) {
+        write(&buffer)
+        buffer.put("\n")
     }
 
-    /// Text from a feed: as it is for a program, and made `visible` for a terminal.
-    func print(data text: String) { print(isTerminal ? text.visible : text) }
+    /// A line with text from a feed: as it is for a program, and made `visible` for a terminal.
+    func printData(_ write: (inout TextBuffer) -> Void) {
+        guard isTerminal else { return print(write) }
+        var line = TextBuffer()
+        write(&line)
+        withExtendedLifetime(line) { line in print { $0.put(visible: line.written) } }
+    }
 
-    func print(_ line: [Styled]) { print(line.map { usesColours ? $0.withEscapes : $0.text }.joined()) }
-
+    func print(_ text: String) { print { $0.put(raw: text) } }
+    func print(data text: String) { printData { $0.put(raw: text) } }
     func print(_ table: Table) { table.lines().forEach(print) }
 
-    /// A line of the socket. JSON allows some control characters, which a terminal gets as escapes.
-    func print(json line: ArraySlice<UInt8>) {
-        if isTerminal { return print(String(decoding: line, as: UTF8.self).visible) }
-        buffer.append(contentsOf: line)
-        buffer.append(UInt8(ascii: "\n"))
+    func print(_ pieces: [Styled]) {
+        print { line in
+            for piece in pieces { line.put(in: piece.style, if: usesColours) { $0.put(raw: piece.text) } }
+        }
     }
 
+    /// A line of the socket. JSON allows some control characters, which a terminal gets as escapes.
+    func print(json line: ArraySlice<UInt8>) { line.withUnsafeBufferPointer { bytes in printData { $0.put(bytes) } } }
+
     func flush() throws {
-        defer { buffer.removeAll(keepingCapacity: true) }
-        var rest = buffer[...]
+        defer { buffer.removeAll() }
+        var rest = buffer.written[...]
         while !rest.isEmpty, !isClosed {
-            let written = rest.withUnsafeBytes { write(descriptor, $0.baseAddress, $0.count) }
+            let written = write(descriptor, UnsafeBufferPointer(rebasing: rest).baseAddress, rest.count)
             switch written >= 0 ? 0 : errno {
             case 0: rest.removeFirst(written)
             case EINTR: continue

@@ -4,20 +4,42 @@ enum Colour: Int16, CaseIterable {
     case cyan = 6
 }
 
-/// Text that is safe to put on a terminal, and how it looks there.
-struct Styled: ExpressibleByStringInterpolation {
-    var text: String
+/// How text looks on a terminal.
+struct Style: Equatable {
     var colour: Colour?
     var bold = false
     var dim = false
     var reverse = false
+}
+
+extension TextBuffer {
+    /// What `write` puts, between the escapes that begin and end its style.
+    @inline(__always) mutating func put(in style: Style, if usesColours: Bool, _ write: (inout TextBuffer) -> Void) {
+        guard usesColours, style != Style() else { return write(&self) }
+        var separator: StaticString = "\u{1B}["
+        func code(_ number: Int) {
+            put(separator)
+            put(number)
+            separator = ";"
+        }
+        if style.bold { code(1) }
+        if style.dim { code(2) }
+        if style.reverse { code(7) }
+        if let colour = style.colour { code(30 + Int(colour.rawValue)) }
+        put("m")
+        write(&self)
+        put("\u{1B}[0m")
+    }
+}
+
+/// Text that is safe to put on a terminal, and how it looks there.
+struct Styled: ExpressibleByStringInterpolation {
+    var text: String
+    var style: Style
 
     init(_ text: String, _ colour: Colour? = nil, bold: Bool = false, dim: Bool = false, reverse: Bool = false) {
         self.text = text.visible
-        self.colour = colour
-        self.bold = bold
-        self.dim = dim
-        self.reverse = reverse
+        style = Style(colour: colour, bold: bold, dim: dim, reverse: reverse)
     }
 
     init(stringLiteral text: String) { self.init(text) }
@@ -30,12 +52,6 @@ struct Styled: ExpressibleByStringInterpolation {
         case "initialized", "closed": self.init(state, dim: true)
         default: self.init(state, .yellow)
         }
-    }
-
-    var withEscapes: String {
-        var codes = [(bold, "1"), (dim, "2"), (reverse, "7")].filter(\.0).map(\.1)
-        if let colour { codes.append("3\(colour.rawValue)") }
-        return codes.isEmpty ? text : "\u{1B}[\(codes.joined(separator: ";"))m\(text)\u{1B}[0m"
     }
 }
 

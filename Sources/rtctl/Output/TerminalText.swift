@@ -1,5 +1,6 @@
 import CNcurses
 import Glibc
+import ProxyProtocol
 
 extension Unicode.Scalar {
     /// Whether a terminal would obey it instead of showing it, or reorder the line because of it.
@@ -31,11 +32,50 @@ extension Unicode.Scalar {
 /// Feeds are UTF-8 whatever the user's locale says. It is loaded on first use, since most runs measure no text.
 let utf8Locale: Void = { _ = setlocale(LC_CTYPE, "C.UTF-8") }()
 
+extension TextBuffer {
+    /// Puts text with control characters written as escapes, and U+FFFD for what is not UTF-8.
+    mutating func put(visible text: Bytes) {
+        var (copied, position) = (0, 0)
+        while true {
+            position = ByteBlock.find(in: text, from: position) { !$0.within(" ", "~") }
+            guard position < text.count else { return put(Bytes(rebasing: text[copied...])) }
+            let (scalar, length) = Self.scalar(in: text, at: position)
+            if scalar?.controlsTerminal ?? true {
+                put(Bytes(rebasing: text[copied..<position]))
+                put(raw: scalar?.escape ?? "\u{FFFD}")
+                copied = position + length
+            }
+            position += length
+        }
+    }
+
+    @inline(__always) private static func scalar(in text: Bytes, at position: Int) -> (Unicode.Scalar?, length: Int) {
+        // Accented letters take two bytes, and are too common for the general parser.
+        if (0xC2...0xDF).contains(text[position]), position + 1 < text.count, UTF8.isContinuation(text[position + 1]) {
+            return (Unicode.Scalar(UInt32(text[position] & 0x1F) << 6 | UInt32(text[position + 1] & 0x3F)), 2)
+        }
+        var (parser, rest) = (UTF8.ForwardParser(), text[position...].makeIterator())
+        switch parser.parseScalar(from: &rest) {
+        case .valid(let encoded): return (UTF8.decode(encoded), encoded.count)
+        case .error(let length): return (nil, length)
+        case .emptyInput: preconditionFailure("a position beyond the text")
+        }
+    }
+}
+
+extension UnsafeBufferPointer<UInt8> {
+    @inline(__always) func containsByte(where test: (ByteBlock) -> ByteBlock.Matches) -> Bool {
+        ByteBlock.find(in: self, where: test) < count
+    }
+}
+
 extension String {
     /// With control characters written as escapes. Valid JSON stays valid and means the same.
     var visible: String {
-        guard unicodeScalars.contains(where: \.controlsTerminal) else { return self }
-        return unicodeScalars.map { $0.controlsTerminal ? $0.escape : String($0) }.joined()
+        var text = self
+        var buffer = TextBuffer()
+        text.withUTF8 { buffer.put(visible: $0) }
+        return buffer.text
     }
 
     /// The width on a terminal of text that is already `visible`.
@@ -59,6 +99,12 @@ extension String {
 
     /// Whether it is a plain decimal number, such as `-3.5`, `+2` or `1e-9`.
     var isNumber: Bool {
-        utf8.allSatisfy { "0123456789+-.eE".utf8.contains($0) } && Double(self) != nil
+        let hasOnlyDecimalCharacters = unicodeScalars.allSatisfy {
+            switch $0 {
+            case "0"..."9", "+", "-", ".", "e", "E": true
+            default: false
+            }
+        }
+        return hasOnlyDecimalCharacters && Double(self) != nil
     }
 }

@@ -39,28 +39,25 @@ enum Units {
     }
 
     /// Local time, with the date unless it is within the last twelve hours.
-    static func clock(_ milliseconds: Int) -> String {
-        var seconds = milliseconds / 1000
+    static func clock(seconds: Int) -> String {
+        var (seconds, parts) = (seconds, tm())
         let isRecent = abs(unixMilliseconds / 1000 - seconds) < 12 * 3600
-        var parts = tm()
         localtime_r(&seconds, &parts)
-        return (isRecent ? "" : date(parts) + " ") + time(parts, milliseconds)
+        return (isRecent ? "" : date(parts) + " ") + time(parts)
     }
 
-    static func iso8601(_ milliseconds: Int) -> String {
-        var seconds = milliseconds / 1000
-        var parts = tm()
+    static func utc(seconds: Int) -> String {
+        var (seconds, parts) = (seconds, tm())
         gmtime_r(&seconds, &parts)
-        return "\(date(parts))T\(time(parts, milliseconds))Z"
+        return "\(date(parts))T\(time(parts))"
     }
 
     private static func date(_ parts: tm) -> String {
         "\(Int(parts.tm_year) + 1900)-\(digits(parts.tm_mon + 1, 2))-\(digits(parts.tm_mday, 2))"
     }
 
-    private static func time(_ parts: tm, _ milliseconds: Int) -> String {
-        let clock = [parts.tm_hour, parts.tm_min, parts.tm_sec].map { digits($0, 2) }.joined(separator: ":")
-        return "\(clock).\(digits(abs(milliseconds % 1000), 3))"
+    private static func time(_ parts: tm) -> String {
+        [parts.tm_hour, parts.tm_min, parts.tm_sec].map { digits($0, 2) }.joined(separator: ":")
     }
 
     private static func tenths(_ value: Double) -> String { "\((value * 10).rounded() / 10)" }
