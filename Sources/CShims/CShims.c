@@ -160,6 +160,7 @@ int rt_receive_descriptors(int socket, int *descriptors) {
 
 void rt_trim_heap(void) { malloc_trim(0); }
 
-const unsigned char *rt_find(const unsigned char *bytes, size_t count, const unsigned char *wanted, size_t wanted_count) {
-    return memmem(bytes, count, wanted, wanted_count);
+void rt_keep_heap_warm(void) {
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 8 << 20);
 }

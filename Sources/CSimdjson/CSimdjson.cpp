@@ -1,7 +1,12 @@
 #include "CSimdjson.h"
 
+// SwiftPM never defines it, and simdjson would check its own assumptions at every token.
+#ifdef __OPTIMIZE__
+#define NDEBUG
+#endif
 #include <simdjson.h>
 
+#include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
@@ -61,16 +66,24 @@ struct Reader {
     ondemand::parser parser;
     std::string input;
     std::vector<RTJSONToken> tokens;
+    size_t token_count;
+    std::vector<uint8_t> unescaped;
+    uint8_t *unescaped_end;
     ondemand::document document;
+    /// The first one that is not in a string read so far, or the end of the input.
+    const char *next_backslash;
 
     // On-Demand treats a scalar at the root differently; inside brackets every value is read the same way.
     void load(const uint8_t *bytes, size_t count) {
         input.reserve(count + 2 + SIMDJSON_PADDING);
         input.assign(1, '[').append(reinterpret_cast<const char *>(bytes), count).push_back(']');
+        if (unescaped.size() < count + SIMDJSON_PADDING) unescaped.resize(count + SIMDJSON_PADDING);
     }
 
     error_code read_document(int max_depth) {
-        tokens.clear();
+        token_count = 0;
+        unescaped_end = unescaped.data();
+        find_backslash(input.data());
         ondemand::value wrapper;
         SIMDJSON_TRY(parser.iterate(input.data(), input.size(), input.capacity()).get(document));
         SIMDJSON_TRY(document.get_value().get(wrapper));
@@ -81,19 +94,38 @@ struct Reader {
     }
 
     simdjson_inline void add(RTJSONKind kind, std::string_view source, std::string_view text = {}) {
-        RTJSONToken &token = tokens.emplace_back();
-        token.text = reinterpret_cast<const uint8_t *>(text.data());
-        token.source = reinterpret_cast<const uint8_t *>(source.data());
-        token.source_count = static_cast<uint32_t>(source.size());
-        token.count = static_cast<uint32_t>(text.size());
-        token.span = 1;
-        token.kind = kind;
+        if (tokens.size() == token_count) tokens.resize(2 * token_count + 64);
+        tokens[token_count++] = {reinterpret_cast<const uint8_t *>(text.data()),
+                                 reinterpret_cast<const uint8_t *>(source.data()),
+                                 static_cast<uint32_t>(source.size()),
+                                 static_cast<uint32_t>(text.size()),
+                                 1,
+                                 kind};
+    }
+
+    void find_backslash(const char *from) {
+        const char *end = input.data() + input.size();
+        next_backslash = static_cast<const char *>(memchr(from, '\\', end - from));
+        if (!next_backslash) next_backslash = end;
+    }
+
+    /// `limit` is behind the string, with no other quote between. Most strings have no escape, and need no copy.
+    simdjson_inline error_code add_string(ondemand::raw_json_string raw, const char *limit) {
+        const char *start = raw.raw(), *end = limit - 1;
+        while (*end != '"') end--;
+        std::string_view text(start, end - start);
+        if (next_backslash < end) {
+            SIMDJSON_TRY(parser.unescape(raw, unescaped_end).get(text));
+            find_backslash(end);
+        }
+        add(RTJSONKindString, {start - 1, static_cast<size_t>(end - start + 2)}, text);
+        return SUCCESS;
     }
 
     error_code read_container(ondemand::value &container, int depth_left) {
         if (depth_left <= 0) return DEPTH_ERROR;
         const char *start = container.raw_json_token().data(), *end;
-        size_t head = tokens.size();
+        size_t head = token_count;
         uint32_t count = 0;
         add(*start == '[' ? RTJSONKindArray : RTJSONKindObject, {start, 0});
         if (*start == '[') {
@@ -110,9 +142,7 @@ struct Reader {
             for (auto member : object) {
                 SIMDJSON_TRY(member.error());
                 ondemand::field &field = member.value_unsafe();
-                std::string_view key;
-                SIMDJSON_TRY(field.unescaped_key().get(key));
-                add(RTJSONKindString, {}, key);
+                SIMDJSON_TRY(add_string(field.key(), field.value().raw_json_token().data()));
                 SIMDJSON_TRY(read_value(field.value(), depth_left - 1));
                 count++;
             }
@@ -120,7 +150,7 @@ struct Reader {
         if (document.current_location().get(end)) end = input.data() + input.size();
         tokens[head].source_count = static_cast<uint32_t>(end - start);
         tokens[head].count = count;
-        tokens[head].span = static_cast<uint32_t>(tokens.size() - head);
+        tokens[head].span = static_cast<uint32_t>(token_count - head);
         return SUCCESS;
     }
 
@@ -130,14 +160,14 @@ struct Reader {
         if (type == ondemand::json_type::array || type == ondemand::json_type::object) {
             return read_container(value, depth_left);
         }
-        std::string_view source = value.raw_json_token(), text;
+        std::string_view source = value.raw_json_token();
         if (type != ondemand::json_type::string) return read_atom(source);
-        SIMDJSON_TRY(value.get_string().get(text));
-        add(RTJSONKindString, source, text);
-        return SUCCESS;
+        ondemand::raw_json_string raw;
+        SIMDJSON_TRY(value.get_raw_json_string().get(raw));
+        return add_string(raw, source.data() + source.size());
     }
 
-    error_code read_atom(std::string_view text) {
+    simdjson_inline error_code read_atom(std::string_view text) {
         while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
         if (is_number(text)) {
             add(RTJSONKindNumber, text, text);

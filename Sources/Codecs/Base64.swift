@@ -21,7 +21,7 @@ public enum Base64 {
     /// Whether the text is just what `encode` gives for some bytes.
     public static func isCanonical(_ text: [UInt8]) -> Bool {
         let end = text.withUnsafeBufferPointer {
-            ByteBlock.find(in: $0) {
+            ByteBlock.findFar(in: $0) {
                 !($0.within("a", "z") | $0.within("A", "Z") | $0.within("/", "9") | $0.equal(to: "+"))
             }
         }

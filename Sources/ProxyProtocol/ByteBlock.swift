@@ -48,6 +48,11 @@ public struct ByteBlock {
 
     @usableFromInline let lanes: SIMD16<UInt8>
 
+    /// All 16 bytes must be readable.
+    @inlinable @inline(__always) public init(whole first: UnsafePointer<UInt8>) {
+        lanes = UnsafeRawPointer(first).loadUnaligned(as: SIMD16<UInt8>.self)
+    }
+
     /// The bytes from `start`, and letters where the text has ended. It reads nothing beyond the text.
     @inlinable @inline(__always) public init(_ text: Bytes, at start: Int) {
         let (first, left) = (UnsafeRawPointer(text.baseAddress.unsafelyUnwrapped + start), text.count &- start)
@@ -105,6 +110,23 @@ public struct ByteBlock {
             position &+= size
         }
         return text.count
+    }
+
+    /// Like `find`, where a match is likely to be far away.
+    @inlinable @inline(__always) public static func findFar(
+        in text: Bytes, from start: Int = 0, where test: (ByteBlock) -> Matches
+    ) -> Int {
+        var position = start
+        while position &+ 4 &* size <= text.count {
+            let first = text.baseAddress.unsafelyUnwrapped + position
+            let (low, high) = (
+                test(ByteBlock(whole: first)) | test(ByteBlock(whole: first + size)),
+                test(ByteBlock(whole: first + 2 * size)) | test(ByteBlock(whole: first + 3 * size))
+            )
+            guard (low | high).isEmpty else { break }
+            position &+= 4 &* size
+        }
+        return find(in: text, from: position, where: test)
     }
 
     /// Copies in whole blocks, which for a few bytes costs far less than a call to memcpy. Both sides need a block of

@@ -9,6 +9,7 @@ public enum JSON: Sendable, Codable {
     case object(JSONObject)
 
     public init(_ value: some BinaryInteger) { self = .number(String(value)) }
+    public init(_ value: Int) { self = .number(value.description) }
     public init(_ value: Bool) { self = .bool(value) }
     public init(_ value: String?) { self = value.map(JSON.string) ?? .null }
     public init(_ values: [String]) { self = .array(values.map(JSON.string)) }

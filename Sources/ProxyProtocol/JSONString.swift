@@ -17,12 +17,13 @@ public enum JSONString {
 
     /// How many bytes `write` gives; nil if they are the text's own.
     @inlinable @inline(__always) public static func escapedSize(of text: Bytes) -> Int? {
-        let start = ByteBlock.find(in: text) { unusual(in: $0) | quotes(in: $0) }
-        return start == text.count ? nil : escapedSize(of: text, from: start)
+        if text.isEmpty || (text.count <= ByteBlock.size && isPlainASCII(ByteBlock(text, at: 0))) { return nil }
+        return measure(text)
     }
 
-    @usableFromInline static func escapedSize(of text: Bytes, from start: Int) -> Int? {
-        var (position, added, isChanged) = (start, 0, false)
+    @usableFromInline static func measure(_ text: Bytes) -> Int? {
+        var position = ByteBlock.findFar(in: text) { unusual(in: $0) | quotes(in: $0) }
+        var (added, isChanged) = (0, false)
         while position < text.count {
             let block = ByteBlock(text, at: position)
             var next = position &+ ByteBlock.size
@@ -34,7 +35,7 @@ public enum JSONString {
                     let index = position &+ bits.trailingZeroBitCount
                     let (length, replacement) = character(in: text, at: index)
                     if let replacement { (added, isChanged) = (added &+ replacement.count &- length, true) }
-                    bits &= .max << (index &+ length &- position)
+                    bits &= .max &<< UInt64(truncatingIfNeeded: index &+ length &- position)
                     next = max(next, index &+ length)
                 }
             }
@@ -47,23 +48,18 @@ public enum JSONString {
     @discardableResult public static func write(_ text: Bytes, to start: UnsafeMutablePointer<UInt8>) -> Int {
         guard let source = text.baseAddress else { return 0 }
         var (position, copied, target) = (0, 0, start)
+        let lastWholeBlock = text.count &- ByteBlock.size
         @inline(__always) func copy(upTo end: Int) {
-            if end &+ ByteBlock.size <= text.count {
-                ByteBlock.copy(end &- copied, from: source + copied, to: target)
+            if end &- copied <= ByteBlock.size, copied <= lastWholeBlock {
+                ByteBlock(whole: source + copied).store(at: target)
             } else {
                 target.update(from: source + copied, count: end &- copied)
             }
             target += end &- copied
             copied = end
         }
-        // Four blocks at a time, since the end of the loop over their matches is hard to predict.
         while position < text.count {
-            var (bits, next): (UInt64, Int) = (0, position)
-            while next < min(position &+ 64, text.count) {
-                let block = ByteBlock(text, at: next)
-                bits |= (unusual(in: block) | quotes(in: block)).bits &<< UInt64(truncatingIfNeeded: next &- position)
-                next &+= ByteBlock.size
-            }
+            var (bits, next) = stops(in: text, from: position)
             while bits != 0 {
                 let index = position &+ bits.trailingZeroBitCount
                 if source[index] &- 0x20 < 0x5F {
@@ -80,13 +76,24 @@ public enum JSONString {
                     target += replacement.count
                     copied &+= length
                 }
-                bits &= .max << (index &+ length &- position)
+                for _ in 0..<length { bits &= bits &- 1 }
                 next = max(next, index &+ length)
             }
             position = next
         }
         copy(upTo: text.count)
         return target - start
+    }
+
+    /// A bit for each byte up to `end` that needs a look. It takes four blocks where it can, since the end of a loop
+    /// over the bits is hard to predict.
+    @inline(__always) private static func stops(in text: Bytes, from start: Int) -> (bits: UInt64, end: Int) {
+        @inline(__always) func bits(_ block: ByteBlock) -> UInt64 { (unusual(in: block) | quotes(in: block)).bits }
+        guard start &+ 64 <= text.count else { return (bits(ByteBlock(text, at: start)), start &+ ByteBlock.size) }
+        let first = text.baseAddress.unsafelyUnwrapped + start
+        let low = bits(ByteBlock(whole: first)) | bits(ByteBlock(whole: first + 16)) &<< 16
+        let high = bits(ByteBlock(whole: first + 32)) | bits(ByteBlock(whole: first + 48)) &<< 16
+        return (low | high &<< 32, start &+ 64)
     }
 
     @inlinable @inline(__always) public static func isPlainASCII(_ block: ByteBlock) -> Bool {

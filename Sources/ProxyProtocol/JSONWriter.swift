@@ -7,7 +7,8 @@ public struct JSONWriter: ~Copyable {
     @usableFromInline var limit: UnsafeMutablePointer<UInt8>
 
     @inlinable public init(expecting size: Int = 0) {
-        let capacity = size &+ 400
+        // malloc is quickest up to 1 KiB.
+        let capacity = max(size &+ 400, 1000)
         start = .allocate(capacity: capacity &+ JSONString.padding)
         (end, limit) = (start, start + capacity)
     }
@@ -20,7 +21,7 @@ public struct JSONWriter: ~Copyable {
     @inlinable public var bytes: [UInt8] { Array(written) }
     @inlinable public var text: String { String(decoding: written, as: UTF8.self) }
 
-    @inlinable public mutating func removeAll() { end = start }
+    @inlinable public mutating func removeAll(after kept: Int = 0) { end = start + min(kept, count) }
 
     // MARK: Text as it is
 
@@ -42,38 +43,33 @@ public struct JSONWriter: ~Copyable {
         text.withUTF8 { put($0) }
     }
 
-    /// Digits beyond 9 are small letters.
+    /// `radix` is 10 to 36. Digits beyond 9 are small letters.
     @inlinable @inline(__always) public mutating func put(_ number: Int, radix: UInt = 10) {
         reserve(65)
         if number < 0 { put("-") }
-        var (rest, last) = (number.magnitude, end)
+        // The digits are made from the last on, further back, and then moved into place.
+        let last = end + 24
+        var (rest, first) = (number.magnitude, last)
         repeat {
             let digit = UInt8(truncatingIfNeeded: rest % radix)
-            last.pointee = digit &+ (digit < 10 ? 0x30 : 0x57)
-            (rest, last) = (rest / radix, last + 1)
+            (rest, first) = (rest / radix, first - 1)
+            first.pointee = digit &+ (radix <= 10 || digit < 10 ? 0x30 : 0x57)
         } while rest > 0
-        var digits = UnsafeMutableBufferPointer(start: end, count: last - end)
-        digits.reverse()
-        end = last
+        UnsafeMutableRawPointer(end).copyMemory(from: first, byteCount: 24)
+        end += last - first
     }
 
     // MARK: Values
 
     /// The inside of a string.
-    public mutating func put(escaping text: Bytes) {
-        guard let size = JSONString.escapedSize(of: text) else { return put(text) }
-        reserve(size)
-        end += JSONString.write(text, to: end)
-    }
-
     public mutating func put(escaping text: String) {
         var text = text
-        text.withUTF8 { put(escaping: $0) }
+        text.withUTF8 { putInside($0) }
     }
 
     public mutating func put(string text: Bytes) {
         put("\"")
-        put(escaping: text)
+        putInside(text)
         put("\"")
     }
 
@@ -86,7 +82,7 @@ public struct JSONWriter: ~Copyable {
     public mutating func put(validJSON text: Bytes) {
         var (copied, position) = (0, 0)
         while true {
-            position = ByteBlock.find(in: text, from: position, where: JSONString.unusual)
+            position = ByteBlock.findFar(in: text, from: position, where: JSONString.unusual)
             guard position < text.count else { return put(Bytes(rebasing: text[copied...])) }
             let (length, replacement) = JSONString.character(in: text, at: position)
             if let replacement {
@@ -134,6 +130,24 @@ public struct JSONWriter: ~Copyable {
     @inlinable @inline(__always) public mutating func close(with bracket: StaticString) {
         if end > start, end[-1] == UInt8(ascii: ",") { end -= 1 }
         put(bracket)
+    }
+
+    @inline(__always) private mutating func putInside(_ text: Bytes) {
+        guard (1...ByteBlock.size).contains(text.count), case let block = ByteBlock(text, at: 0),
+            JSONString.isPlainASCII(block)
+        else { return putAnyInside(text) }
+        reserve(text.count)
+        block.store(at: end)
+        end += text.count
+    }
+
+    private mutating func putAnyInside(_ text: Bytes) {
+        // No byte becomes more than six, so with that much room the text need not be measured.
+        if 6 * text.count > limit - end {
+            guard let size = JSONString.escapedSize(of: text) else { return put(text) }
+            reserve(size)
+        }
+        end += JSONString.write(text, to: end)
     }
 
     private mutating func put(_ replacement: JSONString.Replacement) {

@@ -5,18 +5,18 @@ import Subscriptions
 
 /// A second wire format, of a few words and a semicolon for each event. It counts the updates that it encodes.
 final class WordEncoder: EventEncoder, ViewEncoder {
-    private final class Item: ItemEncoder {
+    private final class Rows: RowEncoder {
         let (owner, map): (WordEncoder, [Int])
 
         init(_ owner: WordEncoder, map: [Int]) { (self.owner, self.map) = (owner, map) }
 
-        func bytes(of update: Update) -> [UInt8] {
+        func bytes(of update: Update, of item: String) -> [UInt8] {
             owner.encodedUpdates += 1
             return owner.event((update.isSnapshot ? ["snapshot"] : []) + map.map { update.row.text($0) ?? "-" })
         }
 
-        func encode(_ update: Update, into writer: inout ChunkWriter) -> Line {
-            let bytes = bytes(of: update)
+        func encode(_ update: Update, of item: String, into writer: inout ChunkWriter) -> Line {
+            let bytes = bytes(of: update, of: item)
             return writer.write(bytes.span)
         }
     }
@@ -46,7 +46,9 @@ final class WordEncoder: EventEncoder, ViewEncoder {
 
     func insertion(of cursor: Cursor, into event: [UInt8]) -> (offset: Int, bytes: [UInt8]) { (0, []) }
     func updateEncoder(sub: Int, for key: View.Key) -> any ViewEncoder { self }
-    func encoder(forItem item: String, map: [Int]) -> any ItemEncoder { Item(self, map: map) }
+    func encoder(forItem item: String, map: [Int]) -> ItemEncoder {
+        ItemEncoder(item: item, rows: Rows(self, map: map))
+    }
 
     func endsWithWholeEvent(_ bytes: UnsafeBufferPointer<UInt8>) -> Bool { bytes.last == end }
     func lengthOfFirstEvent(in bytes: UnsafeBufferPointer<UInt8>) -> Int { bytes.prefix { $0 != end }.count + 1 }

@@ -12,7 +12,7 @@ final class UpdateEncoderTests: XCTestCase {
         "", "1", "3.06", "\"", "\\", "\n", "é", "\u{2028}", "😀", ",", String(repeating: "long ", count: 20),
     ]
 
-    private func encoder(item: String, names: [String], map: [Int], isChangedOnly: Bool = false) -> any ItemEncoder {
+    private func encoder(item: String, names: [String], map: [Int], isChangedOnly: Bool = false) -> ItemEncoder {
         let table = TableRequest(mode: .merge, items: .list([]), fields: .list(names.map { ExactString($0) }))
         var key = View.Key(SubscriptionRequest(feed: .table(table), scope: FeedScope(), options: SubscriptionOptions()))
         key.isChangedOnly = isChangedOnly

@@ -57,5 +57,5 @@ int rt_receive_descriptors(int socket, int *descriptors);
 /// Returns freed heap memory to the kernel.
 void rt_trim_heap(void);
 
-/// memmem, which Swift's Glibc lacks.
-const unsigned char *rt_find(const unsigned char *bytes, size_t count, const unsigned char *wanted, size_t wanted_count);
+/// Has malloc keep the memory that one busy turn frees, since the next would fault it in again page by page.
+void rt_keep_heap_warm(void);

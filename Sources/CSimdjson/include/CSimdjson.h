@@ -23,7 +23,7 @@ typedef enum __attribute__((enum_extensibility(closed))) {
 typedef struct {
     /// The text of a number or a string.
     const uint8_t *text;
-    /// The value as it was written. White space may follow it.
+    /// The value as it was written. White space may follow an array or an object.
     const uint8_t *source;
     uint32_t source_count;
     /// Bytes of text, elements or members.

@@ -63,6 +63,15 @@ struct ByteWriter {
         put(padded: writer.written.baseAddress.unsafelyUnwrapped, count: writer.count)
     }
 
+    @inline(__always) mutating func put(raw text: String) {
+        var text = text
+        text.withUTF8 { bytes in
+            guard let start = bytes.baseAddress else { return }
+            end.update(from: start, count: bytes.count)
+            end += bytes.count
+        }
+    }
+
     /// `"name",`
     @inline(__always) mutating func put(name: FieldNames.Name) {
         put(padded: name.baseAddress.unsafelyUnwrapped, count: name.count &- 2)

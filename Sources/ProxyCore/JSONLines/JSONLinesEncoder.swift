@@ -1,3 +1,4 @@
+import Delivery
 import ProxyProtocol
 import Sharing
 import Subscriptions
@@ -35,15 +36,25 @@ public final class JSONLinesEncoder: EventEncoder {
             return line("row-error", ["item": .string(item), "key": .string(key.text), "error": error.json])
         case .message(let message, let time, let isRewound):
             var out = JSONWriter(expecting: message.size)
-            out.put(#"{"event":"message","sub":"#)
-            out.put(sub)
-            out.put(message, time: time)
-            out.put(isRewound ? ",\"rewind\":true}\n" : "}\n")
+            out.put(lineOf: message, sub: sub, time: time, isRewound: isRewound)
             return out.bytes
         case .presence(let change, let channel, let time, let isSnapshot):
             let members = Self.members(of: change, channel: channel, time: time)
             return line("presence", isSnapshot ? members.followed(by: ["snapshot": true]) : members)
         }
+    }
+
+    public func encode(_ event: SubscriptionEvent, sub: Int, into writer: inout ChunkWriter) -> Line {
+        guard case .message(let message, let time, let isRewound) = event else {
+            let bytes = encode(event, sub: sub)
+            return writer.write(bytes.span)
+        }
+        var out = JSONWriter(expecting: message.size)
+        out.put(lineOf: message, sub: sub, time: time, isRewound: isRewound)
+        let written = out.written
+        let line = writer.write(written.span)
+        _ = consume out
+        return line
     }
 
     public func insertion(of cursor: Cursor, into event: [UInt8]) -> (offset: Int, bytes: [UInt8]) {
@@ -123,6 +134,14 @@ extension JSONWriter {
         put(#""cursor":""#)
         cursor.write(to: &self)
         put("\"")
+    }
+
+    fileprivate mutating func put(lineOf message: KeptMessage, sub: Int, time: Int, isRewound: Bool) {
+        put(#"{"event":"message","sub":"#)
+        put(sub)
+        put(message, time: time)
+        if isRewound { put(#","rewind":true"#) }
+        put("}\n")
     }
 
     /// Each member follows a comma.

@@ -3,13 +3,14 @@ import ProxyProtocol
 import Sharing
 import Subscriptions
 
-/// What updates in a row have in common, so that it is encoded once for all their views.
+/// The parts of an update that are not in its row, as text.
 final class UpdateScratch {
     private var time = -1
     /// From `time` to the start of the fields.
     private(set) var timeMember = JSONWriter()
-    private var detail: Update.Detail?
     private(set) var detailMembers = JSONWriter()
+    /// The start of `detailMembers` for the events of one feed, which differ only in the number after it.
+    private var cursorHead: (epoch: String, feed: Int, size: Int)?
 
     @inline(__always) func prepare(for update: Update) {
         if update.time != time { prepare(time: update.time) }
@@ -24,10 +25,22 @@ final class UpdateScratch {
     }
 
     @inline(never) private func prepare(_ new: Update.Detail) {
-        guard exchange(&detail, with: new) != new else { return }
+        if case .event(let epoch, let feed, let number) = new {
+            if cursorHead?.feed != feed || cursorHead?.epoch != epoch {
+                detailMembers.removeAll()
+                detailMembers.put(#","cursor":""#)
+                Cursor.writeHead(epoch: epoch, feed: feed, to: &detailMembers)
+                cursorHead = (epoch, feed, detailMembers.count)
+            }
+            detailMembers.removeAll(after: cursorHead?.size ?? 0)
+            detailMembers.put(number)
+            return detailMembers.put("\"")
+        }
+        cursorHead = nil
         detailMembers.removeAll()
         switch new {
-        case .event(let cursor):
+        case .event: break
+        case .cursor(let cursor):
             detailMembers.put(",")
             detailMembers.put(cursor)
         case .row(let command, let key):
@@ -45,39 +58,48 @@ final class UpdateScratch {
 /// What the `update` events of one view have in common.
 final class ViewLayout: ViewEncoder {
     /// The start of every update, up to the item's name.
-    private let head: [UInt8]
+    private let head: Literal
     private let key: View.Key
     private let scratch: UpdateScratch
     /// What ends a cursor of this view, in place of the closing quote.
     private let cursorEnd: Literal?
-    private var names: FieldNames?
+    private var latest: UpdateEncoder?
 
     init(sub: Int, key: View.Key, scratch: UpdateScratch) {
-        head = Array(#"{"event":"update","sub":\#(sub),"item":"#.utf8)
+        head = Literal(#"{"event":"update","sub":\#(sub),"item":""#.utf8)
         (self.key, self.scratch) = (key, scratch)
         cursorEnd = key.fieldsDigest.map { Literal((Cursor.part(forFields: $0) + "\"").utf8) }
     }
 
-    func encoder(forItem item: String, map: [Int]) -> any ItemEncoder {
+    func encoder(forItem item: String, map: [Int]) -> ItemEncoder {
+        let rows = latest.flatMap { $0.map == map ? $0 : nil } ?? makeEncoder(map: map)
+        latest = rows
+        var name = item
+        guard name.withUTF8(JSONString.escapedSize) != nil else { return ItemEncoder(item: item, rows: rows) }
+        var escaped = JSONWriter()
+        escaped.put(escaping: item)
+        return ItemEncoder(item: escaped.text, rows: rows)
+    }
+
+    private func makeEncoder(map: [Int]) -> UpdateEncoder {
         // The count can change only for a schema, whose fields are known by their positions.
         let names =
-            names.flatMap { $0.all.count == map.count ? $0 : nil }
+            latest.flatMap { $0.map.count == map.count ? $0.names : nil }
             ?? FieldNames(key.fields.labels(count: map.count, secondLevel: key.secondLevelFields))
-        self.names = names
         return UpdateEncoder(
-            head: Literal(head + JSON.string(item).bytes), names: names, map: map, isChangedOnly: key.isChangedOnly,
-            cursorEnd: cursorEnd, scratch: scratch)
+            head: head, names: names, map: map, isChangedOnly: key.isChangedOnly, cursorEnd: cursorEnd, scratch: scratch
+        )
     }
 }
 
-/// Writes the `update` events of one item in one view. This is the hot path: it allocates nothing.
-private final class UpdateEncoder: ItemEncoder {
+/// Writes the `update` events of one view, for items whose names are escaped already. This is the hot path: it allocates nothing.
+private final class UpdateEncoder: RowEncoder {
     private static let punctuation = 110
 
     private let head: Literal
-    private let names: FieldNames
+    let names: FieldNames
     /// For each of the view's fields, its position in the item's rows.
-    private let map: [Int]
+    let map: [Int]
     private let isChangedOnly: Bool
     private let cursorEnd: Literal?
     private let scratch: UpdateScratch
@@ -88,17 +110,17 @@ private final class UpdateEncoder: ItemEncoder {
         (self.isChangedOnly, self.cursorEnd, self.scratch) = (isChangedOnly, cursorEnd, scratch)
     }
 
-    func encode(_ update: Update, into writer: inout ChunkWriter) -> Line {
-        writer.write(atMost: measure(update)) { write(update, to: $0) }
+    func encode(_ update: Update, of item: String, into writer: inout ChunkWriter) -> Line {
+        writer.write(atMost: measure(update) &+ item.utf8.count) { write(update, of: item, to: $0) }
     }
 
-    func bytes(of update: Update) -> [UInt8] {
-        Array(unsafeUninitializedCapacity: measure(update) + Chunk.padding) { buffer, count in
-            count = write(update, to: buffer.baseAddress.unsafelyUnwrapped)
+    func bytes(of update: Update, of item: String) -> [UInt8] {
+        Array(unsafeUninitializedCapacity: measure(update) + item.utf8.count + Chunk.padding) { buffer, count in
+            count = write(update, of: item, to: buffer.baseAddress.unsafelyUnwrapped)
         }
     }
 
-    /// Returns the most bytes that the event can take. Call it before `write`.
+    /// Returns the most bytes that the event can take, besides the item's name. Call it before `write`.
     @inline(__always) private func measure(_ update: Update) -> Int {
         scratch.prepare(for: update)
         var size = Self.punctuation &+ head.count &+ 2 &* names.size
@@ -107,12 +129,15 @@ private final class UpdateEncoder: ItemEncoder {
         return size
     }
 
-    @inline(__always) private func write(_ update: Update, to start: UnsafeMutablePointer<UInt8>) -> Int {
+    @inline(__always) private func write(_ update: Update, of item: String, to start: UnsafeMutablePointer<UInt8>)
+        -> Int
+    {
         let (row, names) = (update.row, names.all)
         let showsAll = !isChangedOnly || update.isAllChanged
         var out = ByteWriter(start)
         out.put(head)
-        if update.isSnapshot { out.put(#","snapshot":true,"time":"#) } else { out.put(#","snapshot":false,"time":"#) }
+        out.put(raw: item)
+        if update.isSnapshot { out.put(#"","snapshot":true,"time":"#) } else { out.put(#"","snapshot":false,"time":"#) }
         out.put(scratch.timeMember)
         map.withUnsafeBufferPointer { map in
             // `measure` has checked the positions.

@@ -57,22 +57,30 @@ public struct Cursor: Equatable, Codable {
 extension Cursor: CustomStringConvertible {
     public var description: String {
         var out = JSONWriter()
-        write(to: &out) { $0.put(raw: epoch) }
+        out.put(raw: "\(epoch).\(feed).")
+        writeTail(to: &out)
         return out.text
     }
 
     /// As the inside of a JSON string. An app's own `since` may come back in it, so it is escaped.
-    public func write(to out: inout JSONWriter) { write(to: &out) { $0.put(escaping: epoch) } }
+    public func write(to out: inout JSONWriter) {
+        Self.writeHead(epoch: epoch, feed: feed, to: &out)
+        writeTail(to: &out)
+    }
 
-    private func write(to out: inout JSONWriter, epoch: (inout JSONWriter) -> Void) {
+    /// All before the number.
+    public static func writeHead(epoch: String, feed: Int, to out: inout JSONWriter) {
+        out.put(escaping: epoch)
+        out.put(".")
+        out.put(feed)
+        out.put(".")
+    }
+
+    private func writeTail(to out: inout JSONWriter) {
         func part(_ letter: StaticString, _ value: Int?) {
             out.put(letter)
             if let value { out.put(min(max(value, 0), Self.largestValue), radix: 36) }
         }
-        epoch(&out)
-        out.put(".")
-        out.put(feed)
-        out.put(".")
         out.put(number)
         switch opening {
         case .snapshot(let length)?: part(".s", length)

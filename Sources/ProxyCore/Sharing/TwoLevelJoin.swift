@@ -248,8 +248,9 @@ private final class RowDetail: DemandListener {
     }
 
     private func put(_ row: FieldRow, of item: CachedItem, isSnapshot: Bool) {
-        guard !isMuted, table.rows[key] != nil else { return }
+        guard !isMuted else { return }
         let fields = table.fieldCount - item.map.count..<table.fieldCount
-        if !table.put(key, fields: fields, from: row, map: item.map, isSnapshot: isSnapshot) { feed.failOverLimit() }
+        let fits = table.put(key, fields: fields, from: row, map: item.map, isSnapshot: isSnapshot, mayAdd: false)
+        if !fits { feed.failOverLimit() }
     }
 }

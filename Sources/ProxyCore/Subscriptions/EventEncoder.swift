@@ -33,19 +33,42 @@ public protocol EventEncoder: EventFraming {
     /// An event that belongs to no subscription.
     func encode(_ members: JSONObject) -> [UInt8]
     func encode(_ event: SubscriptionEvent, sub: Int) -> [UInt8]
+    func encode(_ event: SubscriptionEvent, sub: Int, into writer: inout ChunkWriter) -> Line
     /// What gives an encoded event a cursor, and where in the event it goes.
     func insertion(of cursor: Cursor, into event: [UInt8]) -> (offset: Int, bytes: [UInt8])
     func updateEncoder(sub: Int, for key: View.Key) -> any ViewEncoder
 }
 
+extension EventEncoder {
+    public func encode(_ event: SubscriptionEvent, sub: Int, into writer: inout ChunkWriter) -> Line {
+        let bytes = encode(event, sub: sub)
+        return writer.write(bytes.span)
+    }
+}
+
 /// Holds what the updates of one view have in common.
 public protocol ViewEncoder: AnyObject {
     /// For each of the view's fields, `map` has its position in the item's rows.
-    func encoder(forItem item: String, map: [Int]) -> any ItemEncoder
+    func encoder(forItem item: String, map: [Int]) -> ItemEncoder
 }
 
-/// Encodes the updates of one item in one view.
-public protocol ItemEncoder: AnyObject {
-    func encode(_ update: Update, into writer: inout ChunkWriter) -> Line
-    func bytes(of update: Update) -> [UInt8]
+/// Encodes the updates of a view's items whose rows have the same layout.
+public protocol RowEncoder: AnyObject {
+    func encode(_ update: Update, of item: String, into writer: inout ChunkWriter) -> Line
+    func bytes(of update: Update, of item: String) -> [UInt8]
+}
+
+/// Encodes the updates of one item in one view. It has no memory of its own, since there may be millions.
+public struct ItemEncoder {
+    /// In the form that `rows` needs.
+    private let item: String
+    private let rows: any RowEncoder
+
+    public init(item: String, rows: any RowEncoder) { (self.item, self.rows) = (item, rows) }
+
+    @inline(__always) func encode(_ update: Update, into writer: inout ChunkWriter) -> Line {
+        rows.encode(update, of: item, into: &writer)
+    }
+
+    public func bytes(of update: Update) -> [UInt8] { rows.bytes(of: update, of: item) }
 }

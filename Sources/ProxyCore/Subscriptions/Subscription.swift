@@ -96,7 +96,7 @@ public final class Subscription: DemandListener, FlowOwner {
     }
 
     /// An update that is encoded for this app alone.
-    func offer(own update: Update, map: [Int], _ encoder: @autoclosure () -> any ItemEncoder) {
+    func offer(own update: Update, map: [Int], _ encoder: @autoclosure () -> ItemEncoder) {
         demand.hub.totals.offered += 1
         guard flow.admits(view.leastSize(of: update, map: map)) else { return }
         let bytes = encoder().bytes(of: update)

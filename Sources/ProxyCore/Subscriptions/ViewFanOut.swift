@@ -3,13 +3,15 @@ import Sharing
 
 /// The subscriptions of one view that are in step with one cache. It encodes each event once, for all of them.
 final class ViewFanOut: CacheObserver {
-    private let view: View
-    private let cache: ItemCache
-    private let totals: Totals
-    private let encoder: any ItemEncoder
-    private let map: [Int]
     /// In filtered MERGE, an update that changes none of the view's fields is left out.
     private let wantsEveryUpdate: Bool
+    private let view: View
+    private let map: [Int]
+    private let encoder: ItemEncoder
+    /// The subscription, if there is just one. An app with fields of its own then costs no look at the list.
+    private var only: Subscription?
+    private let totals: Totals
+    private let cache: ItemCache
     private var members: [SubscribedItem] = []
     /// Parallel to `members`, so that the fan-out touches nothing else.
     private var subscriptions: [Subscription] = []
@@ -30,6 +32,7 @@ final class ViewFanOut: CacheObserver {
         (member.placeInFanOut, member.joinedAt) = (Int32(members.count), latestJoin)
         members.append(member)
         subscriptions.append(member.subscription)
+        only = subscriptions.count == 1 ? subscriptions[0] : nil
     }
 
     func remove(_ member: SubscribedItem) {
@@ -37,6 +40,7 @@ final class ViewFanOut: CacheObserver {
         members.last?.placeInFanOut = place
         members.removeBySwapping(at: Int(place))
         subscriptions.removeBySwapping(at: Int(place))
+        only = subscriptions.count == 1 ? subscriptions[0] : nil
         guard members.isEmpty else { return }
         view.fanOuts[ObjectIdentifier(cache)] = nil
         cache.environment.ledger.caches -= Footprint.fanOut
@@ -77,8 +81,12 @@ final class ViewFanOut: CacheObserver {
     @inline(__always) private func encode(_ update: Update) -> Line { view.write { encoder.encode(update, into: &$0) } }
 
     @inline(__always) private func publish(_ update: Update, isEvent: Bool = true) {
-        totals.offered &+= subscriptions.count
         let size = view.leastSize(of: update, map: map)
+        if let only, size < View.largeEvent, !only.flow.isLagging {
+            totals.offered &+= 1
+            return only.offer(encode(update), isEvent: isEvent)
+        }
+        totals.offered &+= subscriptions.count
         guard size < View.largeEvent, !subscriptions.allSatisfy(\.flow.isLagging) else {
             return offerIfAnyHasRoom(size, isEvent: isEvent, among: subscriptions) { encode(update) }
         }
@@ -104,10 +112,7 @@ final class ViewFanOut: CacheObserver {
     }
 
     private func publish(_ event: SubscriptionEvent, size: Int, to isWanted: (Subscription) -> Bool) {
-        func encode() -> Line {
-            let bytes = view.bytes(of: event)
-            return view.write { $0.write(bytes.span) }
-        }
+        func encode() -> Line { view.write { view.encoder.encode(event, sub: view.number, into: &$0) } }
         guard size < View.largeEvent, !subscriptions.allSatisfy(\.flow.isLagging) else {
             let wanting = subscriptions.filter(isWanted)
             totals.offered += wanting.count

@@ -57,7 +57,11 @@ public final class FieldRow {
         @inlinable init(_ slot: Slot, isChanged: Bool) { (self.slot, self.isChanged) = (slot, isChanged) }
 
         @inlinable @inline(__always) public func isSame(as other: Value) -> Bool {
-            slot.count == other.slot.count && other.slot.bytes.flatMap { slot.bytes?.isSame(as: $0) } != false
+            guard slot.count == other.slot.count else { return false }
+            guard slot.count > ByteBlock.size else {
+                return ByteBlock(whole: slot.start).begins(like: other.slot.start, count: Int(slot.count))
+            }
+            return other.slot.bytes.flatMap { slot.bytes?.isSame(as: $0) } != false
         }
     }
 
@@ -84,9 +88,9 @@ public final class FieldRow {
             to: Slot.self, capacity: fieldCount)
     }
 
-    /// All fields start as null.
-    public convenience init(fieldCount: Int) {
-        self.init(fieldCount: fieldCount, storageSize: fieldCount * ByteBlock.size)
+    /// All fields start as null. `spare` is room for long values.
+    public convenience init(fieldCount: Int, spare: Int = 0) {
+        self.init(fieldCount: fieldCount, storageSize: fieldCount * ByteBlock.size + spare)
         for field in 0..<fieldCount {
             (slots + field).initialize(to: Slot(start: takePlace(ByteBlock.size), capacity: Int32(ByteBlock.size)))
         }
@@ -217,8 +221,16 @@ public final class FieldRow {
         text.withUTF8 { set(field, to: $0) }
     }
 
-    @inlinable public func set(_ field: Int, from other: FieldRow, _ otherField: Int) {
-        if let bytes = other.bytes(otherField) { set(field, to: bytes) } else { setNull(field) }
+    @inlinable @inline(__always) public func set(_ field: Int, from other: FieldRow, _ otherField: Int) {
+        let new = other.value(otherField)
+        guard !value(field).isSame(as: new) else { return }
+        guard let bytes = new.slot.bytes else { return setNull(field) }
+        guard new.slot.form == .plain, bytes.count <= ByteBlock.size, slots[field].capacity >= ByteBlock.size else {
+            return store(bytes, escapedSize: new.slot.form == .plain ? nil : Int(new.slot.jsonSize), in: field)
+        }
+        ByteBlock(whole: new.slot.start).store(at: slots[field].start)
+        slots[field].note(count: bytes.count, escapedSize: nil)
+        slots[field].changedIn = generation
     }
 
     @inlinable public func setNull(_ field: Int) {
@@ -237,7 +249,10 @@ public final class FieldRow {
 
     @usableFromInline func setAny(_ field: Int, to value: UnsafeBufferPointer<UInt8>) {
         guard bytes(field)?.isSame(as: value) != true else { return }
-        let escapedSize = JSONString.escapedSize(of: value)
+        store(value, escapedSize: JSONString.escapedSize(of: value), in: field)
+    }
+
+    @usableFromInline func store(_ value: UnsafeBufferPointer<UInt8>, escapedSize: Int?, in field: Int) {
         let needed = value.count + (escapedSize ?? 0)
         if needed > slots[field].capacity { makeRoom(for: needed, in: field) }
         _ = UnsafeMutableBufferPointer(start: slots[field].start, count: value.count).update(fromContentsOf: value)

@@ -1,4 +1,4 @@
-import CShims
+import Glibc
 import UpstreamAPI
 
 /// Passes on what one link receives, in order and for a few milliseconds of each turn. One read can hold thousands of
@@ -115,9 +115,13 @@ final class Inflow {
 
     /// The first place from `least` on at which the bytes may be cut, or their end.
     private func cut(in bytes: UnsafeBufferPointer<UInt8>, after least: Int) -> Int {
-        guard !cutMark.isEmpty, least < bytes.count, let base = bytes.baseAddress,
-            let found = rt_find(base + least, bytes.count - least, cutMark, cutMark.count)
-        else { return bytes.count }
-        return found - base + 1
+        guard let first = cutMark.first, let base = bytes.baseAddress else { return bytes.count }
+        // The mark's first byte is rare, and memchr is many times as fast as memmem.
+        var position = least
+        while position < bytes.count, let found = memchr(base + position, Int32(first), bytes.count - position) {
+            position = UnsafeRawPointer(found) - UnsafeRawPointer(base) + 1
+            if bytes[(position - 1)...].starts(with: cutMark) { return position }
+        }
+        return bytes.count
     }
 }

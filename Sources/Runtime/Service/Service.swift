@@ -46,6 +46,7 @@ public final class Service {
         // Or else a socket would get one of these numbers, and the log with it.
         for number in 0...STDERR_FILENO where fcntl(number, F_GETFD) < 0 { _ = open("/dev/null", O_RDWR) }
         Acceptor.raiseDescriptorLimit()
+        rt_keep_heap_warm()
         let (manager, log) = (ServiceManager(), Log())
         let keeper: SettingsKeeper
         do {

@@ -2,27 +2,34 @@ import ProxyProtocol
 import UpstreamAPI
 
 /// Where a recording is, and when its next line is due.
-struct Playhead {
-    private let settings: ReplaySettings
+final class Playhead {
+    private let recording: Recording
+    private let speed: Double
     var roundBegan: Instant
     private var reached = Duration.zero
     private(set) var upcoming: Recording.Line?
+    /// From the round's beginning to the next line, in microseconds.
+    private var offset: Int64 = 0
 
     init(_ settings: ReplaySettings, now: Instant) {
-        self.settings = settings
-        roundBegan = now
-        upcoming = settings.recording.line(after: settings.recording.header)
+        (recording, speed, roundBegan) = (settings.recording, settings.speed, now)
+        read(after: recording.header)
     }
 
-    /// When the next line is due. After the last line, the round ends a second later, so that looping is never busy.
-    var due: Instant {
-        if let upcoming { return roundBegan + max(reached, upcoming.time) / settings.speed }
-        return roundBegan + max((reached + .seconds(1)) / settings.speed, .milliseconds(10))
-    }
+    /// When the next line is due.
+    var due: Instant { Instant(microseconds: roundBegan.microseconds + offset) }
 
-    mutating func advance() {
+    func advance() {
         guard let line = upcoming else { return }
-        reached = max(reached, line.time)
-        upcoming = settings.recording.line(after: line)
+        read(after: line)
+    }
+
+    private func read(after line: Recording.Line) {
+        upcoming = recording.line(after: line)
+        let time = upcoming.map { max(reached, $0.time) }
+        guard time != reached else { return }
+        // After the last line, the round ends a second later, so that looping is never busy.
+        let pause = time.map { $0 / speed } ?? max((reached + .seconds(1)) / speed, .milliseconds(10))
+        (reached, offset) = (time ?? reached, min((Instant(microseconds: 0) + pause).microseconds, 1 << 60))
     }
 }

@@ -55,7 +55,7 @@ struct RecordedEvent {
 
     private mutating func readEntry() -> Recording.Entry {
         guard let written = kind?.string else { return damaged("\"event\" must be a string") }
-        let kind = Self.kinds.contains(written) ? written : written.trimmed.lowercased()
+        let kind = written == "update" ? written : written.trimmed.lowercased()
         switch kind {
         case "update": return readUpdate()
         case "snapshot-end": return .snapshotEnd
@@ -90,8 +90,8 @@ struct RecordedEvent {
             note("the recording is of a channel, so its updates are skipped")
             return .ignored
         }
-        let values = FieldRow(fieldCount: recording.fields.count)
-        func set(_ field: Int?, to value: JSONNode?) {
+        let values = FieldRow(fieldCount: recording.fields.count, spare: min(event.source.count, 600))
+        @inline(__always) func set(_ field: Int?, to value: JSONNode?) {
             guard let field, let value else { return }
             if let text = value.utf8 {
                 values.set(field, to: text)

@@ -92,7 +92,7 @@ final class Recording: Equatable, Sendable {
         var line = Line(number: previous.number, end: previous.end)
         while line.end < bytes.count {
             let start = line.end
-            let end = bytes.withUnsafeBufferPointer { ByteBlock.find(in: $0, from: start) { $0.equal(to: "\n") } }
+            let end = bytes.withUnsafeBufferPointer { ByteBlock.findFar(in: $0, from: start) { $0.equal(to: "\n") } }
             (line.number, line.end) = (line.number + 1, end + 1)
             if (start..<end).allSatisfy({ bytes[$0] <= UInt8(ascii: " ") }) { continue }
             let event = bytes[start..<end].withUnsafeBufferPointer { text in

@@ -118,7 +118,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
             loadNext()
             return true
         }
-        let behind = feeds.filter(\.isCatchingUp)
+        let behind = feeds.contains(where: \.isCatchingUp) ? feeds.filter(\.isCatchingUp) : []
         // Twice, so that a feed gains on the recording.
         for _ in 0..<2 { for feed in behind { feed.catchUp(to: context) } }
         let now = context.now
@@ -152,9 +152,9 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     private func advance() {
         defer { playhead?.advance() }
-        guard let line = playhead?.upcoming, line.number > faulty.lastNumber, let complaint = line.complaint else {
-            return
-        }
+        guard playhead?.upcoming?.problem != nil, let line = playhead?.upcoming, line.number > faulty.lastNumber,
+            let complaint = line.complaint
+        else { return }
         let message = "the recording, \(complaint)"
         faulty = (faulty.count + 1, line.number, faulty.first ?? message)
         guard faulty.count <= Self.mostLoggedLines else { return }

@@ -3,9 +3,11 @@ import UpstreamAPI
 
 /// One state of an item, as an `update` event will show it.
 public struct Update {
-    public indirect enum Detail: Equatable {
+    public enum Detail {
         case row(RowCommand, key: ExactString)
-        case event(Cursor)
+        /// An event's own cursor, which has no optional parts. Unlike a `Cursor` it takes no allocation.
+        case event(epoch: String, feed: Int, number: Int)
+        indirect case cursor(Cursor)
     }
 
     public let row: FieldRow
@@ -23,12 +25,18 @@ public struct Update {
         (self.isSnapshot, self.isAllChanged) = (isSnapshot, isAllChanged)
     }
 
-    public var cursor: Cursor? { if case .event(let cursor)? = detail { cursor } else { nil } }
+    public var cursor: Cursor? {
+        switch detail {
+        case .event(let epoch, let feed, let number): Cursor(epoch: epoch, feed: feed, number: number)
+        case .cursor(let cursor): cursor
+        case .row, nil: nil
+        }
+    }
 
     /// The same event of a stream, for an app that stands at another place.
     public func at(_ cursor: Cursor?) -> Update {
         Update(
-            row: row, time: time, isSnapshot: isSnapshot, isAllChanged: isAllChanged, detail: cursor.map(Detail.event))
+            row: row, time: time, isSnapshot: isSnapshot, isAllChanged: isAllChanged, detail: cursor.map(Detail.cursor))
     }
 }
 

@@ -24,7 +24,7 @@ public final class TableRow {
     public let version: Int
 
     /// With its place in the table.
-    public var footprint: Int { values.footprint + key.text.footprint + Footprint.tableRow }
+    public let footprint: Int
 
     init(key: ExactString, values: FieldRow, time: Int, firstVersion: Int, version: Int) {
         self.key = key
@@ -32,6 +32,7 @@ public final class TableRow {
         self.time = time
         self.firstVersion = firstVersion
         self.version = version
+        footprint = values.footprint + key.text.footprint + Footprint.tableRow
     }
 }
 
@@ -111,12 +112,16 @@ public final class CommandCache: ItemCache {
 
     override func update(_ line: FieldRow) -> Bool {
         guard let bytes = line.bytes(keyField) else { return true }
-        guard let key = String(validating: bytes, as: UTF8.self) else {
+        let key = String(decoding: bytes, as: UTF8.self)
+        guard line.slot(keyField).pointee.form == .plain || key.utf8.elementsEqual(bytes) else {
             let mended = FieldRow(copying: line)
             mended.set(keyField, to: Self.spellOut(bytes))
             return update(mended)
         }
-        if line.bytes(commandField)?.lazy.map({ $0 & ~0x20 }).elementsEqual(RowCommand.delete.rawValue.utf8) == true {
+        let initial = line.bytes(commandField)?.first
+        if initial == UInt8(ascii: "D") || initial == UInt8(ascii: "d"),
+            line.text(commandField)?.uppercased() == RowCommand.delete.rawValue
+        {
             delete(ExactString(key))
             return true
         }
@@ -132,21 +137,28 @@ public final class CommandCache: ItemCache {
     /// Adds or changes a row, setting `fields` from `line`, where they stand at `map`. False if the table is too large.
     func put(
         _ key: ExactString, fields: Range<Int>, from line: FieldRow, map: [Int]?,
-        isSnapshot: Bool = false, time: Int? = nil
+        isSnapshot: Bool = false, time: Int? = nil, mayAdd: Bool = true
     ) -> Bool {
-        let previous = rows[key]
-        let (command, old) = (previous == nil ? RowCommand.add : .update, previous?.values)
-        let (word, base) = (command.value, old ?? FieldRow(fieldCount: fieldCount))
-        let values = FieldRow(fieldCount: fieldCount) { field in
-            guard field != commandField else { return word }
-            let index = field &- fields.lowerBound
-            return fields.contains(field) ? line.value(map?[index] ?? index) : base.value(field)
+        let place = rows.place(of: key)
+        guard place != nil || mayAdd else { return true }
+        let (command, old) = (place == nil ? RowCommand.add : .update, place.map { rows[$0].values })
+        let base = old ?? FieldRow(fieldCount: fieldCount)
+        let values = withUnsafeTemporaryAllocation(of: FieldRow.Value.self, capacity: fieldCount) { list in
+            for field in 0..<fieldCount {
+                var value = base.value(field)
+                value.isChanged = false
+                if field == commandField || fields.contains(field) {
+                    let index = field &- fields.lowerBound
+                    var new = field == commandField ? command.value : line.value(map?[index] ?? index)
+                    new.isChanged = old == nil || !new.isSame(as: value)
+                    value = new
+                }
+                list.initializeElement(at: field, to: value)
+            }
+            return FieldRow(fieldCount: fieldCount) { list[$0] }
         }
-        for field in 0..<fieldCount {
-            let isSet = fields.contains(field) || field == commandField
-            values.mark(field, isChanged: isSet && old?.value(field).isSame(as: values.value(field)) != true)
-        }
-        publish(command, key, values, replacing: previous, isSnapshot: isSnapshot, time: time)
+        extendLifetime(base)
+        publish(command, key, values, at: place, isSnapshot: isSnapshot, time: time)
         return rows.count <= environment.limits.cacheEntries
             && size <= environment.limits.cacheSize
     }
@@ -160,10 +172,8 @@ public final class CommandCache: ItemCache {
 
     func delete(_ key: ExactString) {
         forgetError(ofRow: key)
-        let previous = rows[key]
-        publish(
-            .delete, key, deletion(of: key, isKnown: previous != nil), replacing: previous, isSnapshot: false, time: nil
-        )
+        let place = rows.place(of: key)
+        publish(.delete, key, deletion(of: key, isKnown: place != nil), at: place, isSnapshot: false, time: nil)
     }
 
     /// The values of a DELETE: null but for the key and the command. All count as changed, except a key that was known.
@@ -194,14 +204,16 @@ public final class CommandCache: ItemCache {
     }
 
     private func publish(
-        _ command: RowCommand, _ key: ExactString, _ values: FieldRow, replacing previous: TableRow?, isSnapshot: Bool,
-        time: Int?
+        _ command: RowCommand, _ key: ExactString, _ values: FieldRow, at place: OrderedTable<TableRow>.Place?,
+        isSnapshot: Bool, time: Int?
     ) {
+        let previous = place.map { rows[$0] }
         let (version, arrival) = (environment.nextNumber(), noteArrival())
         let row = TableRow(
             key: key, values: values, time: time ?? arrival, firstVersion: previous?.firstVersion ?? version,
             version: version)
-        store(command == .delete ? nil : row, as: key, replacing: previous)
+        if let place, command != .delete { rows[place] = row } else { rows[key] = command == .delete ? nil : row }
+        account(for: command == .delete ? nil : row, replacing: previous)
         let change = RowChange(
             command: command, row: row, previous: previous, isSnapshot: isSnapshot,
             commandField: commandField)
@@ -213,8 +225,7 @@ public final class CommandCache: ItemCache {
         publish(.row(change))
     }
 
-    private func store(_ row: TableRow?, as key: ExactString, replacing previous: TableRow?) {
-        rows[key] = row
+    private func account(for row: TableRow?, replacing previous: TableRow?) {
         size += (row?.values.footprint ?? 0) - (previous?.values.footprint ?? 0)
         footprint += (row?.footprint ?? 0) - (previous?.footprint ?? 0)
         if let previous { noteDropped(size: previous.footprint, number: previous.version) }
@@ -238,7 +249,8 @@ public final class CommandCache: ItemCache {
             let row = TableRow(
                 key: ExactString(values.text(keyField) ?? ""), values: values, time: try reader.number(),
                 firstVersion: try reader.number(), version: try reader.number())
-            store(row, as: row.key, replacing: nil)
+            rows[row.key] = row
+            account(for: row, replacing: nil)
         }
         arrivedCount = isReady ? 0 : rows.count
     }

@@ -42,7 +42,8 @@ public final class EventCache: StreamCache {
     }
 
     public func update(for event: KeptEvent) -> Update? {
-        event.row.map { Update(row: $0, time: event.time, detail: .event(cursor(event.number))) }
+        let detail = Update.Detail.event(epoch: environment.state.epoch, feed: feed.number, number: event.number)
+        return event.row.map { Update(row: $0, time: event.time, detail: detail) }
     }
 
     public override func currentUpdates(last count: Int?) -> AnySequence<Update> {

@@ -25,6 +25,7 @@ public class ItemCache {
     /// The feed's.
     let charge: Charge
     private var rowSize: Int32 = 0
+    private var touched: Int32 = 0
     private var isSnapshotPartDue = false
 
     init(name: String, feed: Feed) {
@@ -121,6 +122,8 @@ public class ItemCache {
     final func publish(_ event: CacheEvent) { tellObservers { $0.observe(event) } }
 
     @inline(__always) final func tellObservers(_ tell: (CacheObserver) -> Void) {
+        // Touching many groups in a row lets their cache misses overlap, where each would stall its turn below.
+        if groups.count > 4 { for group in groups { touched &+= group.position } }
         for group in groups { tell(group) }
         guard !singles.isEmpty else { return }
         for single in singles where single.observed != nil { tell(single) }

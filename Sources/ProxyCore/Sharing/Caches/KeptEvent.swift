@@ -112,8 +112,7 @@ public final class KeptMessage {
         writer.put(optional: cursor.mark?.digest)
     }
 
-    public var size: Int {
-        Self.envelopeSize + body.bytes.count + channel.utf8.count + (name?.utf8.count ?? 0)
-            + (messageID?.text.utf8.count ?? 0)
-    }
+    public private(set) lazy var size =
+        KeptMessage.envelopeSize + body.bytes.count + channel.utf8.count + (name?.utf8.count ?? 0)
+        + (messageID?.text.utf8.count ?? 0)
 }

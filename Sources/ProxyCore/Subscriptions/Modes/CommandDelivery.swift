@@ -20,9 +20,9 @@ private final class TableSnapshot: PastEvents {
     var steps: ArraySlice<RowChange> = []
     var closing: [UInt8]?
     private let cache: CommandCache
-    private let encoder: any ItemEncoder
+    private let encoder: ItemEncoder
 
-    init(of cache: CommandCache, encoder: any ItemEncoder) { (self.cache, self.encoder) = (cache, encoder) }
+    init(of cache: CommandCache, encoder: ItemEncoder) { (self.cache, self.encoder) = (cache, encoder) }
 
     func next() -> [UInt8]? {
         if let line = opening.take() { return line }

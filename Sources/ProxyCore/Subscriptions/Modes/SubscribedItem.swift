@@ -83,7 +83,7 @@ class SubscribedItem: CacheObserver {
     /// Returns how many updates were waiting for the item's turn.
     func discardWaiting() -> Int { 0 }
 
-    final func encoder(map: [Int]? = nil) -> any ItemEncoder {
+    final func encoder(map: [Int]? = nil) -> ItemEncoder {
         subscription.view.updates.encoder(forItem: name, map: map ?? item.map)
     }
 }

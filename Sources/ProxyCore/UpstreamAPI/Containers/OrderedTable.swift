@@ -4,6 +4,7 @@ import ProxyProtocol
 /// are in pages, which a snapshot shares until they change.
 public struct OrderedTable<Value> {
     public typealias Entry = (order: Int, value: Value)
+    public typealias Place = (page: Int, entry: Int)
     @usableFromInline typealias Page = (start: Int, entries: [Entry])
 
     /// The values of one moment. Reading them lets go of them.
@@ -45,21 +46,24 @@ public struct OrderedTable<Value> {
     public var values: Snapshot { Snapshot(count: size, pages: pages) }
 
     @inlinable public subscript(key: ExactString) -> Value? {
-        get {
-            guard let order = index[key] else { return nil }
-            let (page, entry) = place(of: order)
-            return pages[page].entries[entry].value
-        }
+        get { place(of: key).map { self[$0] } }
         set { if let newValue { set(newValue, for: key) } else { remove(key) } }
+    }
+
+    /// Lets a value be read and replaced with one search. It holds until a key comes or goes.
+    @inlinable public func place(of key: ExactString) -> Place? { index[key].map(place) }
+
+    @inlinable public subscript(place: Place) -> Value {
+        get { pages[place.page].entries[place.entry].value }
+        set { pages[place.page].entries[place.entry].value = newValue }
     }
 
     /// Frees a little of a table that is of no more use. Returns whether any is left.
     public mutating func dismantle() -> Bool { pages.popLast() != nil || index.dismantle() }
 
     @inlinable mutating func set(_ value: Value, for key: ExactString) {
-        if let order = index[key] {
-            let (page, entry) = place(of: order)
-            pages[page].entries[entry].value = value
+        if let place = place(of: key) {
+            self[place] = value
             return
         }
         lastOrder += 1
@@ -83,8 +87,11 @@ public struct OrderedTable<Value> {
         }
     }
 
-    @inlinable func place(of order: Int) -> (page: Int, entry: Int) {
+    @inlinable func place(of order: Int) -> Place {
         let page = pages.firstPosition { $0.start > order } - 1
-        return (page, pages[page].entries.firstPosition { $0.order >= order })
+        // Unless keys before it have gone, no search is needed.
+        let (likely, entries) = (order - pages[page].start, pages[page].entries)
+        if likely < entries.count, entries[likely].order == order { return (page, likely) }
+        return (page, entries.firstPosition { $0.order >= order })
     }
 }

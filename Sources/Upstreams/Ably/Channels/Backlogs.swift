@@ -24,7 +24,7 @@ final class Backlogs {
         self.authenticator = authenticator
     }
 
-    var deadline: Instant? { walks.values.lazy.compactMap(\.deadline).min() }
+    var deadline: Instant? { walks.isEmpty ? nil : walks.values.lazy.compactMap(\.deadline).min() }
 
     func wake() {
         for ticket in walks.keys.sorted() { walks[ticket]?.wake() }

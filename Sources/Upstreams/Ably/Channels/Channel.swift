@@ -165,8 +165,7 @@ final class Channel {
             deliver(frame)
         case .presence where machine.state == .attached, .sync where machine.state == .attached:
             if frame.action == .presence { position.serial = frame.channelSerial ?? position.serial }
-            traffic.count(
-                frame.action == .presence ? frame.fields["presence"]?.array?.count ?? 0 : 0, at: environment.now)
+            traffic.count(frame.action == .presence ? frame.presence.count : 0, at: environment.now)
             for change in presence.receive(frame, cipherKey: rule.cipherKey) { stream?.accept(.presence(change)) }
             if presence.isOverfull {
                 fail(ProxyError(.limit, "the members of \(name.text.quoted) pass maxCacheEntries or maxCacheSize"))

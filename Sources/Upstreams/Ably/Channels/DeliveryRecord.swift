@@ -26,14 +26,24 @@ struct DeliveryRecord: Codable {
     init(beginningAt time: Int) { settledUntil = time }
 
     func hasDelivered(_ message: Message) -> Bool {
-        guard let identity = message.identity, let earlier = delivered[identity] else { return false }
-        guard let timestamp = message.timestamp, earlier != 0 else { return true }
-        return (timestamp &- earlier).magnitude < Self.idLifetime
+        message.identity.flatMap { delivered[$0] }.map { Self.isRepeat(message, ofOneAt: $0) } ?? false
     }
 
-    mutating func note(_ message: Message) {
-        if let identity = message.identity { delivered.remember(message.timestamp ?? 0, as: identity) }
+    /// With `unlessDelivered`, a repeat changes nothing and gives false.
+    @discardableResult mutating func note(_ message: Message, unlessDelivered: Bool = false) -> Bool {
+        if let identity = message.identity {
+            let isNew = delivered.remember(message.timestamp ?? 0, as: identity) {
+                !unlessDelivered || !Self.isRepeat(message, ofOneAt: $0)
+            }
+            guard isNew else { return false }
+        }
         if message.isStored, let id = message.id { anchor = Mark(id: id, timestamp: message.timestamp) }
+        return true
+    }
+
+    private static func isRepeat(_ message: Message, ofOneAt earlier: Int) -> Bool {
+        guard let timestamp = message.timestamp, earlier != 0 else { return true }
+        return (timestamp &- earlier).magnitude < idLifetime
     }
 
     /// Returns the test for the last message that a backward walk through history needs.

@@ -99,7 +99,9 @@ final class FeedStream {
 
     func accept(_ messages: [Message]) {
         if let collector { return collector.accept(messages) }
-        for message in messages { accept(.message(message)) }
+        for message in messages {
+            if state.isLive { deliver(message, isPast: false) } else { accept(.message(message)) }
+        }
     }
 
     func accept(_ item: Item) {
@@ -224,8 +226,7 @@ final class FeedStream {
     }
 
     private func deliver(_ message: Message, isPast: Bool) {
-        guard state.record?.hasDelivered(message) == false else { return }
-        state.record?.note(message)
+        guard state.record?.note(message, unlessDelivered: true) == true else { return }
         if state.window?.add(live: message) == false { state.window = nil }
         report(.message(event(for: message, isPast: isPast)))
     }

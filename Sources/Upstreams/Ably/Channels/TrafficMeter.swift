@@ -5,11 +5,13 @@ struct TrafficMeter {
     private static let window = Duration.seconds(5)
 
     private var windowStart: Instant?
+    private var lastCount: Instant?
     private var current = 0
     private var previous: Int?
 
     mutating func count(_ messages: Int, at now: Instant) {
-        roll(to: now)
+        if now != lastCount { roll(to: now) }
+        lastCount = now
         current += messages
     }
 

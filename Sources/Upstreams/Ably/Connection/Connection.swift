@@ -160,7 +160,7 @@ final class Connection {
         case .closed: hostFailed(AblyError(80017, "the server closed the connection"))
         case .auth: if state == .connected { renewal.start() }
         case .disconnected, .error:
-            guard action == .disconnected || frame.fields["channel"]?.string ?? "" == "" else { fallthrough }
+            guard action == .disconnected || frame.channel?.text ?? "" == "" else { fallthrough }
             let error = environment.error(from: frame.fields["error"]) ?? AblyError(80003, "no reason given")
             refused(error, isFatal: action == .error)
         // An ACK may still come while the connection is closing.

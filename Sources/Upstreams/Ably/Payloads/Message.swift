@@ -19,8 +19,8 @@ struct Message: Codable {
 
     init(_ item: WireMessage, payload: Payload, cipherKey: [UInt8]?) {
         (id, name, timestamp, isEditable) = (item.id, item.name, item.timestamp, item.isEditable)
-        identity = id.map { item.action == nil ? $0 : "\($0) \(item.version)" }
-        isStored = item.action == nil && name?.utf8.starts(with: "[meta]".utf8) != true && !item.isEphemeral
+        identity = id.map { id in item.changeVersion.map { "\(id) \($0)" } ?? id }
+        isStored = item.changeVersion == nil && name?.utf8.starts(with: "[meta]".utf8) != true && !item.isEphemeral
         let payload = payload.decoded(cipherKey: cipherKey)
         body = WrittenObject(expecting: payload.size) {
             payload.write(to: &$0)
@@ -51,6 +51,7 @@ struct DeltaDecoder: Codable {
     mutating func decode(_ items: [WireMessage], cipherKey: [UInt8]?, limit: Int) -> [Message]? {
         var (next, room) = (self, limit)
         var messages: [Message] = []
+        messages.reserveCapacity(items.count)
         for item in items {
             var payload = item.payload
             if payload.steps.contains("vcdiff") {

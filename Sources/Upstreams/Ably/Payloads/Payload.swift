@@ -8,6 +8,8 @@ struct Payload: Codable {
         case bytes([UInt8])
         /// A string from the wire, as UTF-8.
         case text([UInt8])
+        /// Text that is known to be base64, and stays so for apps.
+        case base64([UInt8])
         /// JSON that is ready for apps.
         case written([UInt8])
     }
@@ -63,14 +65,14 @@ struct Payload: Codable {
     /// The payload's bytes; for text, its UTF-8.
     var bytes: [UInt8]? {
         switch content {
-        case .bytes(let bytes), .text(let bytes): bytes
+        case .bytes(let bytes), .text(let bytes), .base64(let bytes): bytes
         case .json, .written: data.string.map { Array($0.utf8) }
         }
     }
 
     var size: Int {
         switch content {
-        case .bytes(let bytes), .text(let bytes), .written(let bytes): bytes.count
+        case .bytes(let bytes), .text(let bytes), .base64(let bytes), .written(let bytes): bytes.count
         case .json(let value): value.isNull ? 0 : value.string?.utf8.count ?? value.bytes.count
         }
     }
@@ -79,7 +81,7 @@ struct Payload: Codable {
         switch content {
         case .json(let value): value
         case .bytes(let bytes): .string(Base64.encode(bytes))
-        case .text(let bytes): .string(String(decoding: bytes, as: UTF8.self))
+        case .text(let bytes), .base64(let bytes): .string(String(decoding: bytes, as: UTF8.self))
         case .written(let bytes): (try? JSONReader.parse(bytes, maxDepth: Frame.maxDepth)) ?? .null
         }
     }
@@ -103,6 +105,10 @@ struct Payload: Codable {
         switch content {
         case .text(let bytes): bytes.withUnsafeBufferPointer { out.put(string: $0) }
         case .written(let bytes): out.put(bytes: bytes)
+        case .base64(let bytes):
+            out.put("\"")
+            out.put(bytes: bytes)
+            out.put("\"")
         case .json, .bytes: out.put(json: data)
         }
         if let encoding {
@@ -114,11 +120,11 @@ struct Payload: Codable {
 
     /// Stops at a step that is unknown or fails.
     func decoded(cipherKey: [UInt8]?) -> Payload {
-        // Apps get plain bytes as base64 again.
-        if case .text(let text) = content, steps.count == 1, steps[0] == "base64", Base64.isCanonical(text) {
-            return self
-        }
         var payload = self
+        if case .text(let text) = content, steps.count == 1, steps[0] == "base64", Base64.isCanonical(text) {
+            payload.content = .base64(text)
+            return payload
+        }
         for _ in 0..<min(steps.count, Self.maxSteps) {
             guard payload.undoLastStep(cipherKey: cipherKey) else { break }
         }

@@ -32,10 +32,15 @@ struct Frame {
 
     /// Nil for an action that a later version of the protocol added.
     let action: Action?
-    /// Without `messages`.
+    /// A received frame has the members below as properties, and not here.
     var fields: JSONObject
+    private(set) var channel: ChannelName?
+    private(set) var channelSerial: String?
     private(set) var messages: [WireMessage] = []
+    /// With the fields that they inherit from the frame filled in.
+    private(set) var presence: [JSONObject] = []
 
+    /// A frame to be sent.
     init(_ action: Action, _ fields: JSONObject = [:]) {
         (self.action, self.fields) = (action, ["action": JSON(action.rawValue)] + fields)
     }
@@ -48,61 +53,32 @@ struct Frame {
 
     private init?(_ root: JSONNode) {
         guard let members = root.members else { return nil }
-        var list: JSONNode?
-        fields = JSONObject()
-        fields.members.reserveCapacity(min(members.underestimatedCount, 16))
+        (action, fields) = (root["action"]?.int.flatMap(Action.init), JSONObject())
+        var (defaults, messageList, presenceList) = (ItemDefaults(), JSONNode?.none, JSONNode?.none)
         for (key, value) in members {
-            if "messages" ~= key {
-                list = value
-            } else {
-                fields.members.append(.init(key: key.text, value: value.json))
+            switch key {
+            case "action": continue
+            case "channel": channel = value.string.map(ChannelName.init(unchecked:))
+            case "channelSerial": channelSerial = value.string
+            case "messages": messageList = value
+            case "presence": presenceList = value
+            default:
+                // A frame of messages has no other use for what they inherit.
+                if defaults.take(key, value), action == .message { continue }
+                fields.members.append(JSONObject.Member(key: key.text, value: value.json))
             }
         }
-        action = root["action"]?.int.flatMap(Action.init)
-        guard let items = list?.elements else { return }
-        let defaults = ItemDefaults(fields)
-        messages = items.enumerated().compactMap { WireMessage($1, at: $0, defaults: defaults) }
+        if let items = messageList?.elements {
+            messages = items.enumerated().compactMap { WireMessage($1, at: $0, defaults: defaults) }
+        }
+        if let items = presenceList?.elements {
+            presence = items.enumerated().compactMap { defaults.fill($1.json.object, at: $0) }
+        }
     }
 
-    var channel: ChannelName? { fields["channel"]?.string.map(ChannelName.init(unchecked:)) }
-    var channelSerial: String? { fields["channelSerial"]?.string }
     var connectionKey: String? { (fields["connectionDetails"]?["connectionKey"] ?? fields["connectionKey"])?.string }
     var flags: Flags { Flags(rawValue: fields["flags"]?.int ?? 0) }
 
     /// The action's name, for the log.
     var label: String { action.map { "\($0)".uppercased() } ?? "an unknown action" }
-
-    /// The frame's presence messages, with the fields that they inherit filled in.
-    var presence: [JSONObject] {
-        let defaults = ItemDefaults(fields)
-        return (fields["presence"]?.array ?? []).enumerated().compactMap { index, value in
-            guard var item = value.object else { return nil }
-            if item["id"] == nil { item["id"] = defaults.id(at: index).map(JSON.string) }
-            if item["connectionId"] == nil { item["connectionId"] = defaults.connectionID.map(JSON.string) }
-            if item["timestamp"] == nil { item["timestamp"] = defaults.timestamp.map { JSON($0) } }
-            return item
-        }
-    }
-}
-
-/// What a frame's messages and presence messages inherit from it.
-struct ItemDefaults {
-    let connectionID: String?
-    let timestamp: Int?
-    private let frameID: String?
-
-    init(_ fields: JSONObject = [:]) {
-        // A long value is ignored, since it would be copied into every item.
-        func short(_ key: String) -> String? { fields[key]?.string.flatMap { $0.utf8.count <= 256 ? $0 : nil } }
-        (frameID, connectionID, timestamp) = (short("id"), short("connectionId"), fields["timestamp"]?.int)
-    }
-
-    func id(at index: Int) -> String? {
-        guard let frameID else { return nil }
-        var id = JSONWriter()
-        id.put(raw: frameID)
-        id.put(":")
-        id.put(index)
-        return id.text
-    }
 }

@@ -2,14 +2,12 @@ import Codecs
 import ProxyProtocol
 
 /// A message as it came, before its payload is decoded.
-struct WireMessage {
-    private(set) var id: String?
-    private(set) var name: String?
-    private(set) var timestamp: Int?
-    /// What has happened to an earlier message; nil for a new one.
-    private(set) var action: String?
-    /// As JSON, if there is an `action`.
-    private(set) var version = "null"
+final class WireMessage {
+    let id: String?
+    let name: String?
+    let timestamp: Int?
+    /// Whether it tells of a change to an earlier message, and if so its `version` as JSON.
+    let changeVersion: String?
     /// Only messages that can be edited have a serial.
     let isEditable: Bool
     let isEphemeral: Bool
@@ -55,28 +53,28 @@ struct WireMessage {
         }
         self.id = id == nil ? defaults.id(at: index) : id?.string
         self.name = name?.string
-        self.timestamp = timestamp == nil ? defaults.timestamp : timestamp?.int
+        (timestamp, connectionID) = (timestamp ?? defaults.timestamp, connectionID ?? defaults.connectionID)
+        self.timestamp = timestamp?.int
         let change = action?.int.flatMap { $0 == 0 ? nil : Self.actions[$0] ?? String($0) }
-        self.action = change
-        if change != nil, let version { self.version = version.json.text }
+        changeVersion = change == nil ? nil : (version?.json ?? .null).text
         (isEditable, isEphemeral) = (serial != nil, extras?["ephemeral"]?.bool == true)
         (isDelta, deltaBase) = (extras?["delta"] != nil, extras?["delta"]?["from"]?.string)
         payload = Payload(data: data, encoding: encoding?.string)
         details = WrittenObject { out in
-            func put(_ head: StaticString, _ value: JSONNode?, or inherited: JSON? = nil) {
-                guard value != nil || inherited != nil else { return }
+            @inline(__always) func put(_ head: StaticString, _ value: JSONNode?) {
+                guard let value else { return }
                 out.put(head)
-                if let value { out.put(node: value) } else if let inherited { out.put(json: inherited) }
+                out.put(node: value)
                 out.put(",")
             }
             put(#""clientId":"#, clientID)
-            put(#""connectionId":"#, connectionID, or: defaults.connectionID.map(JSON.string))
-            put(#""timestamp":"#, timestamp, or: defaults.timestamp.map { JSON($0) })
+            put(#""connectionId":"#, connectionID)
+            put(#""timestamp":"#, timestamp)
             put(#""extras":"#, extras)
             put(#""serial":"#, serial)
             put(#""version":"#, version)
             put(#""annotations":"#, annotations)
-            put(#""action":"#, nil, or: change.map(JSON.string))
+            if let change { out.put(members: ["action": .string(change)] as JSONObject) }
         }
     }
 }

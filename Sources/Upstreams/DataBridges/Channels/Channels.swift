@@ -13,7 +13,7 @@ final class Channels {
     }
 
     /// A channel that the session is in.
-    private struct Visit {
+    private final class Visit {
         var roster = Roster()
         /// Set while the router lists the members after a join. It marks no end, so the list counts as whole when the
         /// probe behind the join is answered, when any other message comes, or at `until`.
@@ -111,29 +111,31 @@ final class Channels {
     }
 
     func received(_ message: Message) {
-        guard let destination = memberships.destination(withSid: message.sid), visits[destination] != nil else {
+        guard let destination = memberships.destination(withSid: message.sid), let visit = visits[destination] else {
             return
         }
-        if message.kind != .joined, visits[destination]?.listing != nil { finishListing(destination) }
+        if message.kind != .joined, visit.listing != nil { finishListing(destination) }
         guard message.kind == .publish else { return presenceChanged(message, in: destination) }
         let body = WrittenObject(expecting: message.payload.count) { out in
-            func put(_ head: StaticString, _ value: JSON?) {
-                guard let value else { return }
+            @inline(__always) func put(_ head: StaticString, _ text: String?) {
+                guard let text else { return }
                 out.put(head)
-                out.put(json: value)
+                out.put(string: text)
                 out.put(",")
             }
             Payload.write(message.payload, to: &out)
-            put(#""sender":"#, message.source.map(JSON.string))
-            put(#""sessionId":"#, message.sourceDetail.map(JSON.string))
-            put(#""seqno":"#, message.sequence.map(JSON.string))
-            put(#""intime":"#, message.time.map { JSON($0) })
+            put(#""sender":"#, message.source)
+            put(#""sessionId":"#, message.sourceDetail)
+            put(#""seqno":"#, message.sequence)
+            guard let time = message.time else { return }
+            out.put(#""intime":"#)
+            out.put(time)
         }
-        let origin = visits[destination]?.echoes.origin(of: message, sessionID: connection.sessionID, now: context.now)
+        let origin = visit.echoes.origin(of: message, sessionID: connection.sessionID, now: context.now)
         let channel = destination.isWildcard ? message.fence : nil
-        report(
-            .message(ChannelMessage(channel: channel, name: message.subject, body: body, origin: origin)),
-            in: destination)
+        guard visit.isReported, let feed = listeners[destination]?.feed else { return }
+        context.report(
+            .message(ChannelMessage(channel: channel, name: message.subject, body: body, origin: origin)), of: feed)
     }
 
     /// Ends the listings that are overdue, or whose probe is no later than the one just `answered`.

@@ -8,7 +8,7 @@ final class Attempt {
         case opened(sessionID: String)
         case message(Message)
         case unreadable
-        case ended(Failure)
+        indirect case ended(Failure)
     }
 
     typealias Failure = Reconnector.Failure

@@ -9,7 +9,7 @@ final class Connection: SessionOpener {
         case opened
         case message(Message)
         case unreadable
-        case changed(Reconnector.Event)
+        indirect case changed(Reconnector.Event)
     }
 
     let context: any UpstreamContext

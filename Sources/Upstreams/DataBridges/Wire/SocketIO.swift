@@ -55,6 +55,7 @@ struct SocketIO {
     private var pingInterval = Duration.seconds(25)
     private var pingTimeout = Duration.seconds(20)
     private var heartbeat = Heartbeat.unopened
+    private var lastHeard: Instant?
     private var assembly: Assembly?
 
     init(revision: EngineRevision, maxEventSize: Int) {
@@ -89,7 +90,7 @@ struct SocketIO {
 
     private mutating func received(_ bytes: Bytes, as kind: PayloadKind, now: Instant) -> Action? {
         // Any traffic shows that the link is alive; a ping or a pong may be stuck behind it.
-        if case .listening = heartbeat { listen(now: now) }
+        if case .listening = heartbeat, exchange(&lastHeard, with: now) != now { listen(now: now) }
         guard kind == .text else { return attachmentArrived(bytes) }
         let rest = bytes.dropFirst()
         switch bytes.first.map(Unicode.Scalar.init) {

@@ -68,9 +68,7 @@ struct UpdateDecoder {
             var end = start
             var hasEscape = false
             if start < line.count, line[start] != UInt8(ascii: "|") {
-                end = line.position(from: start) { $0.equal(to: "|") | $0.equal(to: "%") }
-                hasEscape = end < line.count && line[end] == UInt8(ascii: "%")
-                if hasEscape { end = line.position(from: end) { $0.equal(to: "|") } }
+                (end, hasEscape) = Self.valueEnd(in: line, from: start)
             }
             defer { start = end &+ 1 }
             guard end > start else {
@@ -99,6 +97,17 @@ struct UpdateDecoder {
         }
         guard field == fieldCount else { throw Self.wrongCount }
         return count
+    }
+
+    @inline(__always)
+    private static func valueEnd(in line: Span<UInt8>, from start: Int) -> (end: Int, hasEscape: Bool) {
+        let block = line.withUnsafeBufferPointer { ByteBlock($0, at: start) }
+        let (length, escape) = (block.equal(to: "|").first, block.equal(to: "%").first)
+        guard length == ByteBlock.size, line.count &- start > length else {
+            return (min(start &+ length, line.count), escape < length)
+        }
+        let end = line.position(of: "|", from: start)
+        return (end, line.extracting(first: end).position(of: "%", from: start) < end)
     }
 
     @inline(__always)

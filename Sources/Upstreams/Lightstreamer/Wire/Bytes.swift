@@ -1,4 +1,4 @@
-import ProxyProtocol
+import Glibc
 
 extension UInt8 {
     static var carriageReturn: UInt8 { 0x0D }
@@ -25,7 +25,7 @@ extension Array where Element == UInt8 {
         var copied = 0
         var index = 0
         while true {
-            index = text.position(from: index) { $0.equal(to: "%") }
+            index = text.position(of: "%", from: index)
             guard index + 2 < text.count else { break }
             guard let high = text[index + 1].hexDigit, let low = text[index + 2].hexDigit else {
                 index += 1
@@ -41,10 +41,14 @@ extension Array where Element == UInt8 {
 }
 
 extension Span where Element == UInt8 {
-    /// Where the first byte from `start` on passes `test`, or the end.
-    @inline(__always)
-    func position(from start: Int, where test: (ByteBlock) -> ByteBlock.Matches) -> Int {
-        withUnsafeBufferPointer { ByteBlock.find(in: $0, from: start, where: test) }
+    /// Where the character first is from `start` on, or the end.
+    func position(of character: Unicode.Scalar, from start: Int) -> Int {
+        withUnsafeBytes { bytes in
+            guard start < bytes.count, let base = bytes.baseAddress,
+                let found = memchr(base + start, Int32(character.value), bytes.count - start)
+            else { return bytes.count }
+            return UnsafeRawPointer(found) - base
+        }
     }
 
     /// Reads a number of at most nine digits and the comma after it, and moves `index` past both.
