@@ -68,6 +68,21 @@ final class PlumbingTests: XCTestCase {
         XCTAssertNil(HandOverBundle.open(copy))
     }
 
+    func testATimerFiresWhileMoreSocketsAreBusyThanATurnServes() throws {
+        let loop = try EventLoop()
+        var ends: [Int32] = [-1, -1]
+        pipe(&ends)
+        write(ends[1], "x", 1)
+        let busy = (0..<300).map { _ in dup(ends[0]) }
+        defer { for descriptor in busy + ends { close(descriptor) } }
+        for descriptor in busy { loop.watch(descriptor, for: .readable) { _ in } }
+        var hasFired = false
+        let timer = Runtime.Timer(on: loop) { hasFired = true }
+        timer.start(after: .milliseconds(2))
+        while !hasFired { try loop.runTurn() }
+        XCTAssertNil(timer.deadline)
+    }
+
     func testAnEventFetchedForAClosedDescriptorDoesNotReachItsSuccessor() throws {
         let loop = try EventLoop()
         var pipes = [[Int32]](repeating: [-1, -1], count: 3)

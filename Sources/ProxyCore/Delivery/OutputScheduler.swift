@@ -17,6 +17,8 @@ public final class OutputScheduler {
     public private(set) var readsRequests = true
     private var queues: [ClientID: ClientQueue] = [:]
     private var queued: [ClientQueue] = []
+    /// The last turn's list, kept for its capacity.
+    private var spare: [ClientQueue] = []
     private var urgent: [ClientQueue] = []
 
     public init(sockets: any ClientIO, environment: Environment) {
@@ -48,10 +50,13 @@ public final class OutputScheduler {
 
     public func finishTurn() {
         restSharedWriters()
-        for queue in exchange(&queued, with: []) {
+        var due = exchange(&queued, with: exchange(&spare, with: []))
+        for queue in due {
             queue.isQueuedForWriting = false
             if !queue.isClosed { queue.finishTurn() }
         }
+        due.removeAll(keepingCapacity: true)
+        spare = due
         ledger.makeRoomIfNeeded()
     }
 

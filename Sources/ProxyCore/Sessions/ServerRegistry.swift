@@ -38,7 +38,15 @@ public final class ServerRegistry {
     public func tell(_ observer: any ServerObserver) { services.observer = observer }
 
     private var sessions: [UpstreamSession] {
-        (all.map(\.session) + services.retiring.sessions).filter { !$0.hasEnded }
+        var sessions: [UpstreamSession] = []
+        forEachSession { sessions.append($0) }
+        return sessions
+    }
+
+    /// For what every turn does, since it makes no list.
+    private func forEachSession(_ visit: (UpstreamSession) -> Void) {
+        for server in all where !server.session.hasEnded { visit(server.session) }
+        for session in services.retiring.sessions where !session.hasEnded { visit(session) }
     }
 
     /// Starts one server after another, so that session slots go in the order of the file.
@@ -72,11 +80,16 @@ public final class ServerRegistry {
 
     // MARK: Events
 
-    public var deadline: Instant? { sessions.lazy.compactMap(\.upstream.deadline).min() }
+    public var deadline: Instant? {
+        var earliest: Instant?
+        forEachSession { earliest = .earliest(earliest, $0.upstream.deadline) }
+        return earliest
+    }
 
     public func wakeDueUpstreams() {
         let now = environment.now
-        for session in sessions where !session.hasEnded && session.upstream.deadline.map({ $0 <= now }) == true {
+        forEachSession { session in
+            guard let deadline = session.upstream.deadline, deadline <= now else { return }
             session.upstream.wake()
             environment.settle()
         }

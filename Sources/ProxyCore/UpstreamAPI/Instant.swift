@@ -4,13 +4,18 @@ import ProxyProtocol
 public struct Instant: Hashable, Comparable, Sendable, Codable {
     public var microseconds: Int64
 
-    public init(microseconds: Int64) { self.microseconds = microseconds }
+    @inlinable public init(microseconds: Int64) { self.microseconds = microseconds }
 
-    public static func < (left: Instant, right: Instant) -> Bool { left.microseconds < right.microseconds }
+    @inlinable public static func == (left: Instant, right: Instant) -> Bool { left.microseconds == right.microseconds }
+    @inlinable public static func < (left: Instant, right: Instant) -> Bool { left.microseconds < right.microseconds }
 
     /// Saturates, so that no duration from outside can trap.
     public static func + (instant: Instant, duration: Duration) -> Instant {
-        let step = Int128(instant.microseconds) + duration.attoseconds / 1_000_000_000_000
+        // 10^12 is 2^12 times 5^12. Up to twenty hours, that avoids a slow division of 128 bits.
+        let microseconds =
+            UInt64(exactly: duration.attoseconds >> 12).map { Int128($0 / 244_140_625) }
+            ?? duration.attoseconds / 1_000_000_000_000
+        let step = Int128(instant.microseconds) + microseconds
         return Instant(microseconds: Int64(clamping: step))
     }
 
@@ -19,5 +24,9 @@ public struct Instant: Hashable, Comparable, Sendable, Codable {
     }
 
     /// The first of some deadlines, any of which may be unset.
-    public static func earliest(_ deadlines: Instant?...) -> Instant? { deadlines.lazy.compactMap { $0 }.min() }
+    @inlinable @inline(__always) public static func earliest(_ deadlines: Instant?...) -> Instant? {
+        var first: Instant?
+        for case let deadline? in deadlines { first = min(first ?? deadline, deadline) }
+        return first
+    }
 }

@@ -1,12 +1,11 @@
 import CShims
-import CSystemd
 import Glibc
 import UpstreamAPI
 
-/// The daemon's one loop: sd-event for timers, signals, children and the watchdog.
+/// The daemon's one loop. It waits in an epoll of its own, in which sd-event's sources are one descriptor.
 ///
-/// sd-event dispatches a single source per iteration, and polls again for the next, which is quadratic when thousands
-/// of apps are ready at once. So all descriptors sit in an inner epoll, which sd-event sees as one source.
+/// Waiting in sd-event would cost each turn a second system call. It also dispatches a single source per iteration,
+/// and polls again for the next, which is quadratic when thousands of apps are ready at once.
 final class EventLoop {
     struct Events: OptionSet {
         let rawValue: UInt32
@@ -29,7 +28,7 @@ final class EventLoop {
     /// This clock runs on while the machine sleeps, so that data is known to be old when it wakes.
     static let clock = CLOCK_BOOTTIME
 
-    let handle: OpaquePointer
+    let sources: SystemdSources
     /// As of the start of the event that is being handled.
     private(set) var now = Instant(microseconds: 0)
     private(set) var wallTime = 0
@@ -42,22 +41,15 @@ final class EventLoop {
     private var postponed: [() -> Void] = []
 
     init() throws(SystemError) {
-        var created: OpaquePointer?
-        try SystemError.check(sd_event_new(&created), "create the event loop")
-        handle = created!
+        sources = try SystemdSources()
         poller = epoll_create1(Int32(EPOLL_CLOEXEC))
-        guard poller >= 0 else { throw SystemError(cannot: "create the event loop") }
-        let serve: sd_event_io_handler_t = { _, _, _, loop in
-            object(loop, as: EventLoop.self).serveReadyDescriptors()
-            return 0
-        }
-        try SystemError.check(
-            sd_event_add_io(handle, nil, poller, EPOLLIN.rawValue, serve, context(of: self)), "create the event loop")
+        guard poller >= 0,
+            watch(sources.descriptor, for: .readable, handler: { [sources] _ in sources.needsRun = true })
+        else { throw SystemError(cannot: "create the event loop") }
         readClocks()
     }
 
     deinit {
-        sd_event_unref(handle)
         close(poller)
         ready.deallocate()
     }
@@ -65,9 +57,11 @@ final class EventLoop {
     /// Waits for something to happen, unless the caller has work left, and handles it.
     func runTurn(mayWait: Bool = true) throws(SystemError) {
         if !postponed.isEmpty { deferred += exchange(&postponed, with: []) }
-        let result = sd_event_run(handle, mayWait && deferred.isEmpty ? .max : 0)
-        if result != -EINTR { try SystemError.check(result, "wait for events") }
-        guard !deferred.isEmpty || !mayWait else { return }
+        if sources.needsRun { try sources.run() }
+        // A source that has just been served may have left work for the caller.
+        try serveReadyDescriptors(mayWait: mayWait && deferred.isEmpty && !sources.needsRun)
+        if sources.needsRun { try sources.run() }
+        guard !deferred.isEmpty else { return }
         let due = deferred
         deferred = []
         readClocks()
@@ -128,8 +122,11 @@ final class EventLoop {
         return epoll_ctl(poller, operation, descriptor, &event) == 0
     }
 
-    private func serveReadyDescriptors() {
-        let count = epoll_wait(poller, ready, Int32(Self.eventsPerTurn), 0)
+    private func serveReadyDescriptors(mayWait: Bool) throws(SystemError) {
+        let count = epoll_wait(poller, ready, Int32(Self.eventsPerTurn), mayWait ? -1 : 0)
+        guard count >= 0 || errno == EINTR else { throw SystemError(cannot: "wait for events") }
+        // Signals and the watchdog must not wait for their place among thousands of busy sockets.
+        if count == Self.eventsPerTurn { sources.needsRun = true }
         readClocks()
         for index in 0..<max(0, Int(count)) {
             let tag = ready[index].data.u64

@@ -28,7 +28,7 @@ final class SignalWatch {
             return 0
         }
         try SystemError.check(
-            sd_event_add_signal(loop.handle, &source, number, fire, context(of: self)), "watch signals")
+            sd_event_add_signal(loop.sources.handle, &source, number, fire, context(of: self)), "watch signals")
     }
 
     deinit { sd_event_source_disable_unref(source) }

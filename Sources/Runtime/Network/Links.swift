@@ -11,6 +11,12 @@ protocol LinkListener: AnyObject {
 protocol Link: AnyObject {
     /// The owner has lost interest. Reports nothing more, and calls `Links.forget` now or soon.
     func abandon()
+    func send(_ payload: [UInt8], as kind: PayloadKind)
+}
+
+extension Link {
+    /// Only a WebSocket takes messages.
+    func send(_ payload: [UInt8], as kind: PayloadKind) {}
 }
 
 /// All open WebSockets, requests and commands, and what they share.
@@ -48,7 +54,7 @@ final class Links {
     }
 
     func send(_ payload: [UInt8], as kind: PayloadKind, on id: LinkID) {
-        (open[id] as? WebSocketLink)?.send(payload, as: kind)
+        open[id]?.send(payload, as: kind)
     }
 
     func close(_ id: LinkID) {

@@ -1,4 +1,3 @@
-import CCrypto
 import CWslay
 
 /// Turns bytes into WebSocket messages and back, without I/O.
@@ -27,6 +26,7 @@ final class WebSocketFramer {
     var output: [UInt8] = []
 
     private let maxMessageSize: Int
+    private var masks = RandomPool()
     private var wslay: wslay_frame_context_ptr?
     /// Where wslay's callback finds the bytes that `decode` was given.
     private let input = UnsafeMutablePointer<Channel>.allocate(capacity: 1)
@@ -65,7 +65,13 @@ final class WebSocketFramer {
                 channel.pointee.unread = UnsafeRawBufferPointer(rebasing: unread[count...])
                 return count
             },
-            genmask_callback: { mask, count, _ in RAND_bytes(mask, Int32(count)) == 1 ? 0 : -1 })
+            genmask_callback: { mask, count, channel in
+                let number = object(channel!.load(as: Channel.self).owner, as: WebSocketFramer.self).masks.next()
+                withUnsafeBytes(of: number) {
+                    UnsafeMutableRawBufferPointer(start: mask, count: count).copyBytes(from: $0.prefix(count))
+                }
+                return 0
+            })
         wslay_frame_context_init(&wslay, &callbacks, input)
     }
 

@@ -1,5 +1,4 @@
 import CShims
-import CSystemd
 import CoreSupport
 import Glibc
 import ProxyCore
@@ -99,7 +98,7 @@ public final class Service {
         inherit()
         listeners.start(on: loop, log: log, onConnection: platform.clients.accept)
         daemon.start()
-        try SystemError.check(sd_event_set_watchdog(loop.handle, 1), "feed the watchdog")
+        try loop.sources.feedWatchdog()
         manager.notify("READY=1\nSTATUS=\(Log.escaped(daemon.statusLine))")
 
         while true {

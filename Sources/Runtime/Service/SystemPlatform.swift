@@ -18,6 +18,7 @@ final class SystemPlatform: Platform {
     private let loop: EventLoop
     private let log: Log
     private let settings: SettingsKeeper
+    private var randomPool = RandomPool()
 
     init(loop: EventLoop, log: Log, settings: SettingsKeeper) throws(SystemError) {
         self.settings = settings
@@ -38,7 +39,7 @@ final class SystemPlatform: Platform {
     var wallTime: Int { loop.wallTime }
     let hostName = ProcessInfo.processInfo.hostName
 
-    func random() -> UInt64 { .random(in: 0 ... .max) }
+    func random() -> UInt64 { randomPool.next() }
 
     func open(_ link: LinkID, _ request: LinkRequest, network: NetworkSettings) {
         links.open(link, request, network: network)
