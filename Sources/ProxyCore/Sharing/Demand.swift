@@ -54,11 +54,19 @@ public final class FeedUse {
     fileprivate func begin() -> [CachedItem] {
         release()
         hasBegun = true
-        let map = map ?? Array(0..<(feed.state.shape?.fieldCount ?? 0))
+        let map = map ?? feed.allFields
         return (items ?? feed.caches.indices.map { ($0, $0) }).map {
             CachedItem(cache: feed.caches[$0.position], map: map, rank: $0.rank)
         }
     }
+}
+
+extension CachedItem {
+    public init(of cache: ItemCache, map: [Int], rank: Int) { self.init(cache: cache, map: map, rank: rank) }
+}
+
+extension ObserversByRank {
+    public mutating func reserve(ranks count: Int) { slots.reserveCapacity(count) }
 }
 
 /// Which feed serves which of a demand's items, so that a hand-over moves none to a feed that stands elsewhere.

@@ -47,6 +47,10 @@ public final class Feed {
     var quota: Quota?
     public internal(set) var state: State
     public private(set) var caches: [ItemCache] = []
+    /// The map of a demand that has exactly the feed's fields.
+    private(set) var allFields: [Int] = []
+    /// The items of the latest use that was added to others.
+    private var latestItems: [(position: Int, rank: Int)] = []
     public private(set) var uses: [Int: [FeedUse]] = [:]
     private var frequencies: [Frequency: Int] = [:]
     /// Made at the first refusal.
@@ -123,6 +127,10 @@ public final class Feed {
     // MARK: Demands
 
     func add(_ use: FeedUse) {
+        // Many apps ask alike, and then keep one copy of the list.
+        if let items = use.items, !uses.isEmpty {
+            if items.elementsEqual(latestItems, by: ==) { use.items = latestItems } else { latestItems = items }
+        }
         uses[use.demand.number, default: []].append(use)
         hub.directory.stopLingering(self)
         count(use.demand.table?.frequency, by: 1)
@@ -243,6 +251,7 @@ public final class Feed {
 
     private func makeCaches(for shape: TableShape?) {
         state.shape = shape
+        allFields = Array(0..<(shape?.fieldCount ?? 0))
         for cache in caches { cache.feedWasReleased() }
         charge.bytes = Footprint.feed(request) + Footprint.cache * (shape?.itemCount ?? 1)
         switch request {

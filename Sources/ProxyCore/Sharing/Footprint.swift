@@ -12,7 +12,7 @@ public enum Footprint {
     /// What a row of a table takes beyond its values and its key.
     static let tableRow = 190
     /// An item of a subscription or a `get`.
-    static let demandedItem = 230
+    static let demandedItem = 160
     /// The encoder of an item, which the apps of one view share.
     public static let fanOut = 480
 

@@ -51,8 +51,9 @@ public final class App: QueueOwner {
         account = Account(client: state.id, user: state.peer.user, environment: output.environment)
         charge = Charge(Self.sizeOfConnection, to: account)
         queue.owner = self
-        account.onTooMuchPinned = { [weak queue, environment = output.environment] in
-            environment.later { queue?.cutBackfillsShort(because: .memory) }
+        // A weak reference would slow every retain of the queue. Closing it lets go of all that leads back here.
+        account.onTooMuchPinned = { [queue, environment = output.environment] in
+            environment.later { queue.cutBackfillsShort(because: .memory) }
         }
     }
 

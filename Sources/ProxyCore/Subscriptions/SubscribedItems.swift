@@ -7,6 +7,7 @@ struct SubscribedItems {
     static let step = 200
 
     private var byRank = ObserversByRank<SubscribedItem>()
+    private var latestSource: ItemSource?
     /// The ranks of items that are between two feeds, and still owed their snapshots when they left the first.
     var unfinishedSnapshots: Set<Int> = []
     /// Those that wait for the app's time to begin, a step to an entry.
@@ -17,9 +18,18 @@ struct SubscribedItems {
         (all.filter(\.owesSnapshot).map(\.item) + unbegun.flatMap(\.items)).map(\.rank) + unfinishedSnapshots.sorted()
     }
 
+    mutating func reserve(_ count: Int) { byRank.reserve(ranks: count) }
+
+    mutating func source(with map: [Int], of subscription: Subscription) -> ItemSource {
+        if let latestSource, latestSource.map == map { return latestSource }
+        let source = ItemSource(subscription: subscription, map: map)
+        latestSource = source
+        return source
+    }
+
     mutating func add(_ new: SubscribedItem) {
-        new.owesSnapshot = unfinishedSnapshots.remove(new.item.rank) != nil
-        byRank.add(new, at: new.item.rank)
+        new.owesSnapshot = unfinishedSnapshots.remove(new.rank) != nil
+        byRank.add(new, at: new.rank)
     }
 
     /// Returns the items, so that they are not freed while the list is being changed.
@@ -29,7 +39,7 @@ struct SubscribedItems {
             unbegun = Deque(unbegun.map { ($0.items.filter { ranks?.contains($0.rank) == false }, $0.start) })
         }
         let removed = byRank.remove(ranks)
-        unfinishedSnapshots.formUnion(removed.lazy.filter(\.owesSnapshot).map(\.item.rank))
+        unfinishedSnapshots.formUnion(removed.lazy.filter(\.owesSnapshot).map(\.rank))
         return removed
     }
 

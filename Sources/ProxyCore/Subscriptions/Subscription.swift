@@ -17,6 +17,7 @@ public final class Subscription: DemandListener, FlowOwner {
     /// The least time between two updates of an item.
     let interval: Duration?
     var items = SubscribedItems()
+    var waits = MergeWaits()
 
     private let delivery: any ModeDelivery
     private let announcer: StateAnnouncer
@@ -67,7 +68,7 @@ public final class Subscription: DemandListener, FlowOwner {
         announcer.cancel()
         quietWatch?.stop()
         held.discard()
-        delivery.noteInterruption()
+        waits.noteInterruption()
         demand.end()
         app.forget(self)
         // Until they are detached the items go on hearing events, which the ended flow does not pass on.
@@ -118,7 +119,7 @@ public final class Subscription: DemandListener, FlowOwner {
     func send(_ entry: HeldLines.Entry) {
         guard isActive else { return }
         reportLoss()
-        delivery.noteInterruption()
+        waits.noteInterruption()
         held.append(entry)
     }
 
@@ -194,7 +195,7 @@ public final class Subscription: DemandListener, FlowOwner {
         discardBufferedUpdates()
         flow.resume()
         reportLoss()
-        delivery.noteInterruption()
+        waits.noteInterruption()
         for item in items.all where item.isAttached { item.catchUp() }
     }
 
@@ -227,6 +228,7 @@ public final class Subscription: DemandListener, FlowOwner {
         let start = owed.map(Start.handedOver) ?? (isResuming ? .resumed : .new)
         if start == .new { held.lastReleased = place.start(of: demand, options) }
         place.hasBegun = true
+        items.reserve(cached.count)
         if wantsOnlyLatestState, owed == nil, cached.count > SubscribedItems.step {
             return beginInSteps(cached, as: start)
         }
@@ -288,7 +290,7 @@ public final class Subscription: DemandListener, FlowOwner {
     /// A state goes ahead of the held events. Without any, the app has had every event up to `number`.
     private func announce(_ status: SubscriptionStatus, asOf number: Int) {
         reportLoss()
-        delivery.noteInterruption()
+        waits.noteInterruption()
         let cursor: Cursor? =
             if status.state != .live {
                 nil

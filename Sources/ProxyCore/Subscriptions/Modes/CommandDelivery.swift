@@ -45,6 +45,12 @@ private final class CommandItem: SubscribedItem {
     private var snapshotSent = 0
     /// The app has had the table before, so its snapshot is no sign of life.
     private let isRepeating: Bool
+    private var numberAtJoining = 0
+
+    override var joinedAt: Int {
+        get { numberAtJoining }
+        set { numberAtJoining = newValue }
+    }
 
     init?(table item: CachedItem, as start: Start, for subscription: Subscription) {
         guard let cache = item.cache as? CommandCache else { return nil }

@@ -3,63 +3,61 @@ import Sharing
 import UpstreamAPI
 
 /// MERGE: each item's current state, and then its changes.
-final class MergeDelivery: ModeDelivery {
-    /// Items whose snapshots are made as the app reads, each from the state of that moment.
-    fileprivate final class OwedSnapshots {
-        var items = Deque<MergeItem>()
-        /// Updates that went by while an app that had fallen behind was still waiting for their items.
-        var missed = 0
-    }
-
-    /// Those at the end of the app's queue, which more items can join.
-    fileprivate var latestOwed: OwedSnapshots?
-
+struct MergeDelivery: ModeDelivery {
     func begin(_ cached: [CachedItem], as start: Start, for subscription: Subscription) {
-        let items = cached.compactMap { MergeItem($0, as: start, for: subscription, in: self) }
+        let items = cached.compactMap { MergeItem(merging: $0, as: start, for: subscription) }
         for item in items where item.isFresh {
-            if start == .resumed, item.item.cache.isReady { item.observe(.ready) } else { item.start() }
+            if start == .resumed, item.itemCache.isReady { item.observe(.ready) } else { item.start() }
         }
     }
+}
 
-    func noteInterruption() { latestOwed = nil }
+/// Items whose snapshots are made as the app reads, each from the state of that moment.
+final class OwedSnapshots {
+    fileprivate var items = Deque<MergeItem>()
+    /// Updates that went by while an app that had fallen behind was still waiting for their items.
+    fileprivate var missed = 0
 
-    fileprivate func owedSnapshots(for subscription: Subscription) -> OwedSnapshots {
-        if let latestOwed { return latestOwed }
-        let owed = OwedSnapshots()
-        latestOwed = owed
+    /// Takes the last place in the app's queue.
+    fileprivate init(for subscription: Subscription) {
+        subscription.waits.latestOwed = self
         subscription.queue.send(
             Backfill { [self] in
-                if owed.missed > 0, subscription.isActive {
-                    subscription.queue.lost += owed.missed
-                    return subscription.view.bytes(of: .gap(Gap(reason: .slow, lost: exchange(&owed.missed, with: 0))))
-                }
-                while let item = owed.items.popFirst() {
-                    guard item.owed === owed else { continue }
-                    item.owed = nil
-                    if let snapshot = item.takeSnapshot() { return item.encoder().bytes(of: snapshot) }
-                }
-                if latestOwed === owed { latestOwed = nil }
-                return nil
-            } onCut: { _ in
+                nextLine(for: subscription)
+            } onCut: { [self] _ in
                 // The items still owe their snapshots, which the next process sends.
-                owed.items = Deque()
+                items = Deque()
                 return nil
             })
-        return owed
+    }
+
+    private func nextLine(for subscription: Subscription) -> [UInt8]? {
+        if missed > 0, subscription.isActive {
+            subscription.queue.lost += missed
+            return subscription.view.bytes(of: .gap(Gap(reason: .slow, lost: exchange(&missed, with: 0))))
+        }
+        while let item = items.popFirst() {
+            guard item.owed === self else { continue }
+            item.wait = nil
+            if let snapshot = item.takeSnapshot() { return item.encoder().bytes(of: snapshot) }
+        }
+        if subscription.waits.latestOwed === self { subscription.waits.latestOwed = nil }
+        return nil
     }
 }
 
 private final class MergeItem: SubscribedItem {
-    /// Where the item's snapshot waits in the app's queue.
-    weak var owed: MergeDelivery.OwedSnapshots?
-    private let cache: MergeCache
-    private let delivery: MergeDelivery
-    /// Only under the app's own `maxFrequency`.
-    private var pace: PacedItem?
+    /// A detached item has none, since its rank may be another's by now.
+    var wait: MergeWaits.Wait? {
+        get { isAttached ? subscription.waits[rank] : nil }
+        set { if isAttached { subscription.waits[rank] = newValue } }
+    }
+    var owed: OwedSnapshots? { if case .snapshot(let owed)? = wait { owed } else { nil } }
+    private var pace: PacedItem? { if case .turn(let pace)? = wait { pace } else { nil } }
+    private var cache: MergeCache { unsafeDowncast(itemCache, to: MergeCache.self) }
 
-    init?(_ item: CachedItem, as start: Start, for subscription: Subscription, in delivery: MergeDelivery) {
+    init?(merging item: CachedItem, as start: Start, for subscription: Subscription) {
         guard let cache = item.cache as? MergeCache else { return nil }
-        (self.cache, self.delivery) = (cache, delivery)
         super.init(item, as: start, for: subscription)
         owesSnapshot = options.wantsSnapshot || cache.awaitsSnapshot
         guard case .handedOver(let owing) = start else { return }
@@ -71,15 +69,15 @@ private final class MergeItem: SubscribedItem {
     }
 
     override func detach() {
+        wait = nil
         super.detach()
-        pace = nil
     }
 
     override func observe(_ event: CacheEvent) {
         if case .ready = event {
             if subscription.keepsObserving, !owesSnapshot { (owesSnapshot, isCatchingUp) = (true, true) }
             // A new session's snapshot that only repeats the old values is no sign of life.
-            if !isCatchingUp || cache.row?.hasChange(among: item.map) == true { subscription.noteEvent() }
+            if !isCatchingUp || cache.row?.hasChange(among: map) == true { subscription.noteEvent() }
             start()
         }
         if case .cleared = event, subscription.bufferSize != nil { flushWaiting() }
@@ -87,7 +85,7 @@ private final class MergeItem: SubscribedItem {
     }
 
     override func merged(_ update: Update) {
-        guard subscription.view.key.isUnfiltered || update.row.hasChange(among: item.map) else { return }
+        guard subscription.view.key.isUnfiltered || update.row.hasChange(among: map) else { return }
         subscription.noteEvent()
         let flow = subscription.flow
         if owesSnapshot {
@@ -95,7 +93,7 @@ private final class MergeItem: SubscribedItem {
             if isCatchingUp, subscription.interval == nil { owed?.missed += 1 }
         } else if let pace {
             if let capacity = subscription.bufferSize {
-                guard !flow.isLagging, pace.enqueue(update, through: item.map, capacity: capacity) else {
+                guard !flow.isLagging, pace.enqueue(update, through: map, capacity: capacity) else {
                     return flow.lose(1)
                 }
             }
@@ -116,13 +114,13 @@ private final class MergeItem: SubscribedItem {
         guard cache.isReady else { return listen() }
         guard owesSnapshot else { return follow() }
         guard !subscription.flow.isLagging else { return listen() }
-        if delivery.latestOwed == nil, subscription.queue.hasSpareRoom, let snapshot = takeSnapshot() {
+        if subscription.waits.latestOwed == nil, subscription.queue.hasSpareRoom, let snapshot = takeSnapshot() {
             return offer(first: snapshot)
         }
         listen()
-        let snapshots = delivery.owedSnapshots(for: subscription)
+        let snapshots = subscription.waits.latestOwed ?? OwedSnapshots(for: subscription)
         snapshots.items.append(self)
-        (owed, pace) = (snapshots, nil)
+        wait = .snapshot(snapshots)
     }
 
     func takeSnapshot() -> Update? {
@@ -136,19 +134,19 @@ private final class MergeItem: SubscribedItem {
 
     /// Goes over to updates, since the app is in step with the item or has declined its snapshot.
     private func follow() {
-        owed = nil
+        if owed != nil { wait = nil }
         guard subscription.interval != nil else { return isFresh ? listen() : share() }
         guard subscription.mayGrow() else { return }
-        let pace = PacedItem(fieldCount: item.map.count, for: subscription)
-        if let row = cache.row { pace.see(row, through: item.map) }
-        self.pace = pace
+        let pace = PacedItem(fieldCount: map.count, for: subscription)
+        if let row = cache.row { pace.see(row, through: map) }
+        wait = .turn(pace)
         listen()
         if !isFresh { rest() }
     }
 
     private func offer(first update: Update) {
-        guard let fanOut, subscription.view.leastSize(of: update, map: item.map) < View.largeEvent else {
-            return subscription.offer(own: update, map: item.map, encoder())
+        guard let fanOut, subscription.view.leastSize(of: update, map: map) < View.largeEvent else {
+            return subscription.offer(own: update, map: map, encoder())
         }
         subscription.offer(first: fanOut.firstLine(update))
     }
@@ -177,13 +175,13 @@ private final class MergeItem: SubscribedItem {
     /// Sends the next state that differs from what the app has seen, if there is one.
     private func sendNext() -> Bool {
         guard let pace, subscription.mayGrow() else { return false }
-        let ownOrder = Array(item.map.indices)
+        let ownOrder = Array(map.indices)
         var time: Int?
         while time == nil, let next = pace.dequeue() {
             if pace.see(next.row, through: ownOrder) { time = next.time }
         }
         if subscription.bufferSize == nil, !owesSnapshot, cache.isReady, let row = cache.row,
-            pace.see(row, through: item.map)
+            pace.see(row, through: map)
         {
             time = cache.lastTime
         }

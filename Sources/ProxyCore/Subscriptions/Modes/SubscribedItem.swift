@@ -4,12 +4,6 @@ import Sharing
 protocol ModeDelivery {
     /// Makes a `SubscribedItem` of the mode's own kind for each item, and sends what the app starts with.
     func begin(_ items: [CachedItem], as start: Start, for subscription: Subscription)
-    /// The app is being sent something other than data, which later snapshots must not overtake.
-    func noteInterruption()
-}
-
-extension ModeDelivery {
-    func noteInterruption() {}
 }
 
 /// Why items begin.
@@ -21,51 +15,81 @@ enum Start: Equatable {
     case handedOver(owing: Set<Int>)
 }
 
-/// One item of one subscription. It either observes its cache itself, or is a member of a `ViewFanOut`.
-class SubscribedItem: CacheObserver {
+/// What the items that one subscription has from one feed have in common.
+final class ItemSource {
     let subscription: Subscription
-    let item: CachedItem
-    private(set) var fanOut: ViewFanOut?
-    /// The number of the last event or row from before the item joined its fan-out.
-    var joinedAt = 0
-    var placeInFanOut: Int32 = 0
-    /// False once the subscription has ended or a new item has replaced this one.
-    private(set) var isAttached = true
-    var owesSnapshot = false
+    let map: [Int]
+
+    init(subscription: Subscription, map: [Int]) { (self.subscription, self.map) = (subscription, map) }
+}
+
+/// One item of one subscription. It either observes its cache itself, or is a member of a `ViewFanOut`.
+///
+/// There is one for each app and item, so it stores little. The flags come first, where they fill the padding of
+/// `CacheObserver`; the whole then just fits an allocation of 64 bytes.
+class SubscribedItem: CacheObserver {
+    /// Values of `placeInFanOut` for an item that is in none.
+    private static let listening: Int32 = -1
+    private static let detached: Int32 = -2
+
+    final var owesSnapshot = false
     /// The app has missed something here, rather than just begun.
-    var isCatchingUp: Bool
+    final var isCatchingUp: Bool
     /// The app has had no update yet, so all fields will be new to it.
-    var isFresh = true
+    final var isFresh = true
+    final var placeInFanOut = listening
+    private let shortRank: Int32
+    private let source: ItemSource
+    final let itemCache: ItemCache
 
     init(_ item: CachedItem, as start: Start, for subscription: Subscription) {
-        (self.item, self.subscription, isCatchingUp) = (item, subscription, start == .resumed)
+        (itemCache, shortRank, isCatchingUp) = (item.cache, Int32(item.rank), start == .resumed)
+        source = subscription.items.source(with: item.map, of: subscription)
         super.init()
         subscription.items.add(self)
         listen()
     }
 
-    final var name: String { item.cache.name }
+    final var subscription: Subscription { source.subscription }
+    final var map: [Int] { source.map }
+    final var rank: Int { Int(shortRank) }
+    final var item: CachedItem { CachedItem(of: itemCache, map: map, rank: rank) }
+    final var fanOut: ViewFanOut? { placeInFanOut < 0 ? nil : subscription.view.fanOuts[ObjectIdentifier(itemCache)] }
+    /// False once the subscription has ended or a new item has replaced this one.
+    final var isAttached: Bool { placeInFanOut != Self.detached }
+    final var name: String { itemCache.name }
     final var options: SubscriptionOptions { subscription.options }
+
+    /// The number of the last row from before the item joined its fan-out. Only a table needs to keep it.
+    var joinedAt: Int {
+        get { 0 }
+        set {}
+    }
 
     /// From now on the item hears each event itself, and makes lines of its own.
     final func listen() {
-        fanOut.take()?.remove(self)
-        item.cache.add(self)
+        guard isAttached else { return }
+        leaveFanOut(toBe: Self.listening)
+        itemCache.add(self)
     }
 
     /// From now on the app gets the same bytes as the others of its view.
     final func share() {
-        fanOut.take()?.remove(self)
+        guard isAttached else { return }
+        leaveFanOut(toBe: Self.listening)
         super.detach()
         let view = subscription.view
-        fanOut = view.fanOuts[ObjectIdentifier(item.cache)] ?? ViewFanOut(view: view, item: item)
-        fanOut?.add(self)
+        (view.fanOuts[ObjectIdentifier(itemCache)] ?? ViewFanOut(view: view, item: item)).add(self)
     }
 
     override func detach() {
-        isAttached = false
-        fanOut.take()?.remove(self)
+        leaveFanOut(toBe: Self.detached)
         super.detach()
+    }
+
+    private func leaveFanOut(toBe place: Int32) {
+        fanOut?.remove(self)
+        placeInFanOut = place
     }
 
     override func observe(_ event: CacheEvent) {
@@ -84,6 +108,6 @@ class SubscribedItem: CacheObserver {
     func discardWaiting() -> Int { 0 }
 
     final func encoder(map: [Int]? = nil) -> ItemEncoder {
-        subscription.view.updates.encoder(forItem: name, map: map ?? item.map)
+        subscription.view.updates.encoder(forItem: name, map: map ?? self.map)
     }
 }
