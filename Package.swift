@@ -9,10 +9,15 @@ let singleThreaded: [SwiftSetting] = [
 
 func named(_ names: [String]) -> [Target.Dependency] { names.map { .target(name: $0) } }
 
+// Without this, generic code such as `SendTracker` runs unspecialised in other modules, several times as slowly.
+let specialisedByImporters: [SwiftSetting] = [
+    .unsafeFlags(["-cross-module-optimization"], .when(configuration: .release))
+]
+
 func daemonModule(_ name: String, in folder: String = "Sources", _ dependencies: [String]) -> Target {
     .target(
         name: name, dependencies: named(["ProxyProtocol"] + dependencies), path: "\(folder)/\(name)",
-        swiftSettings: singleThreaded)
+        swiftSettings: singleThreaded + (name == "UpstreamSupport" ? specialisedByImporters : []))
 }
 
 // Each module may import only those that it names here, which all come before it. docs/architecture.md draws this.

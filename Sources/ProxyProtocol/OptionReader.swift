@@ -13,11 +13,16 @@ public struct OptionReader {
         case warning(String)
     }
 
-    public var object: JSONObject
+    public var object: JSONObject { didSet { (readMembers, keyLengths) = (0, .max) } }
     public let path: [String]
     private let loadSecret: SecretLoader?
     private let observer: Observer?
+    /// The keys that were asked for, with repeats.
     private var known: [String] = []
+    /// A bit for each of the first members that has been read, which spares `finish` its search.
+    private var readMembers: UInt64 = 0
+    /// A bit for the length of each key. Most keys that are asked for are absent, and this tells so at once.
+    private var keyLengths: UInt64 = 0
 
     public init(
         _ object: JSONObject, path: [String] = [], loadSecret: SecretLoader? = nil,
@@ -27,6 +32,7 @@ public struct OptionReader {
         self.path = path
         self.loadSecret = loadSecret
         self.observer = observer
+        for index in object.members.indices { keyLengths |= 1 &<< object.members[index].key.utf8.count }
     }
 
     /// An error about `key`; `problem` continues the sentence, as in "must be above zero".
@@ -51,15 +57,32 @@ public struct OptionReader {
     public var unread: JSONObject { JSONObject(members: object.members.filter { !known.contains($0.key) }) }
 
     /// The first of some spellings of a key that is given, or else the first of all.
-    public func spelling(among keys: String...) -> String { keys.first { object[$0] != nil } ?? keys[0] }
+    @inlinable public func spelling(among keys: String...) -> String {
+        keys.first { isGiven($0) && object[$0] != nil } ?? keys[0]
+    }
+
+    /// Whether the key is there, even if as null.
+    public func isGiven(_ key: String) -> Bool { position(of: key) != nil }
+
+    @inline(__always) private func position(of key: String) -> Int? {
+        let length = key.utf8.count
+        guard keyLengths & 1 &<< length != 0 else { return nil }
+        return object.members.withUnsafeBufferPointer { members in
+            members.indices.last { members[$0].key.utf8.count == length && members[$0].key == key }
+        }
+    }
 
     public mutating func value(_ key: String) -> JSON? {
-        if !known.contains(key) { known.append(key) }
-        return object[key]
+        if known.count == known.capacity { known.reserveCapacity(2 * known.count + 24) }
+        known.append(key)
+        guard let position = position(of: key) else { return nil }
+        readMembers |= 1 << position
+        let value = object.members[position].value
+        return value.isNull ? nil : value
     }
 
     /// Reads `key` through `convert`; `expected` completes "must be …".
-    public mutating func read<Value>(
+    @inlinable public mutating func read<Value>(
         _ key: String, as expected: @autoclosure () -> String, _ convert: (JSON) -> Value?
     ) throws(ProxyError) -> Value? {
         guard let found = value(key) else { return nil }
@@ -67,21 +90,21 @@ public struct OptionReader {
         return converted
     }
 
-    public mutating func string(_ key: String) throws(ProxyError) -> String? {
+    @inlinable public mutating func string(_ key: String) throws(ProxyError) -> String? {
         try read(key, as: "a string", \.string)
     }
 
-    public mutating func requiredString(_ key: String) throws(ProxyError) -> String {
+    @inlinable public mutating func requiredString(_ key: String) throws(ProxyError) -> String {
         guard let text = try string(key) else { throw missing(key) }
         return text
     }
 
-    public mutating func bool(_ key: String) throws(ProxyError) -> Bool? {
+    @inlinable public mutating func bool(_ key: String) throws(ProxyError) -> Bool? {
         try read(key, as: "true or false", \.bool)
     }
 
     public mutating func int(_ key: String, in range: ClosedRange<Int> = 0...Int.max) throws(ProxyError) -> Int? {
-        let bounds = range.upperBound == .max ? "or more" : "to \(range.upperBound)"
+        var bounds: String { range.upperBound == .max ? "or more" : "to \(range.upperBound)" }
         return try read(key, as: "a whole number, \(range.lowerBound) \(bounds)") {
             $0.int.flatMap { range.contains($0) ? $0 : nil }
         }
@@ -113,17 +136,26 @@ public struct OptionReader {
         }
     }
 
-    public mutating func strings(_ key: String) throws(ProxyError) -> [String]? {
+    public mutating func strings(_ key: String) throws(ProxyError) -> [String]? { try strings(key) { $0 } }
+
+    @inlinable public mutating func strings<Text>(_ key: String, as convert: (String) -> Text) throws(ProxyError)
+        -> [Text]?
+    {
         try read(key, as: "a list of strings") { value in
-            value.array.flatMap { $0.allSatisfy { $0.string != nil } ? $0.compactMap(\.string) : nil }
+            guard case .array(let values) = value else { return nil }
+            var texts: [Text] = []
+            texts.reserveCapacity(values.count)
+            for case .string(let text) in values { texts.append(convert(text)) }
+            return texts.count == values.count ? texts : nil
         }
     }
 
     /// One of an enumeration's values, in any letter case.
-    public mutating func choice<Choice: RawRepresentable<String> & CaseIterable>(
+    @inlinable public mutating func choice<Choice: RawRepresentable<String> & CaseIterable>(
         _ key: String, of _: Choice.Type = Choice.self
     ) throws(ProxyError) -> Choice? {
         try read(key, as: "one of: " + Choice.allCases.map(\.rawValue).joined(separator: ", ")) { value in
+            if let exact = value.string.flatMap(Choice.init) { return exact }
             let typed = value.string?.trimmed.lowercased()
             return Choice.allCases.first { $0.rawValue.lowercased() == typed }
         }
@@ -161,10 +193,12 @@ public struct OptionReader {
     }
 
     public func finish() throws(ProxyError) {
+        guard readMembers.nonzeroBitCount < object.members.count else { return }
         var seen: Set<String> = []
         for key in object.members.lazy.map(\.key) {
             guard known.contains(key) else {
-                let advice = Suggestion.advice(for: key, among: known)
+                var listed: Set<String> = []
+                let advice = Suggestion.advice(for: key, among: known.filter { listed.insert($0).inserted })
                 throw ProxyError(.badRequest, "unknown key \(key.quoted); \(advice)", keyPath: path + [key])
             }
             guard seen.insert(key).inserted else { throw error(key, "is given twice; keep one") }

@@ -23,6 +23,19 @@ final class BackoffTests: XCTestCase {
         }
         XCTAssertGreaterThan(now.microseconds, 1_000_000)
     }
+
+    func testPacerReachesAHighRateThoughItIsAskedOnlyEachMillisecond() {
+        var pacer = Pacer(rate: 10_000)
+        pacer.noteSend(at: Instant(microseconds: 0))
+        var sent = 0
+        for now in (5000..<6000).map({ Instant(microseconds: $0 * 1000) }) {
+            while pacer.allowsSend(at: now) {
+                pacer.noteSend(at: now)
+                sent += 1
+            }
+        }
+        XCTAssertTrue((8500...10_000).contains(sent), "\(sent)")
+    }
 }
 
 final class SendQueueTests: XCTestCase {

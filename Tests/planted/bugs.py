@@ -183,8 +183,8 @@ BUGS = [
     Bug(
         "the bytes of a written reply are never given back",
         "Upstreams/UpstreamSupport/SendQueue.swift",
-        "size -= removed.reduce(0) { $0 + $1.size }",
-        "size -= removed.reduce(0) { $0 + ($1.deadline == nil ? 0 : $1.size) }",
+        "lone = nil\n            size -= entry.size",
+        "lone = nil\n            size -= entry.deadline == nil ? 0 : entry.size",
     ),
     Bug(
         "mpn.watch outlasts its grant",

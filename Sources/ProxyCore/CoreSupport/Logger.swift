@@ -33,10 +33,12 @@ public final class Logger {
     private static let longestMessage = 2000
 
     public var levels: [LogCategory: LogLevel] = [:] {
-        didSet { logsTraffic = levels[.protocol] == .debug }
+        didSet { (logsTraffic, debugsAnything) = (levels[.protocol] == .debug, levels.values.contains(.debug)) }
     }
     /// Kept ready, since upstreams ask for each frame.
     public private(set) var logsTraffic = false
+    /// Kept ready, since each request has something to say at that level.
+    private var debugsAnything = false
     private let clock: any LoopClock
     private let output: any LogOutput
     /// Debugging has an allowance of its own, so that it cannot crowd out a warning.
@@ -54,6 +56,7 @@ public final class Logger {
     public func callAsFunction(
         _ level: LogLevel, _ category: LogCategory, server: String? = nil, _ message: @autoclosure () -> String
     ) {
+        if case .debug = level, !debugsAnything { return }
         guard level >= levels[category] ?? .info, admits(category, isDebug: level == .debug) else { return }
         let text = String(String.UnicodeScalarView(message().unicodeScalars.prefix(Self.longestMessage)))
         output.log(LogEntry(level: level, category: category, server: server, message: text))

@@ -36,6 +36,7 @@ public final class Worker {
     public init(in environment: Environment) { self.environment = environment }
 
     public var hasTime: Bool { slice.hasTime(in: environment) }
+    public var hasJobs: Bool { !jobs.isEmpty }
 
     /// Runs `job`, which deals with that many items, now if there is time and else in a later turn.
     public func run(items: Int = 1, _ job: @escaping () -> Void) {

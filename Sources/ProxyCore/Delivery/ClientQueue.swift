@@ -82,7 +82,8 @@ public final class ClientQueue {
         outbox.extend(from: line.start, by: line.count, upTo: easyLimit)
     }
 
-    public func reply(_ bytes: [UInt8]) { append(bytes, from: .control) }
+    public func reply(_ bytes: [UInt8]) { reply(bytes.span) }
+    public func reply(_ bytes: Span<UInt8>) { append(bytes, from: .control) }
 
     /// An event other than data. These are never dropped, so an app that never reads them is cut off in the end.
     public func notify(_ event: [UInt8]) {
@@ -104,9 +105,11 @@ public final class ClientQueue {
         didQueue()
     }
 
-    func append(_ bytes: [UInt8], from origin: Outbox.Origin) {
+    func append(_ bytes: [UInt8], from origin: Outbox.Origin) { append(bytes.span, from: origin) }
+
+    private func append(_ bytes: Span<UInt8>, from origin: Outbox.Origin) {
         guard takesOutput, !bytes.isEmpty else { return }
-        outbox.append(copying: bytes.span, from: origin)
+        outbox.append(copying: bytes, from: origin)
         didQueue()
     }
 

@@ -3,15 +3,22 @@ import ProxyProtocol
 import Sessions
 import Sharing
 import Subscriptions
+import UpstreamAPI
 
 /// `subscribe`, `unsubscribe` and `get`.
 struct FeedRequests {
+    /// A `subscribe` or `get` that is well-formed and allowed.
+    private typealias Admitted = (wish: SubscriptionRequest, hub: FeedHub, quota: Quota)
+
+    /// A `get` of more items is work for the app's `Worker`.
+    private static let mostItemsAtOnce = 64
+
     let servers: ServerRegistry
     let environment: Environment
 
     func subscribe(_ request: inout Request) throws(ProxyError) {
-        let (wish, demand) = try demand(&request, isGet: false)
-        let subscription = request.app.subscribe(wish, with: demand)
+        let admitted = try admit(&request, isGet: false)
+        let subscription = request.app.subscribe(admitted.wish, with: try demand(for: admitted, of: request))
         request.responder.reply(["sub": JSON(subscription.view.number)])
         subscription.open()
     }
@@ -29,8 +36,10 @@ struct FeedRequests {
     func get(_ request: inout Request) throws(ProxyError) {
         let allowsStale = try request.arguments.bool("allowStale") ?? false
         let timeout = try request.arguments.positiveDuration("timeout") ?? .seconds(10)
-        let (wish, demand) = try demand(&request, isGet: true)
-        GetRequest(wish, with: demand, for: request.app, allowsStale: allowsStale, timeout: timeout) {
+        let admitted = try admit(&request, isGet: true)
+        guard !answerFromCaches(admitted, to: request.responder) else { return }
+        let demand = try demand(for: admitted, of: request)
+        GetRequest(admitted.wish, with: demand, for: request.app, allowsStale: allowsStale, timeout: timeout) {
             [responder = request.responder] in
             switch $0 {
             case .success(let values): ValuesReply.send(values, to: responder)
@@ -39,11 +48,23 @@ struct FeedRequests {
         }
     }
 
-    private func demand(_ request: inout Request, isGet: Bool) throws(ProxyError) -> (SubscriptionRequest, Demand) {
+    /// A `get` needs no demand if live MERGE feeds have its values: they do not linger, so it would prolong nothing.
+    /// Returns false if there is anything to wait for or to refuse, or if the reply would overtake an earlier one.
+    private func answerFromCaches(_ get: Admitted, to responder: Responder) -> Bool {
+        let account = responder.app.account
+        guard let table = get.wish.table, table.items.list?.count ?? .max <= Self.mostItemsAtOnce,
+            !account.worker.hasJobs, account.refusal == nil, (try? get.hub.places.checkRoom(under: get.quota)) != nil,
+            let items = get.hub.directory.liveItems(for: table, in: get.wish.scope)
+        else { return false }
+        return ValuesReply.sendIfShort(items, names: table.fields.labels(count: items[0].map.count), to: responder)
+    }
+
+    private func admit(_ request: inout Request, isGet: Bool) throws(ProxyError) -> Admitted {
         let (server, limits) = (try request.server(among: servers), environment.limits)
         let wish = try SubscriptionReader.read(&request.arguments, for: server, limits: limits, isGet: isGet)
         try request.arguments.finish()
-        try request.require(wish.access, on: server)
+        let access = wish.access
+        try request.require(access, on: server)
         guard !isGet || wish.table?.mode != .raw else {
             throw ProxyError(.badRequest, "RAW has no current values to get; subscribe instead")
         }
@@ -53,12 +74,15 @@ struct FeedRequests {
                 .limit, "this connection has \(most) subscriptions, which is maxSubscriptionsPerConnection")
         }
         try server.noteDemand()
-        let quota = server.quota(of: request.app.identity, for: wish.access)
-        let demand = Demand(
-            hub: server.hub, request: wish.feed, scope: wish.scope, account: request.app.account, quota: quota)
+        return (wish, server.hub, server.quota(of: request.app.identity, for: access))
+    }
+
+    private func demand(for admitted: Admitted, of request: Request) throws(ProxyError) -> Demand {
+        let (wish, hub, quota) = admitted
+        let demand = Demand(hub: hub, request: wish.feed, scope: wish.scope, account: request.app.account, quota: quota)
         demand.charge.bytes += wish.footprint + (request.responder.id?.string?.footprint ?? 0)
         demand.place()
         if let failure = demand.failure { throw failure }
-        return (wish, demand)
+        return demand
     }
 }

@@ -1,3 +1,4 @@
+import Glibc
 import ProxyProtocol
 
 /// Cuts an app's input into lines, remembering how far it has searched so that a trickle costs linear time.
@@ -31,9 +32,7 @@ struct LineSplitter {
 
     /// The next line that is not blank, without its line ending or a byte order mark.
     mutating func next(limit: Int) -> Piece? {
-        while let end = buffer[searched...].firstIndex(of: UInt8(ascii: "\n"))
-            ?? (hasEnded && start < buffer.count ? buffer.count : nil)
-        {
+        while let end = nextNewline ?? (hasEnded && start < buffer.count ? buffer.count : nil) {
             var line = buffer[start..<end]
             start = min(end + 1, buffer.count)
             searched = start
@@ -49,5 +48,12 @@ struct LineSplitter {
         if isSkipping { buffer = [] } else if start > 0 { buffer = Array(buffer[start...]) }
         (start, searched) = (0, buffer.count)
         return isNewlyTooLong ? .tooLong : nil
+    }
+
+    private var nextNewline: Int? {
+        buffer.withUnsafeBytes { bytes in
+            guard let base = bytes.baseAddress else { return nil }
+            return memchr(base + searched, 0x0A, bytes.count - searched).map { UnsafeRawPointer($0) - base }
+        }
     }
 }

@@ -9,7 +9,7 @@ final class LongReply {
     /// Each object is given as members that each follow a comma.
     typealias List = (name: String, objects: AnyIterator<[UInt8]>)
 
-    private static let pieceSize = 16 << 10
+    static let pieceSize = 16 << 10
 
     private let responder: Responder
     private let onEnd: () -> Void
@@ -36,7 +36,7 @@ final class LongReply {
         let queue = responder.app.queue
         if beginsNow { makePiece() }
         guard lists.isEmpty else { return queue.send(Backfill(charge: charge, isReply: true, next: next, onCut: fail)) }
-        queue.reply(JSON.object(responder.members([:], error: nil)).bytes.dropLast() + made + "}\n".utf8)
+        queue.reply(responder.opening().bytes + made + "}\n".utf8)
         onEnd()
     }
 
@@ -64,8 +64,10 @@ final class LongReply {
         if lists.isEmpty {
             hasEnded = true
             onEnd()
-            if let failure, !hasBegun { return responder.members([:], error: failure).line }
-            piece += Responder.outcome(failure).continuation + "}\n".utf8
+            if let failure, !hasBegun { return responder.opening(error: failure).bytes + "}\n".utf8 }
+            var outcome = JSONWriter()
+            Responder.write(outcome: failure, to: &outcome)
+            piece += ",".utf8 + outcome.bytes + "}\n".utf8
         }
         guard !exchange(&hasBegun, with: true) else { return piece }
         let head = JSON.object(responder.head).bytes.dropLast()

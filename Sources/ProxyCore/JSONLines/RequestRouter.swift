@@ -19,6 +19,13 @@ public protocol SettingsControl: AnyObject {
 final class RequestRouter {
     private typealias Handler = (inout Request) throws(ProxyError) -> Void
 
+    private struct Route {
+        /// In lower case.
+        let name: String
+        let isForAdministrators: Bool
+        let handle: Handler
+    }
+
     private static let longestName = 200
     /// Beyond its line.
     private static let sizeOfOperation = 900
@@ -28,7 +35,9 @@ final class RequestRouter {
     private let report: StatusReport
     private let environment: Environment
     private unowned let control: any SettingsControl
-    private var routes: [(name: String, isForAdministrators: Bool, handle: Handler)] = []
+    private var routes: [String: Route] = [:]
+    /// As they are suggested to an app that has used another.
+    private var names: [String] = []
 
     init(report: StatusReport, control: any SettingsControl) {
         (servers, apps, environment) = (report.servers, report.apps, report.environment)
@@ -36,7 +45,7 @@ final class RequestRouter {
         let (feeds, admin) = (
             FeedRequests(servers: servers, environment: environment), AdminRequests(report: report, control: control)
         )
-        routes = [
+        let own: [(name: String, isForAdministrators: Bool, handle: Handler)] = [
             ("hello", false, Self.hello),
             ("ping", false, { [unowned self] request throws(ProxyError) in try ping(&request) }),
             ("status", false, { [unowned self] request throws(ProxyError) in try status(&request) }),
@@ -55,6 +64,18 @@ final class RequestRouter {
             ("log-level", true, admin.setLogLevel),
             ("probe", true, admin.probe),
         ]
+        for route in own { add(route.name, isForAdministrators: route.isForAdministrators, route.handle) }
+        for kind in control.settings.upstreamOperations {
+            add(kind.name) { [unowned self] request throws(ProxyError) in try pass(&request, as: kind) }
+        }
+    }
+
+    /// The first route of a name counts.
+    private func add(_ name: String, isForAdministrators: Bool = false, _ handle: @escaping Handler) {
+        let route = Route(name: name.lowercased(), isForAdministrators: isForAdministrators, handle: handle)
+        guard routes[route.name] == nil else { return }
+        routes[route.name] = route
+        names.append(name)
     }
 
     /// Handles one line of `size` bytes that was valid JSON.
@@ -66,10 +87,15 @@ final class RequestRouter {
             }
             var arguments = OptionReader(object)
             responder = Responder(app: app, id: try arguments.read("id", as: "a number or a string", \.requestID))
-            let name = try arguments.requiredString("op").trimmed.lowercased()
-            var request = Request(name: name, arguments: arguments, responder: responder, size: size)
+            let typed = try arguments.requiredString("op")
+            let route = routes[typed] ?? routes[typed.trimmed.lowercased()]
+            let name = route?.name ?? typed.trimmed.lowercased()
             environment.log(.debug, .actions, "\(app.label) asks for \(name.quoted)")
-            guard let route = routes.first(where: { $0.name == name }) else { return try passUpstream(&request) }
+            guard let route else {
+                let advice = Suggestion.advice(for: name, among: names)
+                throw ProxyError(.unknownOp, "there is no op \(name.quoted); \(advice)")
+            }
+            var request = Request(name: name, arguments: consume arguments, responder: responder, size: size)
             guard app.isAdministrator || !route.isForAdministrators else { throw request.administratorsOnly }
             try route.handle(&request)
         } catch {
@@ -109,15 +135,6 @@ final class RequestRouter {
         let chosen = try request.chosenServers(among: servers)
         request.responder.reply()
         apps.watch(chosen, all: !request.namesServer, for: request.app)
-    }
-
-    private func passUpstream(_ request: inout Request) throws(ProxyError) {
-        let (name, offered) = (request.name, control.settings.upstreamOperations)
-        guard let kind = offered.first(where: { $0.name.lowercased() == name }) else {
-            let known = (routes.map(\.name) + offered.map(\.name)).withoutRepeats
-            throw ProxyError(.unknownOp, "there is no op \(name.quoted); \(Suggestion.advice(for: name, among: known))")
-        }
-        try pass(&request, as: kind)
     }
 
     private func pass(_ request: inout Request, as kind: OperationKind) throws(ProxyError) {

@@ -8,8 +8,24 @@ struct Responder {
     let app: App
     let id: JSON?
 
+    /// The reply's own members win over any of the same name.
     func reply(_ members: JSONObject = [:], error: ProxyError? = nil) {
-        app.queue.reply(self.members(members, error: error).line)
+        var line = opening(error: error)
+        for member in members.members {
+            let key = ExactString(member.key)
+            guard key != "ok", key != "id" || id == nil, key != "error" || error == nil else { continue }
+            line.put(",")
+            line.put(string: member.key)
+            line.put(":")
+            line.put(json: member.value)
+        }
+        line.put("}\n")
+        send(line)
+    }
+
+    func send(_ line: borrowing JSONWriter) {
+        let bytes = line.written
+        app.queue.reply(bytes.span)
     }
 
     func fail(_ error: ProxyError) { reply(error: error) }
@@ -28,12 +44,23 @@ struct Responder {
         }
     }
 
-    func members(_ members: JSONObject, error: ProxyError?) -> JSONObject {
-        (head + Self.outcome(error)).followed(by: members)
+    /// The start of a reply, for members that each follow a comma.
+    func opening(error: ProxyError? = nil) -> JSONWriter {
+        var line = JSONWriter()
+        line.put("{")
+        if let id {
+            line.put(#""id":"#)
+            line.put(json: id)
+            line.put(",")
+        }
+        Self.write(outcome: error, to: &line)
+        return line
     }
 
-    static func outcome(_ error: ProxyError?) -> JSONObject {
-        error.map { ["ok": false, "error": $0.json] } ?? ["ok": true]
+    static func write(outcome error: ProxyError?, to line: inout JSONWriter) {
+        guard let error else { return line.put(#""ok":true"#) }
+        line.put(#""ok":false,"error":"#)
+        line.put(json: error.json)
     }
 
     var head: JSONObject { id.map { ["id": $0] } ?? [:] }

@@ -29,6 +29,8 @@ public final class SocketConnections {
 
     /// A line this long may take many milliseconds, so it is handled with the work that has been put off.
     private static let longRequest = 32 << 10
+    /// So much is written at once. When many apps subscribe in one turn, their snapshots would pile up until its end.
+    private static let longAnswer = 16 << 10
 
     private let apps: AppRegistry
     private let environment: Environment
@@ -84,6 +86,7 @@ public final class SocketConnections {
 
     /// Handles the requests of apps that have read their replies meanwhile. Returns whether there were any.
     public func resumePaused() -> Bool {
+        guard !paused.isEmpty else { return false }
         let resumed = paused.filter { connections[$0].map { takesRequests(from: $0.app) } == true }.sorted()
         for id in resumed { handleRequests(of: id) }
         return !resumed.isEmpty
@@ -108,6 +111,7 @@ public final class SocketConnections {
             guard connection.worker.hasTime else { return awaitNextTurn(of: connection) }
             guard let piece = connection.splitter.next(limit: environment.limits.requestSize) else {
                 paused.remove(id)
+                if app.queue.backlog > Self.longAnswer, !app.queue.isBlocked { app.queue.write(makingBackfill: false) }
                 if connection.hasHungUp { return app.queue.close(because: nil) }
                 if connection.splitter.hasEnded { app.queue.inputEnded(isAllHandled: true) }
                 return app.queue.updateInterest()

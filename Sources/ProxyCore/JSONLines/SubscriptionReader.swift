@@ -30,6 +30,7 @@ enum SubscriptionReader {
         guard scope.secondLevel?.fields.count ?? 0 <= limits.fieldsPerSubscription else {
             throw ProxyError(.limit, "the second level has more fields than maxFieldsPerSubscription")
         }
+        if !isGet { table = server.hub.directory.sharingLists(of: table, in: scope) }
         return SubscriptionRequest(feed: .table(table), scope: scope, options: options)
     }
 
@@ -63,13 +64,15 @@ enum SubscriptionReader {
         _ reader: inout OptionReader, _ key: String, or expandedKey: String, limit: (count: Int, name: String)
     ) throws(ProxyError) -> TableRequest.Names? {
         let expanded = try reader.string(expandedKey)
-        guard let names = try reader.strings(key) else { return expanded.map { .expandedByServer(ExactString($0)) } }
+        guard let names = try reader.strings(key, as: { ExactString($0) }) else {
+            return expanded.map { .expandedByServer(ExactString($0)) }
+        }
         guard expanded == nil else { throw reader.error(expandedKey, "and \(key.quoted) are both given; keep one") }
         guard !names.isEmpty else { throw reader.error(key, "must not be empty") }
         guard names.count <= limit.count else {
             throw reader.error(key, "has \(names.count) names, and \(limit.name) is \(limit.count)", code: .limit)
         }
-        return .list(names.map { ExactString($0) }.withoutRepeats)
+        return .list(names.withoutRepeats)
     }
 
     private static func readTableOptions(

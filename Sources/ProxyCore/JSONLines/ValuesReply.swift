@@ -1,6 +1,7 @@
 import ProxyProtocol
 import Sharing
 import Subscriptions
+import UpstreamAPI
 
 /// The reply to a `get`.
 enum ValuesReply {
@@ -11,10 +12,28 @@ enum ValuesReply {
             .send(charge: values.charge, beginsNow: !responder.app.queue.isBehindOnReplies)
     }
 
+    /// Sends what `send` would for these live MERGE items. Returns false, and sends nothing, if the reply may be long.
+    static func sendIfShort(_ items: [CachedItem], names: [String], to responder: Responder) -> Bool {
+        var line = responder.opening()
+        line.put(#","stale":false,"updates":["#)
+        for item in items {
+            guard let row = (item.cache as? MergeCache)?.row, line.count + row.storageSize < LongReply.pieceSize
+            else { return false }
+            let update = Update(row: row, time: item.cache.lastTime ?? 0)
+            line.put("{")
+            write(update, of: item.cache.name, map: item.map, names: names, to: &line)
+            line.put("},")
+        }
+        line.close(with: "]}\n")
+        guard line.count < LongReply.pieceSize else { return false }
+        responder.send(line)
+        return true
+    }
+
     private static func lists(of values: CurrentValues) -> [LongReply.List] {
         switch values.content {
         case .table(let names, let rows):
-            return [("updates", AnyIterator { rows.next().map { describe($0, names: names).continuation } })]
+            return [("updates", AnyIterator { rows.next().map { members(of: $0, names: names) } })]
         case .channel(let name, let events, let members):
             let messages = events.lazy.compactMap { event in
                 event.message.map { JSONLinesEncoder.members(of: $0, time: event.time) }
@@ -28,11 +47,31 @@ enum ValuesReply {
         }
     }
 
-    private static func describe(_ row: CurrentValues.Row, names: [String]) -> JSONObject {
-        let fields = JSONObject(zip(names, row.map).map { ($0, JSON(row.update.row.text($1))) })
-        var members: JSONObject = ["item": .string(row.item), "time": JSON(row.update.time), "fields": .object(fields)]
-        if case .row(_, let key)? = row.update.detail { members["key"] = .string(key.text) }
-        if let cursor = row.update.cursor { members["cursor"] = .string(cursor.description) }
-        return members
+    private static func members(of row: CurrentValues.Row, names: [String]) -> [UInt8] {
+        var members = JSONWriter()
+        members.put(",")
+        write(row.update, of: row.item, map: row.map, names: names, to: &members)
+        return members.bytes
+    }
+
+    private static func write(_ update: Update, of item: String, map: [Int], names: [String], to line: inout JSONWriter)
+    {
+        line.put(#""item":"#)
+        line.put(string: item)
+        line.put(#","time":"#)
+        line.put(update.time)
+        line.put(#","fields":{"#)
+        for (name, field) in zip(names, map) {
+            line.put(string: name)
+            line.put(":")
+            if let value = update.row.bytes(field) { line.put(string: value) } else { line.put("null") }
+            line.put(",")
+        }
+        line.close(with: "}")
+        if case .row(_, let key)? = update.detail {
+            line.put(#","key":"#)
+            line.put(string: key.text)
+        }
+        if let cursor = update.cursor { line.put(bytes: cursor.member) }
     }
 }

@@ -36,6 +36,13 @@ final class OpenOperations {
                 (others, otherSize) = (others + sign, otherSize + sign * entry.size)
             }
         }
+
+        /// Nil stands for no load.
+        static func count(_ entry: Entry, sign: Int, in load: inout Load?) {
+            var new = load ?? Load()
+            new.count(entry, sign: sign)
+            load = new == Load() ? nil : new
+        }
     }
 
     private let serverName: String
@@ -102,7 +109,6 @@ final class OpenOperations {
 
     private func count(_ entry: Entry, sign: Int) {
         total.count(entry, sign: sign)
-        byClient[entry.client, default: Load()].count(entry, sign: sign)
-        if byClient[entry.client] == Load() { byClient[entry.client] = nil }
+        Load.count(entry, sign: sign, in: &byClient[entry.client])
     }
 }

@@ -6,6 +6,12 @@ import UpstreamAPI
 /// Each item of a demand is served by one feed, the oldest that suits it. Feeds never grow: an overlap of
 /// an old and a wider stream would repeat events, and one app's bad field would endanger the others.
 public final class FeedDirectory {
+    /// How a feed has the fields of a request.
+    private struct Cover {
+        /// Nil if they are exactly the feed's.
+        let map: [Int]?
+    }
+
     private unowned(unsafe) let hub: FeedHub
     public private(set) var feeds: [FeedID: Feed] = [:]
     private var lingering: [FeedID: Feed] = [:]
@@ -29,7 +35,7 @@ public final class FeedDirectory {
             }
             var candidates: [FeedID: FeedUse?] = [:]
             func offer(of entry: FeedIndex.Entry, isKept: Bool) -> (FeedUse, Int)? {
-                guard isKept || Self.suitsSnapshotWish(of: demand, entry) else { return nil }
+                guard isKept || Self.suits(snapshotWish: demand.table?.hasSnapshot, entry) else { return nil }
                 let use =
                     candidates[entry.feed.id]
                     ?? Self.use(of: entry.feed, by: demand).flatMap {
@@ -70,6 +76,38 @@ public final class FeedDirectory {
         }
     }
 
+    /// The items that `place` would find for a list in MERGE, if all of them are live and have their values.
+    public func liveItems(for table: TableRequest, in scope: FeedScope) -> [CachedItem]? {
+        let request = FeedRequest.table(table)
+        guard table.mode == .merge, let names = table.items.list, hub.status.isFlowing,
+            let shelf = hub.index[FeedIndex.Space(request, scope)]
+        else { return nil }
+        var items: [CachedItem] = []
+        for name in names {
+            let found = shelf.first(name, signature: request.signature(in: scope)) { entry in
+                Self.suits(snapshotWish: table.hasSnapshot, entry)
+                    ? Self.cover(of: table, in: scope, by: entry.feed).map { (entry, $0.map) } : nil
+            }
+            guard let (entry, map) = found, entry.feed.phase == .confirmed, entry.feed.retry?.state.isSuspect != true,
+                let cache = entry.feed.cache(entry.position), cache.isReady
+            else { return nil }
+            items.append(CachedItem(cache: cache, map: map ?? entry.feed.allFields, rank: items.count))
+        }
+        return items
+    }
+
+    /// The same table, with the lists of a feed where they are equal. Many apps ask alike, and then keep one copy.
+    public func sharingLists(of table: TableRequest, in scope: FeedScope) -> TableRequest {
+        let request = FeedRequest.table(table)
+        guard let name = request.names.first,
+            let known = hub.index[FeedIndex.Space(request, scope)]?.entries(name).first?.feed.table
+        else { return table }
+        var table = table
+        if table.items == known.items { table.items = known.items }
+        if table.fields == known.fields { table.fields = known.fields }
+        return table
+    }
+
     func register(_ feed: Feed) {
         feeds[feed.id] = feed
         hub.places.note(feed)
@@ -93,28 +131,38 @@ public final class FeedDirectory {
 
     /// An empty use of the feed, if it is of the demand's kind and has its fields.
     private static func use(of feed: Feed, by demand: Demand) -> FeedUse? {
-        // The test that rules out most feeds cheaply comes first.
-        if let need = demand.table?.fields.list, !need.allSatisfy({ feed.fieldPositions[$0] != nil }) { return nil }
-        guard feed.scope.options == demand.scope.options, feed.scope.secondLevel == demand.scope.secondLevel else {
-            return nil
-        }
-        guard let offered = feed.table, let wanted = demand.table else {
-            return FeedUse(demand: demand, feed: feed, items: nil, map: nil)
-        }
         // The rows of a two-level table take places, which count for one user.
         guard feed.scope.secondLevel == nil || feed.quota == demand.quota?.ifLimited,
-            feed.isStream || (offered.frequency == .unfiltered) == (wanted.frequency == .unfiltered)
+            let cover = cover(of: demand.table, in: demand.scope, by: feed)
         else { return nil }
-        let items: [(position: Int, rank: Int)]? = wanted.items.list == nil ? nil : []
-        if offered.fields == wanted.fields { return FeedUse(demand: demand, feed: feed, items: items, map: nil) }
-        guard let need = wanted.fields.list, feed.join == nil else { return nil }
-        return FeedUse(demand: demand, feed: feed, items: items, map: need.compactMap { feed.fieldPositions[$0] })
+        return FeedUse(demand: demand, feed: feed, items: demand.table?.items.list == nil ? nil : [], map: cover.map)
+    }
+
+    /// Nil unless the feed is of the wanted kind and has the wanted fields. `wanted` is nil for a channel.
+    private static func cover(of wanted: TableRequest?, in scope: FeedScope, by feed: Feed) -> Cover? {
+        var map: [Int]?
+        if let wanted, let offered = feed.table {
+            // The test that rules out most feeds cheaply comes first.
+            if offered.fields != wanted.fields {
+                guard let need = wanted.fields.list, feed.join == nil else { return nil }
+                map = []
+                for name in need {
+                    guard let position = feed.fieldPositions[name] else { return nil }
+                    map?.append(position)
+                }
+            }
+            guard (offered.frequency == .unfiltered) == (wanted.frequency == .unfiltered) || feed.isStream else {
+                return nil
+            }
+        }
+        return feed.scope.options == scope.options && feed.scope.secondLevel == scope.secondLevel
+            ? Cover(map: map) : nil
     }
 
     /// In MERGE nothing tells a snapshot from a first live update, so apps that differ in wanting one share an item
     /// only once its state is known. One that wants it will need a place of its own in the next session.
-    private static func suitsSnapshotWish(of demand: Demand, _ entry: FeedIndex.Entry) -> Bool {
-        let (feed, wanted) = (entry.feed, demand.table?.hasSnapshot)
+    private static func suits(snapshotWish wanted: Bool?, _ entry: FeedIndex.Entry) -> Bool {
+        let feed = entry.feed
         guard feed.table?.hasSnapshot != wanted else { return true }
         return feed.phase == .confirmed && feed.cache(entry.position)?.isReady == true
             && (wanted == false || feed.hub.feedLimit == nil)

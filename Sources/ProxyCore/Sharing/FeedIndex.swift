@@ -53,11 +53,13 @@ final class FeedIndex {
         }
 
         /// What `test` makes of the oldest entry that it accepts. `signature` is that of the demand.
-        func first<Result>(_ name: ExactString, signature: Int, where test: (Entry) -> Result?) -> Result? {
+        func first<Result>(_ name: ExactString, signature: @autoclosure () -> Int, where test: (Entry) -> Result?)
+            -> Result?
+        {
             let entries = entries(name)
             for entry in entries.prefix(FeedIndex.mostSearched) { if let result = test(entry) { return result } }
             guard entries.count > FeedIndex.mostSearched else { return nil }
-            return crowd[CrowdKey(name: name, signature: signature)].flatMap(test)
+            return crowd[CrowdKey(name: name, signature: signature())].flatMap(test)
         }
     }
 

@@ -139,6 +139,7 @@ extension TableRequest.Names {
 
     /// What apps call each of `count` items or fields. A second-level field whose name is taken gets a `$`.
     public func labels(count: Int, secondLevel: [ExactString] = []) -> [String] {
+        if let list, secondLevel.isEmpty { return list.map(\.text) }
         let first = list ?? (0..<count - secondLevel.count).map { ExactString(String($0 + 1)) }
         let taken = secondLevel.isEmpty ? [] : Set(first)
         return first.map(\.text) + secondLevel.map { taken.contains($0) ? "$" + $0.text : $0.text }

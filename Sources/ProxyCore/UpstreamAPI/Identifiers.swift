@@ -7,6 +7,13 @@ public struct ID<Kind>: Hashable, Comparable, Sendable, CustomStringConvertible 
     public var description: String { String(number) }
 
     @inlinable public func hash(into hasher: inout Hasher) { hasher.combine(number) }
+
+    /// What `Dictionary` and `Set` call. The daemon chooses the numbers itself, so they need no slow, secure hash.
+    @inlinable public func _rawHashValue(seed: Int) -> Int {
+        let (high, low) = UInt(bitPattern: number ^ seed).multipliedFullWidth(by: 0x9E37_79B9_7F4A_7C15)
+        return Int(bitPattern: high ^ low)
+    }
+
     @inlinable public static func == (left: ID, right: ID) -> Bool { left.number == right.number }
     @inlinable public static func < (left: ID, right: ID) -> Bool { left.number < right.number }
 }

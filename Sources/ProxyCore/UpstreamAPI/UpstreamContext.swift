@@ -56,7 +56,13 @@ extension UpstreamContext {
     /// A random number in 0..<1.
     public func randomFraction() -> Double { Double(random() >> 11) / 0x1p53 }
 
-    public func randomBytes(_ count: Int) -> [UInt8] { (0..<count).map { _ in UInt8(truncatingIfNeeded: random()) } }
+    public func randomBytes(_ count: Int) -> [UInt8] {
+        var bits: UInt64 = 0
+        return (0..<count).map { index in
+            bits = index.isMultiple(of: 8) ? random() : bits >> 8
+            return UInt8(truncatingIfNeeded: bits)
+        }
+    }
 
     public func send(_ text: String, on link: LinkID) { send(Array(text.utf8), as: .text, on: link) }
 }

@@ -45,11 +45,11 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
                 pings: pings))
         histories = HistoryStreams(authenticator: authenticator)
         connection.observer = self
-        publishQueue.isReady = { [weak channels] outgoing in
-            let channel = channels?[outgoing.channel]
+        publishQueue.isReady = { [unowned channels] outgoing in
+            let channel = channels[outgoing.channel]
             return outgoing.isPresence ? channel?.machine.state == .attached : channel?.isStarting != true
         }
-        publishQueue.presenceSettled = { [weak channels] in channels?.touch($0) }
+        publishQueue.presenceSettled = { [unowned channels] in channels.touch($0) }
     }
 
     // MARK: The connection

@@ -113,7 +113,7 @@ struct OperationHandler {
         return { isServerWaking throws(ProxyError) in
             var item = RequestQueue.Item(job: job, operation: operation.id, destination: destination)
             item.outlastsSession = waits ?? isServerWaking
-            if item.message != nil, destination.isSystem, channels.listeners[destination] == nil {
+            if destination.isSystem, item.message != nil, channels.listeners[destination] == nil {
                 throw VendorError("DBLIB_CHANNEL_CONNECT", "INVALID_CHANNELNAME").error(
                     .badRequest,
                     "a sys: channel cannot be joined only to send; subscribe to \(destination.name.quoted) first")

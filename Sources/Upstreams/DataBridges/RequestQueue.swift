@@ -5,7 +5,7 @@ import UpstreamSupport
 /// Requests that wait for the session, for their channel or RPC server, or for the send rate.
 final class RequestQueue {
     struct Item {
-        enum Job {
+        indirect enum Job {
             /// Something that the router does not answer.
             case post(Message)
             case call(Message, Calls.Call)
@@ -86,7 +86,7 @@ final class RequestQueue {
             throw ProxyError(.limit, "16 MiB of calls and replies are waiting for maxSendRate; this one was not sent")
         }
         if let destination = item.destination { try memberships.hold(destination, own: own.count - 1) }
-        tracker.add(item, size: item.callSize, in: lane, deadline: timeout.map { context.now + $0 })
+        tracker.add(item, size: size, in: lane, deadline: timeout.map { context.now + $0 })
     }
 
     /// Answers a call of a client function with an exception, behind whatever waits in `lane`.
@@ -186,7 +186,7 @@ final class RequestQueue {
     private func checkSize(_ item: Item) throws(ProxyError) {
         // Room for the type byte of Engine.IO 3, and for a call's id.
         guard let message = item.message,
-            max(message.payload.count + 1, message.header.count + 8) >= connection.maxPayload
+            message.payload.count + 1 >= connection.maxPayload || message.headerReaches(connection.maxPayload - 8)
         else { return }
         throw ProxyError(
             .tooLarge, "the router takes messages below \(connection.maxPayload) bytes; send less at a time")

@@ -1,12 +1,14 @@
 import UpstreamAPI
 
 /// The deadlines of many things, each of which may end before its time.
-struct Deadlines<Key: Hashable & Comparable> {
-    private struct Ticket: Comparable {
-        let deadline: Instant
-        let key: Key
+@usableFromInline struct Deadlines<Key: Hashable & Comparable> {
+    @usableFromInline struct Ticket: Comparable {
+        @usableFromInline let deadline: Instant
+        @usableFromInline let key: Key
 
-        static func < (left: Ticket, right: Ticket) -> Bool { (left.deadline, left.key) < (right.deadline, right.key) }
+        @inlinable static func < (left: Ticket, right: Ticket) -> Bool {
+            left.deadline == right.deadline ? left.key < right.key : left.deadline < right.deadline
+        }
     }
 
     /// Stored, since the core reads it in every turn of the loop.

@@ -22,8 +22,10 @@ public struct SendQueue<Payload> {
         fileprivate let size: Int
     }
 
-    /// The sum of the entries' sizes. Every entry leaves through `remove`, which gives its size back.
+    /// The sum of the entries' sizes.
     public private(set) var size = 0
+    /// Most sends find the queue empty and leave at once. Such a one is in none of the tables below.
+    private var lone: Entry?
     private var entries: [Int: Entry] = [:]
     /// A line may still name entries that have left; those are skipped when they come up.
     private var lines: [Lane: Deque<Int>] = [:]
@@ -33,58 +35,84 @@ public struct SendQueue<Payload> {
 
     public init() {}
 
-    public var count: Int { entries.count }
+    public var count: Int { lone == nil ? entries.count : 1 }
     /// When `removeExpired` next has something to do.
-    public var deadline: Instant? { deadlines.earliest }
+    public var deadline: Instant? { lone?.deadline ?? deadlines.earliest }
 
     public mutating func append(_ payload: Payload, size: Int = 0, in lane: Lane, deadline: Instant?) {
-        lastNumber += 1
-        entries[lastNumber] = Entry(lane: lane, deadline: deadline, payload: payload, size: size)
+        let entry = Entry(lane: lane, deadline: deadline, payload: payload, size: size)
         self.size += size
-        if lines[lane] == nil { turns.append(lane) }
-        lines[lane, default: Deque()].append(lastNumber)
-        deadlines.set(deadline, for: lastNumber)
+        guard count > 0 else {
+            lone = entry
+            return
+        }
+        lineUpLone()
+        lineUp(entry)
     }
 
     /// Takes the first send of the next lane whose first send `isReady`. Call `removeExpired` before.
     public mutating func next(where isReady: (Payload) -> Bool) -> Entry? {
+        if let entry = lone {
+            guard isReady(entry.payload) else { return nil }
+            lone = nil
+            size -= entry.size
+            return entry
+        }
         for _ in 0..<turns.count {
             guard let lane = turns.popFirst(), let number = lines[lane]?.first, let entry = entries[number] else {
                 continue
             }
             turns.append(lane)
-            if isReady(entry.payload) { return remove([number]).first }
+            guard isReady(entry.payload) else { continue }
+            if remove(number, entry) { turns.popLast() }
+            return entry
         }
         return nil
     }
 
     public mutating func removeExpired(at now: Instant) -> [Entry] {
-        remove(deadlines.removeExpired(at: now))
+        lineUpLone()
+        return remove(deadlines.removeExpired(at: now))
     }
 
     /// Removes the sends that match, oldest first.
     public mutating func removeAll(where matches: (Entry) -> Bool = { _ in true }) -> [Entry] {
-        remove(entries.filter { matches($0.value) }.keys.sorted())
+        lineUpLone()
+        return remove(entries.filter { matches($0.value) }.keys.sorted())
+    }
+
+    private mutating func lineUpLone() {
+        if let entry = lone.take() { lineUp(entry) }
+    }
+
+    private mutating func lineUp(_ entry: Entry) {
+        lastNumber += 1
+        entries[lastNumber] = entry
+        if lines[entry.lane] == nil { turns.append(entry.lane) }
+        lines[entry.lane, default: Deque()].append(lastNumber)
+        deadlines.set(entry.deadline, for: lastNumber)
     }
 
     private mutating func remove(_ numbers: [Int]) -> [Entry] {
         guard !numbers.isEmpty else { return [] }
-        let removed = numbers.compactMap { entries.removeValue(forKey: $0) }
-        size -= removed.reduce(0) { $0 + $1.size }
         var emptied: Set<Lane> = []
-        for lane in removed.map(\.lane) {
-            while let number = lines[lane]?.first, entries[number] == nil { lines[lane]?.popFirst() }
-            if lines[lane]?.isEmpty == true {
-                lines[lane] = nil
-                emptied.insert(lane)
-            }
+        let removed = numbers.compactMap { number -> Entry? in
+            guard let entry = entries[number] else { return nil }
+            if remove(number, entry) { emptied.insert(entry.lane) }
+            return entry
         }
-        if emptied.count == 1, let last = turns.last, emptied.contains(last) {
-            turns.popLast()
-        } else if !emptied.isEmpty {
-            turns = Deque(turns.filter { !emptied.contains($0) })
-        }
-        for number in numbers { deadlines.set(nil, for: number) }
+        if !emptied.isEmpty { turns = Deque(turns.filter { !emptied.contains($0) }) }
         return removed
+    }
+
+    /// Returns whether that has emptied the entry's lane, whose turn the caller must then take away.
+    private mutating func remove(_ number: Int, _ entry: Entry) -> Bool {
+        entries[number] = nil
+        size -= entry.size
+        if entry.deadline != nil { deadlines.set(nil, for: number) }
+        guard var line = lines.removeValue(forKey: entry.lane) else { return false }
+        while let first = line.first, first == number || entries[first] == nil { line.popFirst() }
+        if !line.isEmpty { lines[entry.lane] = line }
+        return line.isEmpty
     }
 }

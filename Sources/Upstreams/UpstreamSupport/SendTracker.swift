@@ -72,7 +72,7 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
             case .done(let members): settle(send, .answered(members, nil))
             case .awaitsAnswer(let key):
                 written[key] = send
-                answerDeadlines.set(send.deadline, for: key)
+                if send.deadline != nil { answerDeadlines.set(send.deadline, for: key) }
             }
         } catch {
             giveUp(send, error)
@@ -103,8 +103,9 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
     }
 
     private func removeWritten(_ key: Key) -> Send? {
-        answerDeadlines.set(nil, for: key)
-        return written.removeValue(forKey: key)
+        let send = written.removeValue(forKey: key)
+        if send?.deadline != nil { answerDeadlines.set(nil, for: key) }
+        return send
     }
 
     private func giveUp(_ send: Send, _ cause: ProxyError) {
@@ -112,7 +113,8 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
     }
 
     private func settle(_ send: Send, _ outcome: SendOutcome) {
-        laneCounts[send.lane] = laneCounts[send.lane].flatMap { $0 > 1 ? $0 - 1 : nil }
+        func countDown(_ count: inout Int?) { count = count.flatMap { $0 > 1 ? $0 - 1 : nil } }
+        countDown(&laneCounts[send.lane])
         onSettled(send, outcome)
     }
 }

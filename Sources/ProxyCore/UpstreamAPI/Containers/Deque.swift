@@ -28,6 +28,14 @@ public struct Deque<Element>: RandomAccessCollection {
         return element
     }
 
+    /// Takes time for each element before it.
+    @inlinable public mutating func remove(at position: Int) -> Element {
+        let element = self[position]
+        for index in (head..<head + position).reversed() { storage.swapAt(index, index + 1) }
+        popFirst()
+        return element
+    }
+
     @inlinable @discardableResult public mutating func popLast() -> Element? { isEmpty ? nil : storage.removeLast() }
 }
 

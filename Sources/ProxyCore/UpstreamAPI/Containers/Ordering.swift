@@ -7,6 +7,8 @@ extension Dictionary where Key: Comparable {
 
 extension Array where Element: Hashable {
     @inlinable public var withoutRepeats: [Element] {
+        // Comparing a few with each other is quicker than hashing them.
+        if count <= 12, indices.allSatisfy({ last in (0..<last).allSatisfy { self[$0] != self[last] } }) { return self }
         var seen = Set<Element>(minimumCapacity: count)
         return filter { seen.insert($0).inserted }
     }

@@ -12,10 +12,12 @@ struct Outgoing: Codable {
     var waitsForConnection = true
 
     func frame(serial: Int) -> Frame {
-        var frame = Frame(
-            isPresence ? .presence : .message, ["channel": JSON(channel.text), "msgSerial": JSON(serial)])
-        frame.fields[isPresence ? "presence" : "messages"] = [.object(item)]
-        return frame
+        let members: [JSONObject.Member] = [
+            .init(key: "channel", value: .string(channel.text)),
+            .init(key: "msgSerial", value: .number(String(serial))),
+            .init(key: isPresence ? "presence" : "messages", value: .array([.object(item)])),
+        ]
+        return Frame(isPresence ? .presence : .message, JSONObject(members: members))
     }
 }
 
@@ -43,10 +45,13 @@ struct SendRequest {
         _ = try options.string("sequence")
         try options.finish()
 
-        var item: JSONObject = ["id": JSON(messageID)] + payload.fields
-        item["name"] = name.map(JSON.string)
-        item["clientId"] = clientID.map(JSON.string)
-        item["extras"] = extras
+        var item = JSONObject()
+        item.members.reserveCapacity(4)
+        item.members.append(.init(key: "id", value: .string(messageID)))
+        item.members += payload.fields.members
+        if let name { item["name"] = .string(name) }
+        if let clientID { item["clientId"] = .string(clientID) }
+        if let extras { item["extras"] = extras }
         let size = payload.size + (name?.utf8.count ?? 0) + (clientID?.utf8.count ?? 0) + (extras?.bytes.count ?? 0)
         outgoing = Outgoing(channel: channel, item: item, size: size)
     }

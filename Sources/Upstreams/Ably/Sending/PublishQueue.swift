@@ -92,7 +92,8 @@ final class PublishQueue {
         if mayEcho(outgoing.channel) { state.origins.remember(operation.client, as: request.messageID) }
         submit(outgoing, for: operation.id, in: .app(operation.client), deadline: request.deadline) {
             [environment, id = operation.id, messageID = request.messageID] members, error in
-            environment.reply(id, ["messageId": JSON(messageID)] + members, error: error)
+            let own = JSONObject.Member(key: "messageId", value: .string(messageID))
+            environment.reply(id, JSONObject(members: [own] + members.members), error: error)
         }
     }
 
@@ -120,7 +121,9 @@ final class PublishQueue {
     func acknowledge(_ frame: Frame) {
         guard let first = frame.fields["msgSerial"]?.int, first >= 0 else { return }
         let (count, results) = (frame.fields["count"]?.int ?? 1, frame.fields["res"]?.array ?? [])
-        let cause = environment.error(from: frame.fields["error"]) ?? AblyError(50000, status: 500, "no reason given")
+        var cause: AblyError {
+            environment.error(from: frame.fields["error"]) ?? AblyError(50000, status: 500, "no reason given")
+        }
         while let written = state.unacknowledged.first, written.serial - first < count {
             state.unacknowledged.popFirst()
             let index = written.serial - first

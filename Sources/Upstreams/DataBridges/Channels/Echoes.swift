@@ -1,4 +1,3 @@
-import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
@@ -8,7 +7,7 @@ struct Echoes {
     private struct Send {
         let client: ClientID
         let event: String?
-        let fingerprint: [UInt8]
+        let fingerprint: Int
         let forgetAt: Instant
     }
 
@@ -32,12 +31,15 @@ struct Echoes {
         else { return nil }
         let fingerprint = Self.fingerprint(message)
         guard let index = sends.firstIndex(where: { $0.fingerprint == fingerprint }) else { return nil }
-        defer { sends = Deque(sends.enumerated().filter { $0.offset != index }.map(\.element)) }
-        return sends[index].client
+        return sends.remove(at: index).client
     }
 
-    private static func fingerprint(_ message: Message) -> [UInt8] {
-        let labels: JSON = [JSON(message.subject), JSON(message.sequence)]
-        return Digest.sha1(labels.bytes + message.payload)
+    /// `Hasher` has a secret key, so no publisher can make a message that passes for another.
+    private static func fingerprint(_ message: Message) -> Int {
+        var hasher = Hasher()
+        hasher.combine(message.subject.map { ExactString($0) })
+        hasher.combine(message.sequence.map { ExactString($0) })
+        message.payload.withUnsafeBytes { hasher.combine(bytes: $0) }
+        return hasher.finalize()
     }
 }

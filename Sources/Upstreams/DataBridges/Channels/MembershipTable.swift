@@ -101,11 +101,12 @@ final class MembershipTable {
 
     /// The destination stays joined for `linger`, and at least until `needed`.
     func release(_ destination: Destination, needed: Instant? = nil) {
-        let span = destination.kind == .rpcServer ? Quantity.longestDuration : connection.settings.linger
+        let until =
+            context.now + (destination.kind == .rpcServer ? Quantity.longestDuration : connection.settings.linger)
         update(destination) { membership in
             membership.holds -= 1
             if membership.onlineMode != nil {
-                membership.keepUntil = [membership.keepUntil, needed, context.now + span].compactMap { $0 }.max()
+                membership.keepUntil = max(until, membership.keepUntil ?? until, needed ?? until)
             }
         }
     }
@@ -180,7 +181,7 @@ final class MembershipTable {
         }
         memberships[destination] = isForgotten ? nil : membership
         if !isForgotten { nextReview = .earliest(nextReview, membership.deadline) }
-        let mode = memberships[destination]?.onlineMode
+        let mode = isForgotten ? nil : membership.onlineMode
         if mode != before.mode { changes.append(mode == nil ? .offline(destination) : .online(destination)) }
         guard mode != before.mode || (membership.trouble != nil && membership.trouble?.count != before.troubles) else {
             return

@@ -20,7 +20,7 @@ struct Throttle {
 
     var nextSend: Instant? {
         let windowOpens = recent.count >= allowance ? recent.first.map { $0 + Self.window } : nil
-        return [pacer.nextSend, windowOpens].compactMap { $0 }.max()
+        return windowOpens.map { max($0, pacer.nextSend ?? $0) } ?? pacer.nextSend
     }
 
     private var allowance: Int { Int(rate.rounded(.up)) }

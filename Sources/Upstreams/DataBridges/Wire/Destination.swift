@@ -34,7 +34,7 @@ struct Destination: Hashable, Comparable, Codable {
 
     var needsToken: Bool { prefix != nil }
     var isSystem: Bool { prefix == "sys" }
-    var isWildcard: Bool { name.lowercased() == Self.systemWildcard }
+    var isWildcard: Bool { name.utf8.last == UInt8(ascii: "*") && name.lowercased() == Self.systemWildcard }
     var hasPresence: Bool { kind == .channel && (prefix == "prs" || isSystem) }
     var accessNames: AccessNames { isWildcard ? .unbounded : .these([name]) }
     var label: String { (kind == .channel ? "channel " : "RPC server ") + name.quoted }
@@ -43,7 +43,7 @@ struct Destination: Hashable, Comparable, Codable {
         (left.kind.rawValue, left.name) < (right.kind.rawValue, right.name)
     }
 
-    private var prefix: String? { name.firstIndex(of: ":").map { name[..<$0].lowercased() } }
+    private var prefix: String? { name.utf8.firstIndex(of: UInt8(ascii: ":")).map { name[..<$0].lowercased() } }
 
     private static func isAllowed(_ byte: UInt8) -> Bool {
         switch Unicode.Scalar(byte) {

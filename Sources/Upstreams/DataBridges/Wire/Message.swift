@@ -49,16 +49,44 @@ struct Message: Equatable {
 
     /// The Socket.IO packet that announces the payload, which follows as an attachment even if it is empty.
     var header: [UInt8] {
-        let placeholder: JSON = ["_placeholder": true, "num": 0]
-        let flags: [JSON] = [isLast, isTracked].map { $0.map(JSON.bool) ?? .null }
-        let times: [JSON] = [time, latency].map { $0.map { JSON($0) } ?? .null }
-        let arguments: [JSON] = [
-            "db", JSON(kind.rawValue), JSON(subject), JSON(rsub), JSON(sid), placeholder, JSON(fence), flags[0],
-            flags[1], .null, times[0], times[1], 0, JSON(source), JSON(sourceDetail), .null, JSON(sequence),
-        ]
-        var output = Array("451-".utf8)
-        JSON.array(arguments).write(to: &output)
-        return output
+        var packet = JSONWriter()
+        func put(_ text: String?) {
+            packet.put(string: text)
+            packet.put(",")
+        }
+        func put(_ value: JSON?) {
+            packet.put(json: value ?? .null)
+            packet.put(",")
+        }
+        packet.put(#"451-["db","#)
+        packet.put(kind.rawValue)
+        packet.put(",")
+        put(subject)
+        put(rsub)
+        put(sid)
+        packet.put(#"{"_placeholder":true,"num":0},"#)
+        put(fence)
+        put(isLast.map(JSON.bool))
+        put(isTracked.map(JSON.bool))
+        packet.put("null,")
+        put(time.map { JSON($0) })
+        put(latency.map { JSON($0) })
+        packet.put("0,")
+        put(source)
+        put(sourceDetail)
+        packet.put("null,")
+        put(sequence)
+        packet.close(with: "]")
+        return packet.bytes
+    }
+
+    /// Whether `header` has at least so many bytes. It is made only if its texts, all escaped, could come to that.
+    func headerReaches(_ size: Int) -> Bool {
+        func count(_ text: String?) -> Int { text?.utf8.count ?? 0 }
+        let texts =
+            count(subject) + count(rsub) + count(sid) + count(fence) + count(source) + count(sourceDetail)
+            + count(sequence)
+        return 200 + 6 * texts >= size && header.count >= size
     }
 }
 

@@ -32,7 +32,7 @@ struct Message {
         let delayTimeout = reader.value("delayTimeout") == -1 ? nil : try reader.duration("delayTimeout")
         form.add("LS_max_wait", milliseconds: delayTimeout.map { min($0, .milliseconds(Int32.max)) })
         isFireAndForget = try reader.bool("fireAndForget") ?? false
-        waitsForConnection = try reader.bool(reader.spelling(of: "queue"))
+        waitsForConnection = try reader.bool(reader.spelling(of: "queue", or: "enqueueWhileDisconnected"))
         deadline = now + (try reader.positiveDuration("timeout") ?? .seconds(30))
         try reader.finish()
 

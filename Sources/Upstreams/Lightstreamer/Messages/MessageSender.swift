@@ -39,7 +39,7 @@ final class MessageSender {
         let waits = message.waitsForConnection ?? isServerWaking
         var message = message
         message.waitsForConnection = waits
-        if connection.session != nil, message.size > requests.largestForm {
+        if message.size > requests.largestForm, connection.session != nil {
             reply(to: message, Outcome.aborted.members, requests.tooLarge("the message", size: message.size))
         } else if var error = connection.unavailability, !waits || error.code == .sessionLimit {
             if error.code == .notConnected { error.message += "; try again later, or send with \"queue\":true" }
@@ -51,6 +51,7 @@ final class MessageSender {
 
     /// Hands the ledger the next message that fits in `size`. Returns false if there is none.
     func submitNext(upTo size: Int, overWebSocket: Bool) -> Bool {
+        guard tracker.waitingCount > 0 else { return false }
         let largest = requests.largestForm
         let isDue = { (message: Message) in message.size <= size || message.size > largest }
         var isSubmitted = false

@@ -70,11 +70,16 @@ struct Sequences {
             counters.unordered &+= 1
             return Position(sequence: Self.unordered, number: Int(counters.unordered))
         }
-        let name = names[client]?[sequence] ?? spareNames.popLast() ?? newName()
-        names[client, default: [:]][sequence] = name
-        lanes[name, default: Lane()].user = (client, sequence)
+        let name = names[client]?[sequence] ?? assignName(to: sequence, of: client)
         lanes[name]?.issued += 1
         return Position(sequence: name, number: lanes[name]?.issued ?? 1)
+    }
+
+    private mutating func assignName(to sequence: String, of client: ClientID) -> String {
+        let name = spareNames.popLast() ?? newName()
+        names[client, default: [:]][sequence] = name
+        lanes[name, default: Lane()].user = (client, sequence)
+        return name
     }
 
     mutating func settled(_ position: Position) {

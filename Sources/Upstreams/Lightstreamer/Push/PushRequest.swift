@@ -93,7 +93,7 @@ extension PushRequest {
         details["notificationFormat"] = .string(format)
         details["trigger"] = JSON(try reader.string("trigger").flatMap { $0.isEmpty ? nil : $0 })
         details["dataAdapter"] = JSON(try reader.name("dataAdapter"))
-        details["bufferSize"] = JSON(try reader.bufferSize(reader.spelling(of: "bufferSize")))
+        details["bufferSize"] = JSON(try reader.bufferSize())
         let frequency = try reader.read("maxFrequency", as: "updates a second, above zero, or \"unlimited\"") {
             $0.isWord("unlimited") ? "unlimited" : $0.positiveNumber.map(Form.decimal)
         }

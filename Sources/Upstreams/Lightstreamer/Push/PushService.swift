@@ -89,6 +89,7 @@ final class PushService {
 
     /// Starts the next request. A new session knows no devices, so those are registered again first.
     func proceed() {
+        guard waiting.count > 0 || devices.state.unanswered != nil || !devices.all.isEmpty else { return }
         while current == nil, connection.session != nil, let request = renewal ?? waiting.next(where: isReady)?.payload
         {
             (current, modification) = (request, (false, false))
@@ -279,6 +280,7 @@ final class PushService {
     var deadline: Instant? { earlier(current?.deadline, waiting.deadline) }
 
     func wake() {
+        guard let deadline, deadline <= context.now else { return }
         let error = ProxyError(.timeout, "its timeout passed before the push request could be carried out")
         fail(waiting.removeExpired(at: context.now), error)
         if let current, current.deadline <= context.now { giveUp("its timeout passed", unsentCode: .timeout) }

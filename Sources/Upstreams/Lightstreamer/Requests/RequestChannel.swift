@@ -66,13 +66,13 @@ final class RequestChannel {
 
     /// Sends whatever can be sent.
     func flush() {
-        guard let session = connection.session, let route = binder.route else { return }
-        lastRequestLimit = session.requestLimit
+        guard let limit = connection.session?.requestLimit, let route = binder.route else { return }
+        lastRequestLimit = limit
         switch route {
         case .webSocket(let link, let knowsSession):
-            let naming: Form = ["LS_session": knowsSession ? nil : session.id]
-            write(on: link, suffix: knowsSession ? "" : "&" + naming.text)
+            write(on: link, suffix: knowsSession ? "" : "&" + (["LS_session": connection.session?.id] as Form).text)
         case .http:
+            guard let session = connection.session else { return }
             if pausedUntil == nil || !ledger.wasEverSent(.forceRebind), let rebind = ledger.take(.forceRebind) {
                 post(.control, [(rebind.id, rebind.line)], to: session)
             }
@@ -90,7 +90,7 @@ final class RequestChannel {
                     if request.purpose == .forceRebind { return }
                 }
             }
-        } while delegate?.submitMessage(upTo: largestForm, overWebSocket: true) == true
+        } while delegate?.submitMessage(upTo: .max, overWebSocket: true) == true
         if isHeartbeatDue {
             connection.dialer.send(.heartbeat, "", on: link)
             binder.requestWasSent()

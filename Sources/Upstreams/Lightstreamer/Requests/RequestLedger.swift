@@ -31,12 +31,22 @@ struct RequestLedger {
         var wasEverSent: Bool
     }
 
+    private struct Unsent {
+        private var control = Deque<(purpose: Purpose, order: Int)>()
+        private var messages = Deque<(purpose: Purpose, order: Int)>()
+
+        subscript(name: RequestName) -> Deque<(purpose: Purpose, order: Int)> {
+            get { if case .message = name { messages } else { control } }
+            _modify { if case .message = name { yield &messages } else { yield &control } }
+        }
+    }
+
     /// Ids are never used twice in a session, so a late answer cannot be taken for that of another request.
     var lastRequestID = 0
     private var entries: [Purpose: Entry] = [:]
     private var purposes: [Int: Purpose] = [:]
     /// The sending order. An entry that has been withdrawn meanwhile is skipped.
-    private var unsent: [RequestName: Deque<(purpose: Purpose, order: Int)>] = [:]
+    private var unsent = Unsent()
     private var lastOrder = 0
 
     func isOpen(_ purpose: Purpose) -> Bool { entries[purpose] != nil }
@@ -47,7 +57,7 @@ struct RequestLedger {
         withdraw(purpose)
         lastOrder += 1
         entries[purpose] = Entry(form: form, order: lastOrder, wasEverSent: wasEverSent)
-        unsent[purpose.requestName, default: Deque()].append((purpose, lastOrder))
+        unsent[purpose.requestName].append((purpose, lastOrder))
     }
 
     /// Forgets a request that has had its effect or is no longer wanted.
@@ -73,27 +83,27 @@ struct RequestLedger {
 
     /// The size of the next request of that kind.
     mutating func nextSize(_ name: RequestName) -> Int? {
-        while let (purpose, order) = unsent[name]?.first {
+        while let (purpose, order) = unsent[name].first {
             if let entry = entries[purpose], entry.order == order, entry.requestID == nil { return entry.form.size }
-            unsent[name]?.popFirst()
+            unsent[name].popFirst()
         }
         return nil
     }
 
     /// Gives the next request of that kind an id, and returns its parameter line.
     mutating func takeNext(_ name: RequestName) -> (id: Int, purpose: Purpose, line: String)? {
-        nextSize(name) == nil ? nil : (unsent[name]?.popFirst()?.purpose).flatMap { take($0) }
+        nextSize(name) == nil ? nil : (unsent[name].popFirst()?.purpose).flatMap { take($0) }
     }
 
     /// Like `takeNext`, for one request out of its turn.
     mutating func take(_ purpose: Purpose) -> (id: Int, purpose: Purpose, line: String)? {
-        guard let form = entries[purpose]?.form, entries[purpose]?.requestID == nil else { return nil }
+        guard let index = entries.index(forKey: purpose), entries.values[index].requestID == nil else { return nil }
         // The server reads ids as text; they start again only long after the early ones were answered.
         lastRequestID = lastRequestID % (Int(Int32.max) - 1) + 1
-        entries[purpose]?.requestID = lastRequestID
-        entries[purpose]?.wasEverSent = true
+        entries.values[index].requestID = lastRequestID
+        entries.values[index].wasEverSent = true
         purposes[lastRequestID] = purpose
-        return (lastRequestID, purpose, "LS_reqId=\(lastRequestID)&\(form.text)")
+        return (lastRequestID, purpose, "LS_reqId=" + String(lastRequestID) + "&" + entries.values[index].form.text)
     }
 
     /// Queues again those of `ids` that are still open, or all that were sent. Returns what they are for.
@@ -115,9 +125,9 @@ struct RequestLedger {
     }
 
     private mutating func queueUnsent() {
-        unsent = [:]
+        unsent = Unsent()
         for (purpose, entry) in entries.filter({ $0.value.requestID == nil }).sorted(by: { $0.1.order < $1.1.order }) {
-            unsent[purpose.requestName, default: Deque()].append((purpose, entry.order))
+            unsent[purpose.requestName].append((purpose, entry.order))
         }
     }
 }

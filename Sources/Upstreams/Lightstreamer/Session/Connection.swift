@@ -66,7 +66,7 @@ final class Connection {
         binder.notify = { [unowned self] in handle($0) }
     }
 
-    var session: Session? { record.session }
+    var session: Session? { _read { yield record.session } }
     var options: Options { binder.options }
 
     /// Why a request cannot be sent at the moment; nil if it can.

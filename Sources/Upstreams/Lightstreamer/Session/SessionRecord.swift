@@ -63,7 +63,8 @@ final class SessionRecord {
         (self.logins, self.dialer, self.context) = (logins, dialer, context)
     }
 
-    var session: Session? { state.session }
+    /// Lent rather than returned, since a copy retains a dozen strings.
+    var session: Session? { _read { yield state.session } }
     var recovery: Recovery? { state.recovery }
     var abandoned: Session? { state.abandoned }
     var isReachable: Bool { state.session != nil && state.recovery == nil }

@@ -20,26 +20,21 @@ extension String {
 }
 
 extension OptionReader {
-    /// What the vendor's clients call some keys.
+    /// What the vendor's clients call some settings.
     static let otherSpellings = [
         "address": "serverAddress",
         "HTTPExtraHeaders": "httpExtraHeaders",
         "HTTPExtraHeadersOnSessionCreationOnly": "httpExtraHeadersOnSessionCreationOnly",
-        "bufferSize": "requestedBufferSize",
-        "secondLevelFields": "commandSecondLevelFields",
-        "secondLevelDataAdapter": "commandSecondLevelDataAdapter",
-        "queue": "enqueueWhileDisconnected",
     ]
 
     private static let ownHeaders: Set = [
         "host", "connection", "upgrade", "content-type", "content-length", "transfer-encoding",
     ]
 
-    /// `key`, or its other spelling if only that is given.
-    func spelling(of key: String) -> String {
-        let isGiven = { (name: String) in object.members.contains { $0.key == name } }
-        return Self.otherSpellings[key].flatMap { isGiven($0) && !isGiven(key) ? $0 : nil } ?? key
-    }
+    func spelling(of key: String) -> String { Self.otherSpellings[key].map { spelling(of: key, or: $0) } ?? key }
+
+    /// `key`, or what the vendor's clients call it if only that is given.
+    func spelling(of key: String, or other: String) -> String { isGiven(other) && !isGiven(key) ? other : key }
 
     mutating func extraHeaders(_ key: String) throws(ProxyError) -> [HTTPHeader]? {
         guard let table = try table(key) else { return nil }
@@ -73,8 +68,9 @@ extension OptionReader {
     }
 
     /// A number, or "unlimited".
-    mutating func bufferSize(_ key: String) throws(ProxyError) -> String? {
-        try read(key, as: "a whole number above zero, or \"unlimited\"") { value in
+    mutating func bufferSize() throws(ProxyError) -> String? {
+        let key = spelling(of: "bufferSize", or: "requestedBufferSize")
+        return try read(key, as: "a whole number above zero, or \"unlimited\"") { value in
             if value.isWord("unlimited") { return "unlimited" }
             return value.positiveNumber.flatMap { Int32(exactly: $0) }.map { String($0) }
         }

@@ -7,7 +7,8 @@ enum NameRules {
 
     /// The server's usual adapters split lists at any white space, so one name could otherwise smuggle in another.
     static func isValidField(_ name: String) -> Bool {
-        !name.isEmpty && !name.utf8.contains { $0 == 0x20 || (0x09...0x0D).contains($0) }
+        var name = name
+        return name.withUTF8 { !$0.isEmpty && !$0.contains { $0 == 0x20 || (0x09...0x0D).contains($0) } }
     }
 
     static func isValidItem(_ name: String) -> Bool { isValidField(name) && name.utf8.contains { $0.digit == nil } }
@@ -31,28 +32,32 @@ enum SubscribeKeys {
     static func scope(of table: TableRequest, reading reader: inout OptionReader) throws(ProxyError) -> FeedScope {
         try NameRules.check(items: table.items.list ?? [])
         try NameRules.check(fields: table.fields.list ?? [])
-        guard !table.items.wireText.trimmed.isEmpty, !table.fields.wireText.trimmed.isEmpty else {
+        guard !table.items.isBlank, !table.fields.isBlank else {
             throw ProxyError(.badRequest, "a subscription needs items or a group, and fields or a schema")
         }
         let adapter = try reader.name("dataAdapter") ?? NameRules.defaultAdapter
-        var options: JSONObject = ["dataAdapter": .string(adapter)]
-        options["selector"] = try reader.name("selector").map(JSON.string)
-        options["bufferSize"] = try reader.bufferSize(reader.spelling(of: "bufferSize")).map(JSON.string)
-        guard options["bufferSize"] == nil || table.mode == .merge || table.mode == .distinct else {
+        let selector = try reader.name("selector")
+        let bufferSize = try reader.bufferSize()
+        var options = JSONObject(members: [.init(key: "dataAdapter", value: .string(adapter))])
+        if let selector { options["selector"] = .string(selector) }
+        if let bufferSize { options["bufferSize"] = .string(bufferSize) }
+        guard bufferSize == nil || table.mode == .merge || table.mode == .distinct else {
             throw reader.error("bufferSize", "applies only to the modes MERGE and DISTINCT")
         }
         var scope = FeedScope(
             options: options, namespace: adapter, secondLevel: try secondLevel(of: table, reading: &reader),
             accessNames: table.items.count == nil ? .unbounded : nil)
-        scope.bufferSize = options["bufferSize"]?.string.map { Int($0) ?? .max }
+        scope.bufferSize = bufferSize.map { Int($0) ?? .max }
         return scope
     }
 
     private static func secondLevel(of table: TableRequest, reading reader: inout OptionReader) throws(ProxyError)
         -> FeedScope.SecondLevel?
     {
-        let adapter = try reader.name(reader.spelling(of: "secondLevelDataAdapter"))
-        guard let names = try reader.strings(reader.spelling(of: "secondLevelFields")) else {
+        let adapter = try reader.name(
+            reader.spelling(of: "secondLevelDataAdapter", or: "commandSecondLevelDataAdapter"))
+        guard let names = try reader.strings(reader.spelling(of: "secondLevelFields", or: "commandSecondLevelFields"))
+        else {
             guard adapter == nil else { throw reader.error("secondLevelDataAdapter", "needs \"secondLevelFields\"") }
             return nil
         }
@@ -62,5 +67,14 @@ enum SubscribeKeys {
         let namespace = adapter ?? NameRules.defaultAdapter
         return FeedScope.SecondLevel(
             fields: names.map { ExactString($0) }, options: ["dataAdapter": .string(namespace)], namespace: namespace)
+    }
+}
+
+extension TableRequest.Names {
+    fileprivate var isBlank: Bool {
+        switch self {
+        case .list(let names): names.isEmpty
+        case .expandedByServer(let name): name.text.trimmed.isEmpty
+        }
     }
 }

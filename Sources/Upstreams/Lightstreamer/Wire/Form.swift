@@ -13,7 +13,12 @@ struct Form: ExpressibleByDictionaryLiteral, Equatable {
 
     mutating func add(_ name: String, _ value: String?) {
         guard let value else { return }
-        text += "\(text.isEmpty ? "" : "&")\(name)=\(Percent.encode(value))"
+        let encoded = Percent.encode(value)
+        // The spare room is for the few short parameters that usually follow.
+        if text.isEmpty { text.reserveCapacity(encoded.utf8.count + 96) } else { text += "&" }
+        text += name
+        text += "="
+        text += encoded
     }
 
     mutating func add(_ name: String, milliseconds duration: Duration?) {
@@ -49,5 +54,5 @@ enum RequestName: String {
     case message = "msg"
 
     /// The request as one WebSocket message.
-    func frame(_ parameters: String) -> String { "\(rawValue)\r\n\(parameters.isEmpty ? "\r\n" : parameters)" }
+    func frame(_ parameters: String) -> String { rawValue + "\r\n" + (parameters.isEmpty ? "\r\n" : parameters) }
 }

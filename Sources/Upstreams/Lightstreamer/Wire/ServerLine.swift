@@ -178,9 +178,12 @@ private struct ArgumentReader {
     }
 
     private mutating func take(upTo end: Int) -> String {
+        let start = exchange(&position, with: end + 1)
+        guard bytes[start..<end].contains(UInt8(ascii: "%")) else {
+            return String(decoding: bytes[start..<end], as: UTF8.self)
+        }
         var decoded: [UInt8] = []
-        decoded.append(percentEncoded: bytes.span.extracting(position..<end))
-        position = end + 1
+        decoded.append(percentEncoded: bytes.span.extracting(start..<end))
         return String(decoding: decoded, as: UTF8.self)
     }
 }
