@@ -91,7 +91,7 @@ final class Rig {
     }
 
     private static func word(_ message: ChannelMessage) -> String {
-        message.body["data"].map { $0.string ?? $0.text } ?? "null"
+        message.body.object["data"].map { $0.string ?? $0.text } ?? "null"
     }
 
     func replies(to id: OperationID) -> [(members: JSONObject, error: ProxyError?)] {

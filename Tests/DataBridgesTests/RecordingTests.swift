@@ -74,8 +74,9 @@ final class RecordingTests: XCTestCase {
         }
 
         private func compare(header: String, attachment: [UInt8]) throws {
-            let arguments = try XCTUnwrap(JSONReader.parse(String(header.dropFirst(4))).array)
-            let theirs = try XCTUnwrap(Message(event: arguments, attachments: [Array(attachment.dropFirst(prefix))]))
+            let arguments = Array(header.utf8.dropFirst(4))
+            let announced = try JSONReader.read(arguments.span) { $0.elements.flatMap(Message.Announced.init) }
+            let theirs = try XCTUnwrap(announced?.completed(with: [Array(attachment.dropFirst(prefix))]))
             rig.context.sent.removeAll { $0.kind == .text && !$0.text.hasPrefix("451-") }
             // The probes at a session's start and behind a presence channel's join are ours alone.
             if rig.context.sent.first?.text.contains("rttping") == true { rig.context.sent.removeFirst(2) }

@@ -101,11 +101,9 @@ final class Rig {
     func heard() -> [Message] {
         var reader = SocketIO(revision: isRevision3 ? .three : .four, maxEventSize: .max)
         return context.take(\.sent).compactMap {
-            if case .deliver(let message) = reader.received($0.bytes, as: $0.kind, now: context.now) {
-                message
-            } else {
-                nil
-            }
+            let bytes = $0.bytes
+            let action = reader.received(bytes.span, as: $0.kind, now: context.now)
+            return if case .deliver(let message) = action { message } else { nil }
         }
     }
 

@@ -13,10 +13,11 @@ final class SocketIOTests: XCTestCase {
     private func at(_ seconds: Int) -> Instant { start + .seconds(seconds) }
 
     @discardableResult private func text(_ text: String, at seconds: Int = 0) -> SocketIO.Action? {
-        socket.received(Array(text.utf8), as: .text, now: at(seconds))
+        let bytes = Array(text.utf8)
+        return socket.received(bytes.span, as: .text, now: at(seconds))
     }
 
-    private func binary(_ bytes: [UInt8]) -> SocketIO.Action? { socket.received(bytes, as: .binary, now: start) }
+    private func binary(_ bytes: [UInt8]) -> SocketIO.Action? { socket.received(bytes.span, as: .binary, now: start) }
 
     func testRevision4AnswersPingsAndMissesThem() {
         XCTAssertEqual(text(handshake), .send("40"))

@@ -16,7 +16,7 @@ final class EventTests: XCTestCase {
     }
 
     func testAMessageIsItsEnvelopeAndThenItsBodyForEachView() {
-        for (body, text): (JSONObject, String) in [([:], ""), (["data": ["é": "\n"]], #","data":{"é":"\n"}"#)] {
+        for (body, text): (WrittenObject, String) in [([:], ""), (["data": ["é": "\n"]], #","data":{"é":"\n"}"#)] {
             let message = KeptMessage(ChannelMessage(name: "n\"", body: body), on: "c", at: cursor)
             let start =
                 #"{"event":"message","sub":3,"channel":"c","name":"n\"","time":5,"messageId":null,"cursor":"e.1.2""#

@@ -47,8 +47,10 @@ final class UpdateEncoderTests: XCTestCase {
                     "fields": .object(JSONObject(shown.map { ($0, JSON(values[$1])) })),
                     "changed": JSON(changed.map(\.0)),
                 ]
-                XCTAssertEqual(
-                    encoder.bytes(of: Update(row: row, time: time)), expected.line, "\(expected)")
+                // The second time, values come from their kept escaped form.
+                for _ in 0..<2 {
+                    XCTAssertEqual(encoder.bytes(of: Update(row: row, time: time)), expected.line, "\(expected)")
+                }
             }
         }
     }

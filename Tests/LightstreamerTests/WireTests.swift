@@ -92,6 +92,12 @@ final class WireTests: XCTestCase {
             #"{"n":12345678901234567890.10,"l":[null,2,1],"o":{"x":1,"y":2},"~1":1.10}"#)
     }
 
+    func testAPatchDropsSpacingOnlyBetweenTokens() throws {
+        let steps = #"[{"op":"copy","from":"/a~1b","path":"/"},{"op":"add","path":"//-","value":{ "y" : "\" " }}]"#
+        XCTAssertEqual(
+            try patch(steps, on: "{ \"a\\/b\" :\n[ 1 , \" \" ] }"), #"{"a/b":[1," "],"":[1," ",{"y":"\" "}]}"#)
+    }
+
     func testPatchesThatRFC6902RefusesFail() {
         let steps = [
             #"{"op":"test","path":"/l/0","value":2}"#, #"{"op":"add","path":"/l/3","value":1}"#,
