@@ -59,7 +59,9 @@ let modules: [Target] =
         .target(name: "RTProxyClient", dependencies: ["ProxyProtocol"]),
         .executableTarget(
             name: "rtproxyd",
-            dependencies: named(wholeCore + upstreams + ["Configuration", "Runtime", "CShims"])),
+            dependencies: named(wholeCore + upstreams + ["Configuration", "Runtime", "CShims"]),
+            // A static Swift runtime asks for all symbols to be exported, which only adds to resident memory.
+            linkerSettings: [.unsafeFlags(["-Xlinker", "--no-export-dynamic"], .when(configuration: .release))]),
         .executableTarget(name: "rtctl", dependencies: ["ProxyProtocol", "RTProxyClient", "Codecs", "CNcurses"]),
     ] + core.map { daemonModule($0, in: "Sources/ProxyCore", $1) }
     + upstreams.map { daemonModule($0, in: "Sources/Upstreams", upstreamBase) }

@@ -10,22 +10,29 @@ public enum Percent {
     /// Escapes all but RFC 3986's unreserved characters, which is safe in any part of an address or a form.
     /// FoundationEssentials escapes only for a given part, and leaves `+`, `&` or `/` alone there.
     public static func encode(_ text: String) -> String {
+        var output: [UInt8] = []
+        encode(text, to: &output)
+        return String(decoding: output, as: UTF8.self)
+    }
+
+    public static func encode(_ text: String, to output: inout [UInt8]) {
         var text = text
         let (isUnreserved, hexDigits) = (isUnreserved, hexDigits)
-        return text.withUTF8 { bytes in
-            String(unsafeUninitializedCapacity: bytes.reduce(0) { $0 &+ (isUnreserved[Int($1)] ? 1 : 3) }) { output in
+        text.withUTF8 { bytes in
+            withUnsafeTemporaryAllocation(of: UInt8.self, capacity: 3 * bytes.count) { encoded in
                 var count = 0
                 for byte in bytes {
                     if isUnreserved[Int(byte)] {
-                        output[count] = byte
+                        encoded[count] = byte
                         count &+= 1
                     } else {
-                        output[count] = UInt8(ascii: "%")
-                        (output[count + 1], output[count + 2]) = (hexDigits[Int(byte >> 4)], hexDigits[Int(byte & 15)])
+                        encoded[count] = UInt8(ascii: "%")
+                        encoded[count &+ 1] = hexDigits[Int(byte >> 4)]
+                        encoded[count &+ 2] = hexDigits[Int(byte & 15)]
                         count &+= 3
                     }
                 }
-                return count
+                output.append(contentsOf: UnsafeBufferPointer(rebasing: encoded[..<count]))
             }
         }
     }

@@ -17,7 +17,8 @@ struct FeedRequests {
     let environment: Environment
 
     func subscribe(_ request: inout Request) throws(ProxyError) {
-        let admitted = try admit(&request, isGet: false)
+        var admitted = try admit(&request, isGet: false)
+        admitted.wish = admitted.wish.shared(in: admitted.hub)
         let subscription = request.app.subscribe(admitted.wish, with: try demand(for: admitted, of: request))
         request.responder.reply(["sub": JSON(subscription.view.number)])
         subscription.open()

@@ -30,7 +30,6 @@ enum SubscriptionReader {
         guard scope.secondLevel?.fields.count ?? 0 <= limits.fieldsPerSubscription else {
             throw ProxyError(.limit, "the second level has more fields than maxFieldsPerSubscription")
         }
-        if !isGet { table = server.hub.directory.sharingLists(of: table, in: scope) }
         return SubscriptionRequest(feed: .table(table), scope: scope, options: options)
     }
 

@@ -49,8 +49,6 @@ public final class Feed {
     public private(set) var caches: [ItemCache] = []
     /// The map of a demand that has exactly the feed's fields.
     private(set) var allFields: [Int] = []
-    /// The items of the latest use that was added to others.
-    private var latestItems: [(position: Int, rank: Int)] = []
     public private(set) var uses: [Int: [FeedUse]] = [:]
     private var frequencies: [Frequency: Int] = [:]
     /// Made at the first refusal.
@@ -120,6 +118,8 @@ public final class Feed {
     /// Also true of a new feed that stands in for part of one that has worked.
     var hasWorked: Bool { phase != .unconfirmed || uses.values.contains { $0[0].demand.hasWorked } }
     public var partOfPack: Int { subscription?.sizeForEachFeed ?? 0 }
+    /// A few, in no order.
+    var someUses: [FeedUse] { uses.values.prefix(4).map { $0[0] } }
     public var allUses: [FeedUse] { uses.sortedValues.flatMap { $0 } }
 
     public func cache(_ item: Int) -> ItemCache? { caches.indices.contains(item) ? caches[item] : nil }
@@ -128,8 +128,8 @@ public final class Feed {
 
     func add(_ use: FeedUse) {
         // Many apps ask alike, and then keep one copy of the list.
-        if let items = use.items, !uses.isEmpty {
-            if items.elementsEqual(latestItems, by: ==) { use.items = latestItems } else { latestItems = items }
+        if let items = use.items, let twin = someUses.first(where: { $0.items?.elementsEqual(items, by: ==) == true }) {
+            use.items = twin.items
         }
         uses[use.demand.number, default: []].append(use)
         hub.directory.stopLingering(self)

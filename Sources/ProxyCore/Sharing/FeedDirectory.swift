@@ -96,16 +96,10 @@ public final class FeedDirectory {
         return items
     }
 
-    /// The same table, with the lists of a feed where they are equal. Many apps ask alike, and then keep one copy.
-    public func sharingLists(of table: TableRequest, in scope: FeedScope) -> TableRequest {
-        let request = FeedRequest.table(table)
-        guard let name = request.names.first,
-            let known = hub.index[FeedIndex.Space(request, scope)]?.entries(name).first?.feed.table
-        else { return table }
-        var table = table
-        if table.items == known.items { table.items = known.items }
-        if table.fields == known.fields { table.fields = known.fields }
-        return table
+    /// A few demands that may well be for the same as this request.
+    public func demands(resembling request: FeedRequest, in scope: FeedScope) -> [Demand] {
+        let shelf = hub.index[FeedIndex.Space(request, scope)]
+        return request.names.first.flatMap { shelf?.entries($0).first }?.feed.someUses.map(\.demand) ?? []
     }
 
     func register(_ feed: Feed) {

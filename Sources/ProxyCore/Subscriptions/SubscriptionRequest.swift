@@ -37,6 +37,12 @@ public final class SubscriptionRequest {
 
     public var table: TableRequest? { feed.table }
 
+    /// Another app's request if one is equal to this. Many apps ask alike, and then keep one copy of the lists.
+    public func shared(in hub: FeedHub) -> SubscriptionRequest {
+        let others = hub.directory.demands(resembling: feed, in: scope).lazy.compactMap { $0.listener as? Subscription }
+        return others.map(\.request).first { $0.feed == feed && $0.scope == scope && $0.options == options } ?? self
+    }
+
     /// The memory that it takes besides its items and fields.
     public var footprint: Int {
         let names = (options.names ?? []).map(\.text) + (scope.secondLevel?.fields.map(\.text) ?? [])

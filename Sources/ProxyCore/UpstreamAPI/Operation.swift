@@ -52,8 +52,8 @@ public struct PreparedOperation {
     public let isSend: Bool
     /// Whether an on-demand server connects for it.
     public let wakesServer: Bool
-    /// Answers exactly once, by throwing or through `UpstreamEvent.reply`, even if the app has left by then.
-    public private(set) var run: Run
+    private let body: Run
+    private var lastStep: (() -> Void)?
 
     public init(
         _ access: AccessNeed, isSend: Bool = false, wakesServer: Bool = true, effect: Effect? = nil, run: @escaping Run
@@ -62,16 +62,25 @@ public struct PreparedOperation {
         self.effect = effect
         self.isSend = isSend
         self.wakesServer = wakesServer
-        self.run = run
+        body = run
+    }
+
+    /// Answers exactly once, by throwing or through `UpstreamEvent.reply`, even if the app has left by then.
+    public func run(_ isServerWaking: Bool) throws(ProxyError) {
+        defer { lastStep?() }
+        try body(isServerWaking)
     }
 
     /// The same operation, with `step` after it has run or failed.
     public func followed(by step: @escaping () -> Void) -> PreparedOperation {
         var extended = self
-        extended.run = { [run] isWaking throws(ProxyError) in
-            defer { step() }
-            try run(isWaking)
-        }
+        extended.lastStep =
+            lastStep.map { earlier in
+                {
+                    earlier()
+                    step()
+                }
+            } ?? step
         return extended
     }
 }

@@ -57,11 +57,13 @@ extension UpstreamContext {
     public func randomFraction() -> Double { Double(random() >> 11) / 0x1p53 }
 
     public func randomBytes(_ count: Int) -> [UInt8] {
+        var bytes = [UInt8](repeating: 0, count: count)
         var bits: UInt64 = 0
-        return (0..<count).map { index in
+        for index in bytes.indices {
             bits = index.isMultiple(of: 8) ? random() : bits >> 8
-            return UInt8(truncatingIfNeeded: bits)
+            bytes[index] = UInt8(truncatingIfNeeded: bits)
         }
+        return bytes
     }
 
     public func send(_ text: String, on link: LinkID) { send(Array(text.utf8), as: .text, on: link) }

@@ -152,7 +152,7 @@ final class RequestQueue {
             if let channel = send.payload.destination, case .app(let client) = send.lane {
                 channels.sent(message, to: channel, by: client)
             }
-            return .done(["acknowledged": false])
+            return .done(JSONObject("acknowledged", false))
         case .call(let message, let call):
             send.payload = Item(job: .awaitReply(sid: calls.start(call, with: message)), operation: call.operation)
             memberships.release(call.destination, needed: send.deadline)

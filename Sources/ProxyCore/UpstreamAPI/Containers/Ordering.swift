@@ -8,7 +8,10 @@ extension Dictionary where Key: Comparable {
 extension Array where Element: Hashable {
     @inlinable public var withoutRepeats: [Element] {
         // Comparing a few with each other is quicker than hashing them.
-        if count <= 12, indices.allSatisfy({ last in (0..<last).allSatisfy { self[$0] != self[last] } }) { return self }
+        let areFewAndDistinct = withUnsafeBufferPointer { all in
+            all.count <= 12 && all.indices.allSatisfy { last in (0..<last).allSatisfy { all[$0] != all[last] } }
+        }
+        if areFewAndDistinct { return self }
         var seen = Set<Element>(minimumCapacity: count)
         return filter { seen.insert($0).inserted }
     }
@@ -33,6 +36,16 @@ extension Array {
 }
 
 extension JSONObject {
+    /// For busy paths: a literal takes two allocations, and `+` another.
+    @inlinable public init(_ key: String, _ value: JSON) { self = JSONObject().adding(key, value) }
+
+    /// The key must be new.
+    @inlinable public consuming func adding(_ key: String, _ value: JSON) -> JSONObject {
+        if members.isEmpty { members.reserveCapacity(4) }
+        members.append(Member(key: key, value: value))
+        return self
+    }
+
     /// These members, then those of `others` whose keys are new.
     public func followed(by others: JSONObject) -> JSONObject {
         JSONObject(members: members + others.members.filter { other in !members.contains { $0.key == other.key } })

@@ -13,7 +13,8 @@ protocol ConnectionObserver: AnyObject {
 
 /// Carries out what `ConnectionMachine` decides, and turns the socket's events into the machine's.
 final class Connection {
-    weak var observer: (any ConnectionObserver)?
+    /// A weak reference would slow every retain of the upstream, which owns this object.
+    unowned var observer: (any ConnectionObserver)?
     private(set) var session: Session?
     let dialer: Dialer
     private let renewal: TokenRenewal
@@ -68,10 +69,14 @@ final class Connection {
         if state == .closing, dialer.link == nil { lose("closed") }
     }
 
-    func write(_ frame: Frame) {
+    func write(_ frame: Frame) { write(JSON.object(frame.fields).bytes, action: frame.action) }
+
+    func write(_ frame: [UInt8], action: Frame.Action?) {
         guard let link = dialer.link else { return }
-        environment.traffic?.note("sent \(frame.label)", frame.fields)
-        environment.context.send(JSON.object(frame.fields).bytes, as: .text, on: link)
+        environment.traffic?.note(
+            "sent \(action.map { Frame($0).label } ?? "a frame")",
+            json: try? JSONReader.parse(frame, maxDepth: JSONReader.deepestNesting))
+        environment.context.send(frame, as: .text, on: link)
     }
 
     func wake() {

@@ -1,4 +1,3 @@
-import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
@@ -11,13 +10,20 @@ struct Outgoing: Codable {
     var size: Int
     var waitsForConnection = true
 
-    func frame(serial: Int) -> Frame {
-        let members: [JSONObject.Member] = [
-            .init(key: "channel", value: .string(channel.text)),
-            .init(key: "msgSerial", value: .number(String(serial))),
-            .init(key: isPresence ? "presence" : "messages", value: .array([.object(item)])),
-        ]
-        return Frame(isPresence ? .presence : .message, JSONObject(members: members))
+    var action: Frame.Action { isPresence ? .presence : .message }
+
+    func frame(serial: Int) -> [UInt8] {
+        var frame = JSONWriter(expecting: size)
+        frame.put(#"{"action":"#)
+        frame.put(action.rawValue)
+        frame.put(#","channel":"#)
+        frame.put(string: channel.text)
+        frame.put(#","msgSerial":"#)
+        frame.put(serial)
+        frame.put(isPresence ? #","presence":["# : #","messages":["#)
+        frame.put(json: .object(item))
+        frame.put("]}")
+        return frame.bytes
     }
 }
 
@@ -35,7 +41,7 @@ struct SendRequest {
         let payload = try options.payload(for: channel, in: environment)
         let (name, clientID) = (try options.string("name"), try options.string("clientId"))
         let extras = try options.extras()
-        messageID = try options.string("messageId") ?? Base64.encode(environment.context.randomBytes(12)) + ":0"
+        messageID = try options.string("messageId") ?? Self.newMessageID(environment.context)
         guard (1...256).contains(messageID.utf8.count) else {
             throw options.error("messageId", "must be 1 to 256 bytes")
         }
@@ -45,14 +51,22 @@ struct SendRequest {
         _ = try options.string("sequence")
         try options.finish()
 
-        var item = JSONObject()
-        item.members.reserveCapacity(4)
-        item.members.append(.init(key: "id", value: .string(messageID)))
+        var item = JSONObject("id", .string(messageID))
         item.members += payload.fields.members
-        if let name { item["name"] = .string(name) }
-        if let clientID { item["clientId"] = .string(clientID) }
-        if let extras { item["extras"] = extras }
+        if let name { item = item.adding("name", .string(name)) }
+        if let clientID { item = item.adding("clientId", .string(clientID)) }
+        if let extras { item = item.adding("extras", extras) }
         let size = payload.size + (name?.utf8.count ?? 0) + (clientID?.utf8.count ?? 0) + (extras?.bytes.count ?? 0)
         outgoing = Outgoing(channel: channel, item: item, size: size)
+    }
+
+    /// Sixteen random letters of base64, and the message's place in its frame.
+    private static func newMessageID(_ context: any UpstreamContext) -> String {
+        let letters: StaticString = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+        return String(unsafeUninitializedCapacity: 18) { id in
+            for (index, byte) in context.randomBytes(16).enumerated() { id[index] = letters.utf8Start[Int(byte & 63)] }
+            (id[16], id[17]) = (UInt8(ascii: ":"), UInt8(ascii: "0"))
+            return 18
+        }
     }
 }

@@ -92,8 +92,9 @@ final class PublishQueue {
         if mayEcho(outgoing.channel) { state.origins.remember(operation.client, as: request.messageID) }
         submit(outgoing, for: operation.id, in: .app(operation.client), deadline: request.deadline) {
             [environment, id = operation.id, messageID = request.messageID] members, error in
-            let own = JSONObject.Member(key: "messageId", value: .string(messageID))
-            environment.reply(id, JSONObject(members: [own] + members.members), error: error)
+            var reply = JSONObject("messageId", .string(messageID))
+            reply.members += members.members
+            environment.reply(id, reply, error: error)
         }
     }
 
@@ -131,7 +132,7 @@ final class PublishQueue {
                 giveUp(written, "the server passed it over")
             } else if frame.action == .ack {
                 let serial = index < results.count ? results[index]["serials"]?.array?.first?.string : nil
-                tracker.answer(written.ticket, with: serial.map { ["serial": JSON($0)] } ?? [:])
+                tracker.answer(written.ticket, with: serial.map { JSONObject("serial", .string($0)) } ?? JSONObject())
             } else if written.wasRenumbered {
                 let error = cause.reported(as: .outcomeUnknown, "sent before a cut, and refused after it")
                 tracker.answer(written.ticket, error: error)
@@ -204,7 +205,7 @@ final class PublishQueue {
     private func write(_ written: Written) {
         adoptRate()
         pacer.noteSend(at: environment.now)
-        connection.write(written.outgoing.frame(serial: written.serial))
+        connection.write(written.outgoing.frame(serial: written.serial), action: written.outgoing.action)
     }
 
     /// Any CONNECTED may change the rate, even in the middle of a connection.

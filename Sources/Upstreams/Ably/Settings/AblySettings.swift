@@ -49,5 +49,8 @@ public struct AblySettings: Equatable {
     }
 
     /// The first rule that matches.
-    func rule(for channel: ChannelName) -> ChannelRule { channels.first { $0.matches(channel) } ?? ChannelRule() }
+    /// Inlined, or else each send would copy all the settings to call it.
+    @inline(__always) func rule(for channel: ChannelName) -> ChannelRule {
+        channels.first { $0.matches(channel) } ?? ChannelRule()
+    }
 }

@@ -17,19 +17,19 @@ struct Message {
     let deadline: Instant
     /// Set when the message is written, unless it is fire and forget.
     var position: Sequences.Position?
-    private var form: Form
+    private var form: Form = [:]
 
     init(_ operation: Operation, now: Instant) throws(ProxyError) {
         var reader = operation.arguments
         self.operation = operation.id
         client = operation.client
         guard let data = reader.value("data") else { throw reader.missing("data") }
-        form = ["LS_message": data.string ?? data.text]
+        form.add("LS_message", data.string ?? data.text)
         let name = try reader.read("sequence", as: "up to 128 letters, digits and underscores") { value in
             value.string.flatMap { Self.isSequenceName($0) ? $0 : nil }
         }
         // The vendor's API writes "the server's default" as -1.
-        let delayTimeout = reader.value("delayTimeout") == -1 ? nil : try reader.duration("delayTimeout")
+        let delayTimeout = reader.value("delayTimeout")?.int == -1 ? nil : try reader.duration("delayTimeout")
         form.add("LS_max_wait", milliseconds: delayTimeout.map { min($0, .milliseconds(Int32.max)) })
         isFireAndForget = try reader.bool("fireAndForget") ?? false
         waitsForConnection = try reader.bool(reader.spelling(of: "queue", or: "enqueueWhileDisconnected"))
@@ -72,7 +72,7 @@ struct Message {
 enum Outcome: String {
     case processed, denied, discarded, failed, aborted
 
-    var members: JSONObject { ["outcome": .string(rawValue)] }
+    var members: JSONObject { JSONObject("outcome", .string(rawValue)) }
 
     init(failure fault: ServerFault) {
         self = fault.code <= 0 ? .denied : fault.code == 38 || fault.code == 39 ? .discarded : .failed

@@ -106,7 +106,7 @@ final class MessageSender {
     func processed(_ position: Sequences.Position, response: String) {
         sequences.settled(position)
         guard let operation = operations[position] else { return }
-        tracker.answer(operation, with: Outcome.processed.members + ["response": .string(response)])
+        tracker.answer(operation, with: Outcome.processed.members.adding("response", .string(response)))
     }
 
     func failed(_ position: Sequences.Position, _ fault: ServerFault) {

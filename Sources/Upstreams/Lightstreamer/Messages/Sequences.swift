@@ -36,6 +36,11 @@ struct Sequences {
         var settled = 0
         /// The highest number that will not be sent again, though the server may lack it.
         var givenUp = 0
+
+        mutating func issue() -> Int {
+            issued += 1
+            return issued
+        }
     }
 
     private var counters: (names: UInt32, unordered: UInt32) = (0, 0)
@@ -71,8 +76,7 @@ struct Sequences {
             return Position(sequence: Self.unordered, number: Int(counters.unordered))
         }
         let name = names[client]?[sequence] ?? assignName(to: sequence, of: client)
-        lanes[name]?.issued += 1
-        return Position(sequence: name, number: lanes[name]?.issued ?? 1)
+        return Position(sequence: name, number: lanes[name]?.issue() ?? 1)
     }
 
     private mutating func assignName(to sequence: String, of client: ClientID) -> String {
@@ -83,8 +87,9 @@ struct Sequences {
     }
 
     mutating func settled(_ position: Position) {
-        guard let lane = lanes[position.sequence] else { return }
-        lanes[position.sequence]?.settled = min(max(lane.settled, position.number), lane.issued)
+        guard let index = lanes.index(forKey: position.sequence) else { return }
+        let lane = lanes.values[index]
+        lanes.values[index].settled = min(max(lane.settled, position.number), lane.issued)
         guard position.number == lane.issued, let user = lane.user, count(of: user.client) > Self.keptPerApp else {
             return
         }

@@ -70,21 +70,22 @@ final class RequestChannel {
         lastRequestLimit = limit
         switch route {
         case .webSocket(let link, let knowsSession):
-            write(on: link, suffix: knowsSession ? "" : "&" + (["LS_session": connection.session?.id] as Form).text)
+            write(on: link, naming: knowsSession ? nil : connection.session?.id)
         case .http:
             guard let session = connection.session else { return }
             if pausedUntil == nil || !ledger.wasEverSent(.forceRebind), let rebind = ledger.take(.forceRebind) {
-                post(.control, [(rebind.id, rebind.line)], to: session)
+                post(.control, [(rebind.id, rebind.form.text)], to: session)
             }
             if batches.isEmpty, pausedUntil == nil { post(to: session) }
         }
     }
 
-    private func write(on link: LinkID, suffix: String) {
+    private func write(on link: LinkID, naming session: String?) {
         repeat {
             for name in [RequestName.control, .message] {
-                while let request = ledger.takeNext(name) {
-                    connection.dialer.send(name, request.line + suffix, on: link)
+                while var request = ledger.takeNext(name) {
+                    request.form.add("LS_session", session)
+                    connection.dialer.send(name, request.form, on: link)
                     binder.requestWasSent()
                     delegate?.requestWasWritten(request.purpose)
                     if request.purpose == .forceRebind { return }
@@ -92,7 +93,7 @@ final class RequestChannel {
             }
         } while delegate?.submitMessage(upTo: .max, overWebSocket: true) == true
         if isHeartbeatDue {
-            connection.dialer.send(.heartbeat, "", on: link)
+            connection.dialer.send(.heartbeat, [:], on: link)
             binder.requestWasSent()
         }
     }
@@ -118,7 +119,7 @@ final class RequestChannel {
             guard let size = ledger.nextSize(name), size <= room || requests.isEmpty,
                 let request = ledger.takeNext(name)
             else { return requests }
-            requests.append((request.id, request.line))
+            requests.append((request.id, request.form.text))
             room -= size + Self.framingSize
         }
     }

@@ -90,20 +90,20 @@ struct RequestLedger {
         return nil
     }
 
-    /// Gives the next request of that kind an id, and returns its parameter line.
-    mutating func takeNext(_ name: RequestName) -> (id: Int, purpose: Purpose, line: String)? {
+    /// Gives the next request of that kind an id, and returns its parameters.
+    mutating func takeNext(_ name: RequestName) -> (id: Int, purpose: Purpose, form: Form)? {
         nextSize(name) == nil ? nil : (unsent[name].popFirst()?.purpose).flatMap { take($0) }
     }
 
     /// Like `takeNext`, for one request out of its turn.
-    mutating func take(_ purpose: Purpose) -> (id: Int, purpose: Purpose, line: String)? {
+    mutating func take(_ purpose: Purpose) -> (id: Int, purpose: Purpose, form: Form)? {
         guard let index = entries.index(forKey: purpose), entries.values[index].requestID == nil else { return nil }
         // The server reads ids as text; they start again only long after the early ones were answered.
         lastRequestID = lastRequestID % (Int(Int32.max) - 1) + 1
         entries.values[index].requestID = lastRequestID
         entries.values[index].wasEverSent = true
         purposes[lastRequestID] = purpose
-        return (lastRequestID, purpose, "LS_reqId=" + String(lastRequestID) + "&" + entries.values[index].form.text)
+        return (lastRequestID, purpose, entries.values[index].form.numbered(lastRequestID))
     }
 
     /// Queues again those of `ids` that are still open, or all that were sent. Returns what they are for.

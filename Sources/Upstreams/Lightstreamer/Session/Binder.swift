@@ -190,7 +190,7 @@ final class Binder {
         if bind.transport != .httpPolling || bind.isPreflight { requestWasSent() }
         if let socket {
             phase = .binding(bind, socket)
-            dialer.send(bind.login == nil ? .bind : .create, form.text, on: socket.link)
+            dialer.send(bind.login == nil ? .bind : .create, form, on: socket.link)
         } else if let login = bind.login {
             let headers = login.headers ?? options.extraHeaders
             phase = .binding(

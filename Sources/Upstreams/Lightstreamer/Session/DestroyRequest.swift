@@ -17,7 +17,7 @@ struct DestroyRequest {
         if case .webSocket(let socket, let knowsSession) = binder.route {
             form.add("LS_close_socket", "true")
             form.add("LS_session", knowsSession ? nil : session.id)
-            dialer.send(.control, form.text, on: socket)
+            dialer.send(.control, form, on: socket)
             binder.releaseSocket()
             (link, isWebSocket) = (socket, true)
         } else {

@@ -55,14 +55,14 @@ final class Dialer {
             headers: session.headers(options))
     }
 
-    func send(_ name: RequestName, _ parameters: String, on link: LinkID) {
-        log(name, parameters)
-        context.send(name.frame(parameters), on: link)
+    func send(_ name: RequestName, _ form: Form, on link: LinkID) {
+        log(name, form.text)
+        context.send(name.frame(form), as: .text, on: link)
     }
 
-    private func log(_ name: RequestName, _ body: String) {
+    private func log(_ name: RequestName, _ body: @autoclosure () -> String) {
         guard context.logsTraffic else { return }
-        for parameters in body.split(separator: "\r\n", omittingEmptySubsequences: false) {
+        for parameters in body().split(separator: "\r\n", omittingEmptySubsequences: false) {
             context.log(.debug, .protocol, TrafficText.request(name, parameters))
         }
     }

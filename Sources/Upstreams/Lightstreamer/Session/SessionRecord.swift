@@ -67,7 +67,7 @@ final class SessionRecord {
     var session: Session? { _read { yield state.session } }
     var recovery: Recovery? { state.recovery }
     var abandoned: Session? { state.abandoned }
-    var isReachable: Bool { state.session != nil && state.recovery == nil }
+    var isReachable: Bool { if case .some = state.session { state.recovery == nil } else { false } }
 
     var facts: ServerFacts {
         get { state.facts }

@@ -13,14 +13,14 @@ enum NameRules {
 
     static func isValidItem(_ name: String) -> Bool { isValidField(name) && name.utf8.contains { $0.digit == nil } }
 
-    static func check(items: [String]) throws(ProxyError) {
+    static func check(items: some Sequence<String>) throws(ProxyError) {
         guard let bad = items.first(where: { !isValidItem($0) }) else { return }
         throw ProxyError(
             .badRequest, "\(bad.quoted) cannot be a Lightstreamer item: a name has no white space and is not all digits"
         )
     }
 
-    static func check(fields: [String]) throws(ProxyError) {
+    static func check(fields: some Sequence<String>) throws(ProxyError) {
         guard let bad = fields.first(where: { !isValidField($0) }) else { return }
         throw ProxyError(
             .badRequest, "\(bad.quoted) cannot be a Lightstreamer field: a name is not empty and has no white space")
@@ -30,15 +30,15 @@ enum NameRules {
 /// Checks the names in an app's `subscribe` request, and reads the keys that only Lightstreamer has.
 enum SubscribeKeys {
     static func scope(of table: TableRequest, reading reader: inout OptionReader) throws(ProxyError) -> FeedScope {
-        try NameRules.check(items: table.items.list ?? [])
-        try NameRules.check(fields: table.fields.list ?? [])
+        if case .list(let items) = table.items { try NameRules.check(items: items.lazy.map(\.text)) }
+        if case .list(let fields) = table.fields { try NameRules.check(fields: fields.lazy.map(\.text)) }
         guard !table.items.isBlank, !table.fields.isBlank else {
             throw ProxyError(.badRequest, "a subscription needs items or a group, and fields or a schema")
         }
         let adapter = try reader.name("dataAdapter") ?? NameRules.defaultAdapter
         let selector = try reader.name("selector")
         let bufferSize = try reader.bufferSize()
-        var options = JSONObject(members: [.init(key: "dataAdapter", value: .string(adapter))])
+        var options = JSONObject("dataAdapter", .string(adapter))
         if let selector { options["selector"] = .string(selector) }
         if let bufferSize { options["bufferSize"] = .string(bufferSize) }
         guard bufferSize == nil || table.mode == .merge || table.mode == .distinct else {

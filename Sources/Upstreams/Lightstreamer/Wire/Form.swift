@@ -3,22 +3,33 @@ import ProxyProtocol
 
 /// The parameter line of a request. A nil value leaves its parameter out.
 struct Form: ExpressibleByDictionaryLiteral, Equatable {
-    private(set) var text = ""
+    private(set) var bytes: [UInt8] = []
 
     init(dictionaryLiteral parameters: (String, String?)...) {
         for (name, value) in parameters { add(name, value) }
     }
 
-    var size: Int { text.utf8.count }
+    var size: Int { bytes.count }
+    var text: String { String(decoding: bytes, as: UTF8.self) }
 
     mutating func add(_ name: String, _ value: String?) {
         guard let value else { return }
-        let encoded = Percent.encode(value)
-        // The spare room is for the few short parameters that usually follow.
-        if text.isEmpty { text.reserveCapacity(encoded.utf8.count + 96) } else { text += "&" }
-        text += name
-        text += "="
-        text += encoded
+        // The spare room is for escapes, and for the few short parameters that usually follow.
+        if bytes.isEmpty { bytes.reserveCapacity(value.utf8.count + 128) } else { bytes.append(UInt8(ascii: "&")) }
+        bytes += name.utf8
+        bytes.append(UInt8(ascii: "="))
+        Percent.encode(value, to: &bytes)
+    }
+
+    /// The same parameters, behind a request's id.
+    func numbered(_ id: Int) -> Form {
+        var form: Form = [:]
+        form.bytes.reserveCapacity(size + 32)
+        form.bytes += "LS_reqId=".utf8
+        form.bytes += String(id).utf8
+        form.bytes.append(UInt8(ascii: "&"))
+        form.bytes += bytes
+        return form
     }
 
     mutating func add(_ name: String, milliseconds duration: Duration?) {
@@ -34,7 +45,7 @@ struct Form: ExpressibleByDictionaryLiteral, Equatable {
     mutating func limit(_ name: String, toMilliseconds limit: Int) {
         var parameters = text.split(separator: "&")
         let given = parameters.firstIndex { $0.hasPrefix(name + "=") }.map { parameters.remove(at: $0) }
-        text = parameters.joined(separator: "&")
+        bytes = Array(parameters.joined(separator: "&").utf8)
         add(name, String(min(given.flatMap { Int($0.dropFirst(name.count + 1)) } ?? limit, limit)))
     }
 
@@ -54,5 +65,12 @@ enum RequestName: String {
     case message = "msg"
 
     /// The request as one WebSocket message.
-    func frame(_ parameters: String) -> String { rawValue + "\r\n" + (parameters.isEmpty ? "\r\n" : parameters) }
+    func frame(_ form: Form) -> [UInt8] {
+        var frame: [UInt8] = []
+        frame.reserveCapacity(form.size + 20)
+        frame += rawValue.utf8
+        frame += (form.size == 0 ? "\r\n\r\n" : "\r\n").utf8
+        frame += form.bytes
+        return frame
+    }
 }
