@@ -1,5 +1,9 @@
 import Glibc
 
+#if arch(x86_64)
+    internal import _Builtin_intrinsics.intel.sse2
+#endif
+
 /// Sixteen bytes of a text, to be looked at in one step.
 public struct ByteBlock {
     public typealias Bytes = UnsafeBufferPointer<UInt8>
@@ -18,18 +22,14 @@ public struct ByteBlock {
             (words.0 != 0 ? words.0.trailingZeroBitCount : 64 &+ words.1.trailingZeroBitCount) &>> 3
         }
 
-        /// Multiplying by 0x0101… adds up the bytes of a word in its top one.
-        @inlinable @inline(__always) public var count: Int {
-            Int(truncatingIfNeeded: ((words.0 & Self.ones &+ words.1 & Self.ones) &* Self.ones) &>> 56)
-        }
-
         /// One bit for each byte, the first lowest.
-        @inlinable @inline(__always) public var bits: UInt64 {
-            let weights: UInt64 = 0x8040_2010_0804_0201
-            return ((words.0 & weights) &* Self.ones) &>> 56 | (((words.1 & weights) &* Self.ones) &>> 56) &<< 8
+        @inline(__always) var bits: UInt64 {
+            #if arch(x86_64)
+                UInt64(UInt32(truncatingIfNeeded: _mm_movemask_epi8(unsafeBitCast(mask, to: SIMD2<Int64>.self))))
+            #else
+                mask.indices.reduce(0) { $0 | (mask[$1] ? 1 : 0) &<< UInt64($1) }
+            #endif
         }
-
-        @inlinable static var ones: UInt64 { 0x0101_0101_0101_0101 }
 
         @inlinable @inline(__always) public static func | (left: Self, right: Self) -> Self {
             Matches(left.mask .| right.mask)
@@ -40,6 +40,21 @@ public struct ByteBlock {
         }
 
         @inlinable @inline(__always) public static prefix func ! (matches: Self) -> Self { Matches(.!matches.mask) }
+    }
+
+    /// Counts matches, by position for as long as a byte can hold the count.
+    struct Tally {
+        var counts = SIMD16<Int8>(repeating: 0)
+        var blocks = 0
+        var earlier = 0
+
+        var total: Int { earlier &+ Int(SIMD16<Int16>(truncatingIfNeeded: counts).wrappedSum()) }
+
+        @inline(__always) mutating func add(_ matches: Matches) {
+            counts = counts &- unsafeBitCast(matches.mask, to: SIMD16<Int8>.self)
+            blocks &+= 1
+            if blocks == Int8.max { self = Tally(earlier: total) }
+        }
     }
 
     @inlinable public static var size: Int { 16 }

@@ -22,82 +22,81 @@ public enum JSONString {
     }
 
     @usableFromInline static func measure(_ text: Bytes) -> Int? {
-        var position = ByteBlock.findFar(in: text) { unusual(in: $0) | quotes(in: $0) }
-        var (added, isChanged) = (0, false)
+        var (position, added, isChanged) = (ByteBlock.findFar(in: text, where: stops), 0, false)
+        var quoteTally = ByteBlock.Tally()
         while position < text.count {
             let block = ByteBlock(text, at: position)
             var next = position &+ ByteBlock.size
-            added &+= quotes(in: block).count
-            if !unusual(in: block).isEmpty {
-                // A character may reach into the next block, but holds no quote.
-                var bits = unusual(in: block).bits
-                while bits != 0 {
-                    let index = position &+ bits.trailingZeroBitCount
-                    let (length, replacement) = character(in: text, at: index)
-                    if let replacement { (added, isChanged) = (added &+ replacement.count &- length, true) }
-                    bits &= .max &<< UInt64(truncatingIfNeeded: index &+ length &- position)
-                    next = max(next, index &+ length)
-                }
-            }
-            position = next
-        }
-        return added > 0 || isChanged ? text.count &+ added : nil
-    }
-
-    /// Returns how many bytes it wrote.
-    @discardableResult public static func write(_ text: Bytes, to start: UnsafeMutablePointer<UInt8>) -> Int {
-        guard let source = text.baseAddress else { return 0 }
-        var (position, copied, target) = (0, 0, start)
-        let lastWholeBlock = text.count &- ByteBlock.size
-        @inline(__always) func copy(upTo end: Int) {
-            if end &- copied <= ByteBlock.size, copied <= lastWholeBlock {
-                ByteBlock(whole: source + copied).store(at: target)
-            } else {
-                target.update(from: source + copied, count: end &- copied)
-            }
-            target += end &- copied
-            copied = end
-        }
-        while position < text.count {
-            var (bits, next) = stops(in: text, from: position)
+            quoteTally.add(quotes(in: block))
+            var bits = unusual(in: block).bits
             while bits != 0 {
                 let index = position &+ bits.trailingZeroBitCount
-                if source[index] &- 0x20 < 0x5F {
-                    copy(upTo: index)
-                    target.pointee = UInt8(ascii: "\\")
-                    target += 1
-                    bits &= bits &- 1
-                    continue
-                }
                 let (length, replacement) = character(in: text, at: index)
-                if let replacement {
-                    copy(upTo: index)
-                    UnsafeMutableRawPointer(target).storeBytes(of: replacement.bytes, as: UInt64.self)
-                    target += replacement.count
-                    copied &+= length
-                }
-                for _ in 0..<length { bits &= bits &- 1 }
+                if let replacement { (added, isChanged) = (added &+ replacement.count &- length, true) }
+                bits &= .max &<< UInt64(truncatingIfNeeded: index &+ length &- position)
+                // A character may reach into the next block, but holds no quote.
                 next = max(next, index &+ length)
             }
             position = next
         }
-        copy(upTo: text.count)
-        return target - start
+        added &+= quoteTally.total
+        return added > 0 || isChanged ? text.count &+ added : nil
     }
 
-    /// A bit for each byte up to `end` that needs a look. It takes four blocks where it can, since the end of a loop
-    /// over the bits is hard to predict.
-    @inline(__always) private static func stops(in text: Bytes, from start: Int) -> (bits: UInt64, end: Int) {
-        @inline(__always) func bits(_ block: ByteBlock) -> UInt64 { (unusual(in: block) | quotes(in: block)).bits }
-        guard start &+ 64 <= text.count else { return (bits(ByteBlock(text, at: start)), start &+ ByteBlock.size) }
-        let first = text.baseAddress.unsafelyUnwrapped + start
-        let low = bits(ByteBlock(whole: first)) | bits(ByteBlock(whole: first + 16)) &<< 16
-        let high = bits(ByteBlock(whole: first + 32)) | bits(ByteBlock(whole: first + 48)) &<< 16
-        return (low | high &<< 32, start &+ 64)
+    /// Returns how many bytes it wrote.
+    ///
+    /// It copies a stretch of two blocks as it is. At each byte that needs an escape, it writes that and copies again
+    /// from there, which is quicker than finding out how much to copy.
+    @discardableResult public static func write(_ text: Bytes, to start: UnsafeMutablePointer<UInt8>) -> Int {
+        guard let source = text.baseAddress else { return 0 }
+        let stretch = 2 * ByteBlock.size
+        // Where the text's first byte would be, with all escapes so far in front of it.
+        var (position, origin) = (0, start)
+        @inline(__always) func pass(_ low: ByteBlock, _ high: ByteBlock, copy: (_ from: Int) -> Void) {
+            var next = position &+ stretch
+            var bits = stops(in: low).bits | stops(in: high).bits &<< 16
+            copy(position)
+            while bits != 0 {
+                let index = position &+ bits.trailingZeroBitCount
+                bits &= bits &- 1
+                if source[index] &- 0x20 < 0x5F {
+                    origin[index] = UInt8(ascii: "\\")
+                    origin += 1
+                    copy(index)
+                    continue
+                }
+                let (length, replacement) = character(in: text, at: index)
+                bits &= .max &<< UInt64(truncatingIfNeeded: index &+ length &- position)
+                next = max(next, index &+ length)
+                guard let replacement else {
+                    if next > position &+ stretch { copy(index) }
+                    continue
+                }
+                UnsafeMutableRawPointer(origin + index).storeBytes(of: replacement.bytes, as: UInt64.self)
+                origin += replacement.count &- length
+                copy(index &+ length)
+            }
+            position = next
+        }
+        while position &+ 3 &* stretch <= text.count {
+            pass(ByteBlock(whole: source + position), ByteBlock(whole: source + position + ByteBlock.size)) {
+                UnsafeMutableRawPointer(origin + $0).copyMemory(from: source + $0, byteCount: stretch)
+            }
+        }
+        while position < text.count {
+            pass(ByteBlock(text, at: position), ByteBlock(text, at: min(position &+ ByteBlock.size, text.count))) {
+                (origin + $0).update(from: source + $0, count: min(text.count &- $0, stretch))
+            }
+        }
+        return origin + text.count - start
+    }
+
+    @inlinable @inline(__always) static func stops(in block: ByteBlock) -> ByteBlock.Matches {
+        unusual(in: block) | quotes(in: block)
     }
 
     @inlinable @inline(__always) public static func isPlainASCII(_ block: ByteBlock) -> Bool {
-        (unusual(in: block) | quotes(in: block)).isEmpty
+        stops(in: block).isEmpty
     }
 
     @inlinable @inline(__always) static func unusual(in block: ByteBlock) -> ByteBlock.Matches {

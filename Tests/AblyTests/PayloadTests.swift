@@ -35,13 +35,15 @@ final class PayloadTests: XCTestCase {
         let wire = try? JSONReader.read(bytes.span) { WireMessage($0, at: 0, defaults: ItemDefaults()) }
         let body = wire.map { Message($0, payload: $0.payload, cipherKey: key).body.object } ?? [:]
         let fields = Payload(wire: item?.object ?? [:]).decoded(cipherKey: key).fields
-        XCTAssertEqual([body["data"], body["encoding"]], [fields["data"], fields["encoding"]], "a message and presence")
+        XCTAssertEqual(
+            [body["data"], body["encoding"]], [fields["data"], fields["encoding"]], "a message and presence")
         return fields
     }
 
     func testBase64ReachesAppsInItsStandardForm() {
         for text in ["+/8=", "-_8", "+/\r\n8="] {
-            XCTAssertEqual(decoded(["data": JSON(text), "encoding": "base64"]), ["data": "+/8=", "encoding": "base64"])
+            XCTAssertEqual(
+                decoded(["data": JSON(text), "encoding": "base64"]), ["data": "+/8=", "encoding": "base64"])
         }
     }
 

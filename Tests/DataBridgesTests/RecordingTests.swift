@@ -75,8 +75,9 @@ final class RecordingTests: XCTestCase {
 
         private func compare(header: String, attachment: [UInt8]) throws {
             let arguments = Array(header.utf8.dropFirst(4))
-            let announced = try JSONReader.read(arguments.span) { $0.elements.flatMap(Message.Announced.init) }
-            let theirs = try XCTUnwrap(announced?.completed(with: [Array(attachment.dropFirst(prefix))]))
+            let arrival = try XCTUnwrap(JSONReader.read(arguments.span) { $0.elements.flatMap(Arrival.init) })
+            attachment.dropFirst(prefix).withUnsafeBufferPointer { arrival.attach($0, number: 0) }
+            let theirs = arrival.message
             rig.context.sent.removeAll { $0.kind == .text && !$0.text.hasPrefix("451-") }
             // The probes at a session's start and behind a presence channel's join are ours alone.
             if rig.context.sent.first?.text.contains("rttping") == true { rig.context.sent.removeFirst(2) }

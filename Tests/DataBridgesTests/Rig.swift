@@ -103,7 +103,7 @@ final class Rig {
         return context.take(\.sent).compactMap {
             let bytes = $0.bytes
             let action = reader.received(bytes.span, as: $0.kind, now: context.now)
-            return if case .deliver(let message) = action { message } else { nil }
+            return if case .deliver(let arrival) = action { arrival.message } else { nil }
         }
     }
 

@@ -40,11 +40,11 @@ final class SocketIOTests: XCTestCase {
 
     func testArgumentsAreReadLeniently() {
         var expected = Message(kind: .publish, subject: "e", sid: "12", time: 5)
-        XCTAssertEqual(text(#"427["db",16,"e","",12,null,"",null,null,null,"5"]"#), .deliver(expected))
+        XCTAssertEqual(text(#"427["db",16,"e","",12,null,"",null,null,null,"5"]"#), .deliver(Arrival(expected)))
         XCTAssertNil(text(#"452-["db",16,"e",null,"12",{"_placeholder":true,"num":1},null,null,null,null,5]"#))
         XCTAssertNil(binary([1]))
         expected.payload = [2]
-        XCTAssertEqual(binary([2]), .deliver(expected))
+        XCTAssertEqual(binary([2]), .deliver(Arrival(expected)))
     }
 
     func testWhatIsNotOursIsSkippedWithItsAttachments() {

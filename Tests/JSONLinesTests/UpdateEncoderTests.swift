@@ -47,8 +47,8 @@ final class UpdateEncoderTests: XCTestCase {
                     "fields": .object(JSONObject(shown.map { ($0, JSON(values[$1])) })),
                     "changed": JSON(changed.map(\.0)),
                 ]
-                // The second time, values come from their kept escaped form.
-                for _ in 0..<2 {
+                // The third time, values come from their kept escaped form.
+                for _ in 0..<3 {
                     XCTAssertEqual(encoder.bytes(of: Update(row: row, time: time)), expected.line, "\(expected)")
                 }
             }

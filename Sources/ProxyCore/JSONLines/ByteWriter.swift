@@ -67,15 +67,20 @@ struct ByteWriter {
         var text = text
         text.withUTF8 { bytes in
             guard let start = bytes.baseAddress else { return }
-            end.update(from: start, count: bytes.count)
+            if bytes.count <= ByteBlock.size {
+                ByteBlock(bytes, at: 0).store(at: end)
+            } else {
+                end.update(from: start, count: bytes.count)
+            }
             end += bytes.count
         }
     }
 
-    /// `"name",`
-    @inline(__always) mutating func put(name: FieldNames.Name) {
-        put(padded: name.baseAddress.unsafelyUnwrapped, count: name.count &- 2)
-        put(",")
+    /// `"name",`. It is written either way and then kept or not, since a branch on `isWanted` is hard to predict.
+    @inline(__always) mutating func put(name: FieldNames.Name, if isWanted: Bool) {
+        ByteBlock.copy(name.count &- 2, from: name.baseAddress.unsafelyUnwrapped, to: end)
+        end[name.count &- 2] = UInt8(ascii: ",")
+        end += isWanted ? name.count &- 1 : 0
     }
 
     /// `"name":"value",`

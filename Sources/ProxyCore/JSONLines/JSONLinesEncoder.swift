@@ -9,7 +9,10 @@ public final class JSONLinesEncoder: EventEncoder {
     private static let newline = UInt8(ascii: "\n")
     private static let lineEnd = Array("}\n".utf8)
 
+    private static let longestKeptLine = 128 << 10
+
     private let scratch = UpdateScratch()
+    private var messageLine = JSONWriter()
 
     public init() {}
 
@@ -49,12 +52,11 @@ public final class JSONLinesEncoder: EventEncoder {
             let bytes = encode(event, sub: sub)
             return writer.write(bytes.span)
         }
-        var out = JSONWriter(expecting: message.size)
-        out.put(lineOf: message, sub: sub, time: time, isRewound: isRewound)
-        let written = out.written
-        let line = writer.write(written.span)
-        _ = consume out
-        return line
+        messageLine.removeAll()
+        messageLine.put(lineOf: message, sub: sub, time: time, isRewound: isRewound)
+        defer { if messageLine.count > Self.longestKeptLine { messageLine = JSONWriter() } }
+        let written = messageLine.written
+        return writer.write(written.span)
     }
 
     public func insertion(of cursor: Cursor, into event: [UInt8]) -> (offset: Int, bytes: [UInt8]) {

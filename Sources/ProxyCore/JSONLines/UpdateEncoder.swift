@@ -147,8 +147,8 @@ private final class UpdateEncoder: RowEncoder {
             }
             out.dropComma()
             out.put(#"},"changed":["#)
-            for index in map.indices where update.isAllChanged || slots.isChanged(map[index]) {
-                out.put(name: names[index])
+            for index in map.indices {
+                out.put(name: names[index], if: update.isAllChanged || slots.isChanged(map[index]))
             }
         }
         out.dropComma()

@@ -13,8 +13,8 @@ public enum Footprint {
     static let tableRow = 190
     /// An item of a subscription or a `get`.
     static let demandedItem = 160
-    /// The encoder of an item, which the apps of one view share.
-    public static let fanOut = 480
+    /// What passes an item's events to the apps of one view.
+    public static let fanOut = 320
 
     static func feed(_ request: FeedRequest) -> Int {
         2400 + 3 * names(in: request) + 150 * request.names.count + 60 * (request.table?.fields.list?.count ?? 0)

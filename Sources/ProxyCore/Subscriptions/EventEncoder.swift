@@ -61,8 +61,8 @@ public protocol RowEncoder: AnyObject {
 /// Encodes the updates of one item in one view. It has no memory of its own, since there may be millions.
 public struct ItemEncoder {
     /// In the form that `rows` needs.
-    private let item: String
-    private let rows: any RowEncoder
+    let item: String
+    let rows: any RowEncoder
 
     public init(item: String, rows: any RowEncoder) { (self.item, self.rows) = (item, rows) }
 

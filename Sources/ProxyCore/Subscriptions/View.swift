@@ -41,6 +41,8 @@ public final class View {
     let updates: any ViewEncoder
     /// By the identity of their caches.
     var fanOuts: [ObjectIdentifier: ViewFanOut] = [:]
+    /// The latest one made, for the other items of its subscription.
+    var soleReader: SoleReader?
     unowned(unsafe) let table: ViewTable
     fileprivate var writer: ChunkWriter
     fileprivate var users = 0
@@ -52,6 +54,11 @@ public final class View {
     }
 
     func bytes(of event: SubscriptionEvent) -> [UInt8] { encoder.encode(event, sub: number) }
+
+    /// In filtered MERGE, an update that changes none of the view's fields is left out.
+    @inline(__always) func shows(_ update: Update, map: [Int]) -> Bool {
+        key.mode != .merge || key.isUnfiltered || update.row.hasChange(among: map)
+    }
 
     /// The bytes of the values that an update shows, if they may be many; else 0.
     @inline(__always) func leastSize(of update: Update, map: [Int]) -> Int {

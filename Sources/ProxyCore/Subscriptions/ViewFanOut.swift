@@ -3,13 +3,9 @@ import Sharing
 
 /// The subscriptions of one view that are in step with one cache. It encodes each event once, for all of them.
 final class ViewFanOut: CacheObserver {
-    /// In filtered MERGE, an update that changes none of the view's fields is left out.
-    private let wantsEveryUpdate: Bool
     private let view: View
     private let map: [Int]
     private let encoder: ItemEncoder
-    /// The subscription, if there is just one. An app with fields of its own then costs no look at the list.
-    private var only: Subscription?
     private let totals: Totals
     private let cache: ItemCache
     private var members: [SubscribedItem] = []
@@ -20,7 +16,6 @@ final class ViewFanOut: CacheObserver {
     init(view: View, item: CachedItem) {
         (self.view, cache, totals, map) = (view, item.cache, item.cache.totals, item.map)
         encoder = view.updates.encoder(forItem: item.cache.name, map: item.map)
-        wantsEveryUpdate = view.key.mode != .merge || view.key.isUnfiltered
         super.init()
         view.fanOuts[ObjectIdentifier(cache)] = self
         cache.add(self, asGroup: true)
@@ -32,7 +27,7 @@ final class ViewFanOut: CacheObserver {
         (member.placeInFanOut, member.joinedAt) = (Int32(members.count), latestJoin)
         members.append(member)
         subscriptions.append(member.subscription)
-        only = subscriptions.count == 1 ? subscriptions[0] : nil
+        if members.count <= 2 { updateShortcut() }
     }
 
     func remove(_ member: SubscribedItem) {
@@ -40,15 +35,26 @@ final class ViewFanOut: CacheObserver {
         members.last?.placeInFanOut = place
         members.removeBySwapping(at: Int(place))
         subscriptions.removeBySwapping(at: Int(place))
-        only = subscriptions.count == 1 ? subscriptions[0] : nil
+        if view.soleReader?.subscription === member.subscription { view.soleReader = nil }
+        if members.count == 1 { updateShortcut() }
         guard members.isEmpty else { return }
         view.fanOuts[ObjectIdentifier(cache)] = nil
         cache.environment.ledger.caches -= Footprint.fanOut
         detach()
     }
 
+    private func updateShortcut() {
+        guard view.key.mode == .merge, subscriptions.count == 1 else {
+            return cache.setShortcut(nil, label: "", for: self)
+        }
+        if view.soleReader?.subscription !== subscriptions[0] || view.soleReader?.encoder !== encoder.rows {
+            view.soleReader = SoleReader(subscriptions[0], map: map, encoder: encoder.rows, totals: totals)
+        }
+        cache.setShortcut(view.soleReader, label: encoder.item, for: self)
+    }
+
     override func merged(_ update: Update) {
-        if wantsEveryUpdate || update.row.hasChange(among: map) { publish(update) }
+        if view.shows(update, map: map) { publish(update) }
     }
 
     override func observe(_ event: CacheEvent) {
@@ -81,12 +87,8 @@ final class ViewFanOut: CacheObserver {
     @inline(__always) private func encode(_ update: Update) -> Line { view.write { encoder.encode(update, into: &$0) } }
 
     @inline(__always) private func publish(_ update: Update, isEvent: Bool = true) {
-        let size = view.leastSize(of: update, map: map)
-        if let only, size < View.largeEvent, !only.flow.isLagging {
-            totals.offered &+= 1
-            return only.offer(encode(update), isEvent: isEvent)
-        }
         totals.offered &+= subscriptions.count
+        let size = view.leastSize(of: update, map: map)
         guard size < View.largeEvent, !subscriptions.allSatisfy(\.flow.isLagging) else {
             return offerIfAnyHasRoom(size, isEvent: isEvent, among: subscriptions) { encode(update) }
         }

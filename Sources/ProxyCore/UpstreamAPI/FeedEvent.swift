@@ -66,7 +66,7 @@ public struct ChannelMessage: Equatable, Sendable {
     /// True if an edit may take its place in the server's history, which then cannot vouch for what followed it.
     public var isEditable: Bool?
 
-    public init(
+    @inlinable public init(
         channel: String? = nil, name: String?, messageID: String? = nil, time: Int? = nil, body: WrittenObject,
         origin: ClientID? = nil
     ) {

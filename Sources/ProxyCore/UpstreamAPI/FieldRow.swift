@@ -9,6 +9,8 @@ public final class FieldRow {
         /// Its bytes can go into a string as they are.
         case plain
         case unescaped
+        /// It has been escaped once. Most such values are then replaced, so the result was not kept.
+        case escapedOnce
         /// Its escaped form is kept right behind it.
         case escaped
     }
@@ -176,14 +178,16 @@ public final class FieldRow {
     /// About how much memory the row takes.
     @inlinable public var footprint: Int { 96 + fieldCount * MemoryLayout<Slot>.stride + storageSize }
 
-    /// Writes the `jsonSize` bytes of a value that needs escapes, and keeps them if its place has the room.
+    /// Writes the `jsonSize` bytes of a value that needs escapes, and keeps them for later if its place has the room.
     public func writeEscaped(_ slot: UnsafeMutablePointer<Slot>, to target: UnsafeMutablePointer<UInt8>) {
         let (kept, size) = (slot.pointee.start + Int(slot.pointee.count), Int(slot.pointee.jsonSize))
-        guard slot.pointee.form == .unescaped, let bytes = slot.pointee.bytes else {
+        guard slot.pointee.form != .escaped, let bytes = slot.pointee.bytes else {
             return ByteBlock.copy(size, from: kept, to: target)
         }
         JSONString.write(bytes, to: target)
-        guard bytes.count + size <= slot.pointee.capacity else { return }
+        guard exchange(&slot.pointee.form, with: .escapedOnce) == .escapedOnce,
+            bytes.count + size <= slot.pointee.capacity
+        else { return }
         kept.update(from: target, count: size)
         slot.pointee.form = .escaped
     }

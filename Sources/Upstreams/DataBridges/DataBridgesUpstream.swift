@@ -117,7 +117,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
             probes.send()
             memberships.reviewAll()
         case .changed(.established): memberships.reviewAll()
-        case .message(let message): route(message)
+        case .message(let arrival): route(arrival.message)
         case .unreadable:
             context.log(.warning, .protocol, "dropped an event from the router that is not valid JSON")
             channels.reportGap()

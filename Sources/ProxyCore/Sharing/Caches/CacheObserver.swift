@@ -92,6 +92,15 @@ open class CacheObserver {
     open func detach() { observed?.remove(self) }
 }
 
+/// Takes MERGE updates in place of a group of observers, and of that group's like at other caches. With many views of
+/// many items, just reaching each group in memory would cost as much as encoding its line.
+open class MergeShortcut {
+    public init() {}
+
+    /// Returns false if the group must hear the update itself.
+    open func merged(_ update: Update, of label: String) -> Bool { false }
+}
+
 /// Passes one item's events to a closure.
 public final class ItemWatch: CacheObserver {
     public let item: CachedItem

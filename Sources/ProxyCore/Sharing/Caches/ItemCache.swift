@@ -9,6 +9,13 @@ public class ItemCache {
         let charge: Charge
     }
 
+    private struct Group {
+        let observer: CacheObserver
+        var shortcut: MergeShortcut?
+        /// The item's name, as the shortcut wants it.
+        var label = ""
+    }
+
     public let environment: Environment
     public let totals: Totals
     public let feed: FeedID
@@ -19,13 +26,12 @@ public class ItemCache {
     public private(set) var lastTime: Int?
     /// Observers that each stand for many. They hear first, so that an observer which joins a group on hearing an
     /// event does not get that event twice.
-    private var groups: [CacheObserver] = []
+    private var groups: [Group] = []
     private var singles: [CacheObserver] = []
     private var loans: [Loan] = []
     /// The feed's.
     let charge: Charge
     private var rowSize: Int32 = 0
-    private var touched: Int32 = 0
     private var isSnapshotPartDue = false
 
     init(name: String, feed: Feed) {
@@ -106,25 +112,41 @@ public class ItemCache {
         observer.observed?.remove(observer)
         (observer.observed, observer.isGroup) = (self, asGroup)
         observer.position = Int32(asGroup ? groups.count : singles.count)
-        if asGroup { groups.append(observer) } else { singles.append(observer) }
+        if asGroup { groups.append(Group(observer: observer)) } else { singles.append(observer) }
     }
 
     final func remove(_ observer: CacheObserver) {
         guard observer.observed === self else { return }
         observer.observed = nil
-        func remove(from list: inout [CacheObserver]) {
-            list.last?.position = observer.position
-            list.removeBySwapping(at: Int(observer.position))
+        let position = observer.position
+        (observer.isGroup ? groups.last?.observer : singles.last)?.position = position
+        if observer.isGroup {
+            groups.removeBySwapping(at: Int(position))
+        } else {
+            singles.removeBySwapping(at: Int(position))
         }
-        if observer.isGroup { remove(from: &groups) } else { remove(from: &singles) }
     }
 
-    final func publish(_ event: CacheEvent) { tellObservers { $0.observe(event) } }
+    public final func setShortcut(_ shortcut: MergeShortcut?, label: String, for group: CacheObserver) {
+        guard group.observed === self, group.isGroup else { return }
+        groups[Int(group.position)] = Group(observer: group, shortcut: shortcut, label: label)
+    }
 
-    @inline(__always) final func tellObservers(_ tell: (CacheObserver) -> Void) {
-        // Touching many groups in a row lets their cache misses overlap, where each would stall its turn below.
-        if groups.count > 4 { for group in groups { touched &+= group.position } }
-        for group in groups { tell(group) }
+    final func publish(_ event: CacheEvent) {
+        for group in groups { group.observer.observe(event) }
+        tellSingles { $0.observe(event) }
+    }
+
+    @inline(__always) final func publish(merged update: Update) {
+        // By position, since copying a group would touch its observer.
+        let list = groups
+        for index in list.indices where list[index].shortcut?.merged(update, of: list[index].label) != true {
+            list[index].observer.merged(update)
+        }
+        tellSingles { $0.merged(update) }
+    }
+
+    @inline(__always) private func tellSingles(_ tell: (CacheObserver) -> Void) {
         guard !singles.isEmpty else { return }
         for single in singles where single.observed != nil { tell(single) }
     }

@@ -51,7 +51,7 @@ public final class MergeCache: ItemCache {
             }
             if !hasSnapshot {
                 isReady = true
-                tellObservers { $0.merged(update) }
+                publish(merged: update)
             }
             return becomeReady()
         }
@@ -61,7 +61,7 @@ public final class MergeCache: ItemCache {
 
     @inline(__always) private func publish(_ row: FieldRow, arrivedAt time: Int? = nil) {
         let update = Update(row: row, time: noteArrival(at: time))
-        tellObservers { $0.merged(update) }
+        publish(merged: update)
     }
 
     override func save(to writer: StateWriter) {

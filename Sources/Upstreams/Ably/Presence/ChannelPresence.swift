@@ -53,7 +53,9 @@ final class ChannelPresence {
     var hasGets: Bool { !gets.isEmpty }
     var requestCount: Int { gets.count + framesUnderWay }
     var needsAttachment: Bool { state.local.count > 0 || requestCount > 0 || state.unsentLeaves != nil }
-    var deadline: Instant? { Instant.earliest(gets.lazy.map(\.deadline).min(), retries?.at) }
+    var deadline: Instant? {
+        gets.isEmpty ? retries?.at : Instant.earliest(gets.lazy.map(\.deadline).min(), retries?.at)
+    }
 
     var isOverfull: Bool {
         let limits = environment.settings.common

@@ -6,7 +6,7 @@ import UpstreamSupport
 final class Attempt {
     enum Event {
         case opened(sessionID: String)
-        case message(Message)
+        case message(Arrival)
         case unreadable
         indirect case ended(Failure)
     }
@@ -113,18 +113,19 @@ final class Attempt {
             send(packet: text)
             return nil
         case .unreadable: return .unreadable
-        case .deliver(let message): return delivered(message)
+        case .deliver(let arrival): return delivered(arrival)
         case .end(let ending):
             context.close(link)
             return ended(ending)
         }
     }
 
-    private func delivered(_ message: Message) -> Event? {
+    private func delivered(_ arrival: Arrival) -> Event? {
+        var message: Message { arrival.message }
         context.logTraffic(
             "<", secrets.conceal(TrafficLog.describe(message), answering: message.kind.isJoin ? message.sid : nil))
-        guard message.kind == .system else {
-            return giveUpAt == nil ? .message(message.kind.isJoin ? withoutSecrets(message) : message) : nil
+        guard arrival.message.kind == .system else {
+            return giveUpAt == nil ? .message(arrival.message.kind.isJoin ? withoutSecrets(message) : arrival) : nil
         }
         switch message.subject {
         case "connection:success":
@@ -144,10 +145,10 @@ final class Attempt {
         }
     }
 
-    private func withoutSecrets(_ message: Message) -> Message {
+    private func withoutSecrets(_ message: Message) -> Arrival {
         var message = message
         message.payload = Array(secrets.conceal(message.text, answering: message.sid).utf8)
-        return message
+        return Arrival(message)
     }
 
     private func answerProbe(_ probe: Message) {

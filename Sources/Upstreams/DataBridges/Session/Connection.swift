@@ -7,7 +7,7 @@ final class Connection: SessionOpener {
     enum Event {
         /// The router has named the session, and takes messages.
         case opened
-        case message(Message)
+        case message(Arrival)
         case unreadable
         indirect case changed(Reconnector.Event)
     }
@@ -120,10 +120,10 @@ final class Connection: SessionOpener {
             reconnector.opened()
             if isFirstSession { reportCrashNote() }
             return .opened
-        case .message(let message) where message.kind == .system && message.subject != "rttpong":
-            noticed(VendorError("DBNET_CONNECT", tag: message.subject ?? "unknown", message.text))
+        case .message(let arrival) where arrival.message.kind == .system && arrival.message.subject != "rttpong":
+            noticed(VendorError("DBNET_CONNECT", tag: arrival.message.subject ?? "unknown", arrival.message.text))
             return nil
-        case .message(let message): return .message(message)
+        case .message(let arrival): return .message(arrival)
         case .unreadable: return .unreadable
         case .ended(var failure):
             (attempt, sessionID) = (nil, nil)

@@ -1,4 +1,3 @@
-import Codecs
 import ProxyProtocol
 
 /// The `db` event, which carries all traffic in sixteen arguments.
@@ -87,46 +86,5 @@ struct Message: Equatable {
             count(subject) + count(rsub) + count(sid) + count(fence) + count(source) + count(sourceDetail)
             + count(sequence)
         return 200 + 6 * texts >= size && header.count >= size
-    }
-}
-
-extension Message {
-    /// A message whose payload may still be on its way.
-    struct Announced {
-        fileprivate var message: Message
-        fileprivate var attachment: Int?
-
-        /// Nil for another event or an unknown type. Null, "" and a missing argument mean the same, and a number may
-        /// come as a string or the other way round.
-        init?(event: JSONNode.Elements) {
-            var rest = event
-            func next() -> JSONNode? { rest.next()?.unlessNull }
-            func text(_ node: JSONNode?) -> String? {
-                node.flatMap { $0.utf8?.isEmpty == true ? nil : $0.string ?? $0.json.text }
-            }
-            func number(_ node: JSONNode?) -> Int? { node?.int ?? node?.string.flatMap { Int($0) } }
-
-            guard next()?.string == "db", let kind = number(next()).flatMap(Kind.init) else { return nil }
-            message = Message(kind: kind, subject: text(next()), rsub: text(next()), sid: text(next()))
-            let payload = next()
-            (message.fence, message.isLast, message.isTracked) = (text(next()), next()?.bool, next()?.bool)
-            (_, message.time, message.latency, _) = (next(), number(next()), number(next()), next())
-            (message.source, message.sourceDetail) = (text(next()), text(next()))
-            (_, message.sequence) = (next(), text(next()))
-            if payload?["_placeholder"] != nil {
-                attachment = payload?["num"]?.int ?? -1
-            } else {
-                message.payload = Array((text(payload) ?? "").utf8)
-            }
-        }
-
-        /// Nil if the one that it names is not among them.
-        func completed(with attachments: [[UInt8]]) -> Message? {
-            guard let attachment else { return message }
-            guard attachments.indices.contains(attachment) else { return nil }
-            var message = message
-            message.payload = attachments[attachment]
-            return message
-        }
     }
 }

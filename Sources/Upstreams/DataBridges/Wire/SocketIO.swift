@@ -12,10 +12,10 @@ enum EngineRevision: Int {
 struct SocketIO {
     enum Action: Equatable {
         case send(String)
-        case deliver(Message)
+        case deliver(Arrival)
         /// An event that had to be dropped, whichever channel it was for.
         case unreadable
-        case end(Ending)
+        indirect case end(Ending)
     }
 
     enum Ending: Equatable {
@@ -31,15 +31,13 @@ struct SocketIO {
     }
 
     /// An event whose attachments are still on their way.
-    private final class Assembly {
+    private struct Assembly {
         /// Nil for an event that is not ours.
-        var event: Message.Announced?
+        var event: Arrival?
         var isReadable = true
         let expected: Int
-        var attachments: [[UInt8]] = []
+        var received = 0
         var size = 0
-
-        init(expected: Int) { self.expected = expected }
     }
 
     private typealias Bytes = UnsafeBufferPointer<UInt8>
@@ -143,11 +141,11 @@ struct SocketIO {
     }
 
     private mutating func eventArrived(_ text: Slice<Bytes>, attachments: Int) -> Action? {
-        let new = Assembly(expected: attachments)
+        var new = Assembly(expected: attachments)
         if text.first != UInt8(ascii: "/") {
             let arguments = Bytes(rebasing: text.drop(while: Self.isDigit))
             let isList = try? JSONReader.read(arguments.span, replacingLoneSurrogates: true) {
-                new.event = $0.elements.flatMap(Message.Announced.init)
+                new.event = $0.elements.flatMap(Arrival.init)
                 return $0.elements != nil
             }
             new.isReadable = isList == true
@@ -157,18 +155,19 @@ struct SocketIO {
     }
 
     private mutating func attachmentArrived(_ bytes: Bytes) -> Action? {
-        guard let assembly else { return nil }
-        guard assembly.size + bytes.count <= maxEventSize else { return .end(.violation("an event is too large")) }
-        assembly.size += bytes.count
-        assembly.attachments.append(Array(Bytes(rebasing: bytes.dropFirst(revision == .three ? 1 : 0))))
+        guard let open = assembly else { return nil }
+        guard open.size + bytes.count <= maxEventSize else { return .end(.violation("an event is too large")) }
+        open.event?.attach(Bytes(rebasing: bytes.dropFirst(revision == .three ? 1 : 0)), number: open.received)
+        assembly?.size += bytes.count
+        assembly?.received += 1
         return finishedEvent()
     }
 
     private mutating func finishedEvent() -> Action? {
-        guard let whole = assembly, whole.attachments.count == whole.expected else { return nil }
+        guard let whole = assembly, whole.received == whole.expected else { return nil }
         assembly = nil
         guard whole.isReadable else { return .unreadable }
-        return whole.event?.completed(with: whole.attachments).map(Action.deliver)
+        return whole.event.flatMap { $0.hasPayload ? .deliver($0) : nil }
     }
 
     private static func isDigit(_ byte: UInt8) -> Bool { (0x30...0x39).contains(byte) }
