@@ -74,8 +74,9 @@ final class RecordingTests: XCTestCase {
         }
 
         private func compare(header: String, attachment: [UInt8]) throws {
-            let arguments = Array(header.utf8.dropFirst(4))
-            let arrival = try XCTUnwrap(JSONReader.read(arguments.span) { $0.elements.flatMap(Arrival.init) })
+            let text = Array(header.utf8.dropFirst(4))
+            let arguments = try XCTUnwrap(JSONReader.parse(text).array)
+            let arrival = try XCTUnwrap(JSONReader.read(text.span) { $0.elements.flatMap(Arrival.init) })
             attachment.dropFirst(prefix).withUnsafeBufferPointer { arrival.attach($0, number: 0) }
             let theirs = arrival.message
             rig.context.sent.removeAll { $0.kind == .text && !$0.text.hasPrefix("451-") }
