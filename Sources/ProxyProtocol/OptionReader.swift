@@ -18,11 +18,11 @@ public struct OptionReader {
     private let loadSecret: SecretLoader?
     private let observer: Observer?
     /// The keys that were asked for, with repeats.
-    private var known: [String] = []
+    @usableFromInline var known: [String] = []
     /// A bit for each of the first members that has been read, which spares `finish` its search.
-    private var readMembers: UInt64 = 0
+    @usableFromInline var readMembers: UInt64 = 0
     /// A bit for the length of each key. Most keys that are asked for are absent, and this tells so at once.
-    private var keyLengths: UInt64 = 0
+    @usableFromInline var keyLengths: UInt64 = 0
 
     public init(
         _ object: JSONObject, path: [String] = [], loadSecret: SecretLoader? = nil,
@@ -62,17 +62,20 @@ public struct OptionReader {
     }
 
     /// Whether the key is there, even if as null.
-    public func isGiven(_ key: String) -> Bool { position(of: key) != nil }
+    @inlinable public func isGiven(_ key: String) -> Bool { position(of: key) != nil }
 
-    @inline(__always) private func position(of key: String) -> Int? {
+    @inlinable @inline(__always) func position(of key: String) -> Int? {
+        keyLengths & 1 &<< key.utf8.count == 0 ? nil : search(for: key)
+    }
+
+    @usableFromInline func search(for key: String) -> Int? {
         let length = key.utf8.count
-        guard keyLengths & 1 &<< length != 0 else { return nil }
         return object.members.withUnsafeBufferPointer { members in
             members.indices.last { members[$0].key.utf8.count == length && members[$0].key == key }
         }
     }
 
-    public mutating func value(_ key: String) -> JSON? {
+    @inlinable public mutating func value(_ key: String) -> JSON? {
         if known.count == known.capacity { known.reserveCapacity(2 * known.count + 24) }
         known.append(key)
         guard let position = position(of: key) else { return nil }

@@ -65,4 +65,20 @@ final class WebSocketFramerTests: XCTestCase {
         XCTAssertEqual(bytes[..<2], [0x81, 0x85])
         XCTAssertEqual(bytes[6...].enumerated().map { $1 ^ bytes[2 + $0 % 4] }, Array("hello".utf8))
     }
+
+    func testOutgoingFramesHaveTheShortestLength() {
+        let lengths: [Int: [UInt8]] = [
+            0: [0x80], 125: [0xFD], 126: [0xFE, 0, 126], 65535: [0xFE, 255, 255], 65538: [0xFF, 0, 0, 0, 0, 0, 1, 0, 2],
+        ]
+        for (count, length) in lengths {
+            let framer = WebSocketFramer(maxMessageSize: 0)
+            let payload = (0..<count).map { UInt8(truncatingIfNeeded: $0) }
+            framer.encode(.binary, payload)
+            let (bytes, mask) = (framer.output, 1 + length.count)
+            XCTAssertEqual(Array(bytes[..<mask]), [0x82] + length)
+            let key = Array(bytes[mask..<mask + 4])
+            let unmasked: [UInt8] = bytes.dropFirst(mask + 4).enumerated().map { $1 ^ key[$0 % 4] }
+            XCTAssertEqual(unmasked, payload)
+        }
+    }
 }

@@ -71,7 +71,7 @@ enum SubscriptionReader {
         guard names.count <= limit.count else {
             throw reader.error(key, "has \(names.count) names, and \(limit.name) is \(limit.count)", code: .limit)
         }
-        return .list(names.withoutRepeats)
+        return .list(names.withoutRepeatedNames)
     }
 
     private static func readTableOptions(

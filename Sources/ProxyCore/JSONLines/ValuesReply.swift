@@ -64,7 +64,7 @@ enum ValuesReply {
         for (name, field) in zip(names, map) {
             line.put(string: name)
             line.put(":")
-            if let value = update.row.bytes(field) { line.put(string: value) } else { line.put("null") }
+            write(field, of: update.row, to: &line)
             line.put(",")
         }
         line.close(with: "}")
@@ -73,5 +73,22 @@ enum ValuesReply {
             line.put(string: key.text)
         }
         if let cursor = update.cursor { line.put(bytes: cursor.member) }
+    }
+
+    /// The row knows which values need escapes, and may have kept their escaped form.
+    private static func write(_ field: Int, of row: FieldRow, to line: inout JSONWriter) {
+        guard let value = row.bytes(field) else { return line.put("null") }
+        let slot = row.slot(field)
+        line.put("\"")
+        if slot.pointee.form == .plain {
+            line.put(value)
+        } else {
+            let size = Int(slot.pointee.jsonSize)
+            withUnsafeTemporaryAllocation(of: UInt8.self, capacity: size + JSONString.padding) { escaped in
+                row.writeEscaped(slot, to: escaped.baseAddress.unsafelyUnwrapped)
+                line.put(JSONWriter.Bytes(rebasing: escaped[..<size]))
+            }
+        }
+        line.put("\"")
     }
 }

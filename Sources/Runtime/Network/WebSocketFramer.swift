@@ -2,7 +2,8 @@ import CWslay
 
 /// Turns bytes into WebSocket messages and back, without I/O.
 ///
-/// It uses wslay's frame layer: the message layer above that allocates and copies for every message.
+/// It reads with wslay's frame layer: the message layer above that allocates and copies for every message. It writes
+/// by itself, since wslay masks one byte at a time.
 final class WebSocketFramer {
     enum Opcode: UInt8 {
         case continuation = 0
@@ -34,7 +35,6 @@ final class WebSocketFramer {
 
     private struct Channel {
         var unread = UnsafeRawBufferPointer(start: nil, count: 0)
-        var owner: UnsafeMutableRawPointer?
     }
 
     /// What has come of a message or a control frame that did not arrive whole.
@@ -49,13 +49,9 @@ final class WebSocketFramer {
 
     init(maxMessageSize: Int) {
         self.maxMessageSize = maxMessageSize
-        input.initialize(to: Channel(owner: context(of: self)))
+        input.initialize(to: Channel())
         var callbacks = wslay_frame_callbacks(
-            send_callback: { bytes, count, _, channel in
-                object(channel!.load(as: Channel.self).owner, as: WebSocketFramer.self).output
-                    .append(contentsOf: UnsafeBufferPointer(start: bytes, count: count))
-                return count
-            },
+            send_callback: nil,
             recv_callback: { buffer, capacity, _, channel in
                 let channel = channel!.assumingMemoryBound(to: Channel.self)
                 let unread = channel.pointee.unread
@@ -65,13 +61,7 @@ final class WebSocketFramer {
                 channel.pointee.unread = UnsafeRawBufferPointer(rebasing: unread[count...])
                 return count
             },
-            genmask_callback: { mask, count, channel in
-                let number = object(channel!.load(as: Channel.self).owner, as: WebSocketFramer.self).masks.next()
-                withUnsafeBytes(of: number) {
-                    UnsafeMutableRawBufferPointer(start: mask, count: count).copyBytes(from: $0.prefix(count))
-                }
-                return 0
-            })
+            genmask_callback: nil)
         wslay_frame_context_init(&wslay, &callbacks, input)
     }
 
@@ -83,12 +73,27 @@ final class WebSocketFramer {
     /// Adds one whole, masked frame to `output`. A control frame's payload is cut to the 125 bytes that it may have.
     func encode(_ opcode: Opcode, _ payload: [UInt8]) {
         let count = opcode.isControl ? min(payload.count, 125) : payload.count
-        payload.withUnsafeBufferPointer { bytes in
-            var frame = wslay_frame_iocb(
-                fin: 1, rsv: 0, opcode: opcode.rawValue, payload_length: UInt64(count), mask: 1,
-                data: bytes.baseAddress, data_length: count)
-            wslay_frame_send(wslay, &frame)
+        let mask = UInt32(truncatingIfNeeded: masks.next())
+        // 126 and 127 stand for a length of two and of eight bytes.
+        let (length, extraBytes) = count < 126 ? (count, 0) : count <= 0xFFFF ? (126, 2) : (127, 8)
+        output.append(0x80 | opcode.rawValue)
+        output.append(0x80 | UInt8(length))
+        for place in (0..<extraBytes).reversed() { output.append(UInt8(truncatingIfNeeded: count >> (8 * place))) }
+        withUnsafeBytes(of: mask) { output += $0 }
+        output += payload[..<count]
+        output.withUnsafeMutableBytes {
+            Self.apply(mask, to: UnsafeMutableRawBufferPointer(rebasing: $0.suffix(count)))
         }
+    }
+
+    private static func apply(_ mask: UInt32, to bytes: UnsafeMutableRawBufferPointer) {
+        guard let start = bytes.baseAddress else { return }
+        let words = bytes.count / 4
+        for word in 0..<words {
+            let masked = start.loadUnaligned(fromByteOffset: 4 &* word, as: UInt32.self) ^ mask
+            start.storeBytes(of: masked, toByteOffset: 4 &* word, as: UInt32.self)
+        }
+        withUnsafeBytes(of: mask) { for index in 4 * words..<bytes.count { bytes[index] ^= $0[index % 4] } }
     }
 
     /// Gives each complete message and control frame to `deliver`, which returns false to end decoding for good.

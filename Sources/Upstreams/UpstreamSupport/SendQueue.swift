@@ -26,6 +26,8 @@ public struct SendQueue<Payload> {
     public private(set) var size = 0
     /// Most sends find the queue empty and leave at once. Such a one is in none of the tables below.
     private var lone: Entry?
+    /// Apart from `lone`, so that the frequent look at it copies no entry.
+    private var loneDeadline: Instant?
     private var entries: [Int: Entry] = [:]
     /// A line may still name entries that have left; those are skipped when they come up.
     private var lines: [Lane: Deque<Int>] = [:]
@@ -37,13 +39,13 @@ public struct SendQueue<Payload> {
 
     public var count: Int { lone == nil ? entries.count : 1 }
     /// When `removeExpired` next has something to do.
-    public var deadline: Instant? { lone?.deadline ?? deadlines.earliest }
+    public var deadline: Instant? { lone == nil ? deadlines.earliest : loneDeadline }
 
     public mutating func append(_ payload: Payload, size: Int = 0, in lane: Lane, deadline: Instant?) {
         let entry = Entry(lane: lane, deadline: deadline, payload: payload, size: size)
         self.size += size
         guard count > 0 else {
-            lone = entry
+            (lone, loneDeadline) = (entry, deadline)
             return
         }
         lineUpLone()

@@ -7,13 +7,19 @@ extension Dictionary where Key: Comparable {
 
 extension Array where Element: Hashable {
     @inlinable public var withoutRepeats: [Element] {
-        // Comparing a few with each other is quicker than hashing them.
-        let areFewAndDistinct = withUnsafeBufferPointer { all in
-            all.count <= 12 && all.indices.allSatisfy { last in (0..<last).allSatisfy { all[$0] != all[last] } }
-        }
-        if areFewAndDistinct { return self }
         var seen = Set<Element>(minimumCapacity: count)
         return filter { seen.insert($0).inserted }
+    }
+}
+
+extension [ExactString] {
+    /// Like `withoutRepeats`, which hashes. A few names are compared sooner, and as `String`s sooner still.
+    @inlinable public var withoutRepeatedNames: [ExactString] {
+        let areFewAndDistinct = withUnsafeBufferPointer { all in
+            all.count <= 16
+                && all.indices.allSatisfy { last in (0..<last).allSatisfy { all[$0].text != all[last].text } }
+        }
+        return areFewAndDistinct ? self : withoutRepeats
     }
 }
 

@@ -64,7 +64,8 @@ struct SendRequest {
     private static func newMessageID(_ context: any UpstreamContext) -> String {
         let letters: StaticString = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
         return String(unsafeUninitializedCapacity: 18) { id in
-            for (index, byte) in context.randomBytes(16).enumerated() { id[index] = letters.utf8Start[Int(byte & 63)] }
+            let bits = UInt128(context.random()) << 64 | UInt128(context.random())
+            for index in 0..<16 { id[index] = letters.utf8Start[Int(bits >> (6 * index) & 63)] }
             (id[16], id[17]) = (UInt8(ascii: ":"), UInt8(ascii: "0"))
             return 18
         }
