@@ -68,7 +68,8 @@ final class WebSocketFramerTests: XCTestCase {
 
     func testOutgoingFramesHaveTheShortestLength() {
         let lengths: [Int: [UInt8]] = [
-            0: [0x80], 125: [0xFD], 126: [0xFE, 0, 126], 65535: [0xFE, 255, 255], 65538: [0xFF, 0, 0, 0, 0, 0, 1, 0, 2],
+            0: [0x80], 125: [0xFD], 126: [0xFE, 0, 126], 65535: [0xFE, 255, 255],
+            65538: [0xFF, 0, 0, 0, 0, 0, 1, 0, 2],
         ]
         for (count, length) in lengths {
             let framer = WebSocketFramer(maxMessageSize: 0)

@@ -20,8 +20,9 @@ public enum Footprint {
         2400 + 3 * names(in: request) + 150 * request.names.count + 60 * (request.table?.fields.list?.count ?? 0)
     }
 
+    /// The fixed part is between that of a request which is shared with equal ones and that of one which is not.
     static func demand(_ request: FeedRequest) -> Int {
-        2200 + names(in: request) + 50 * (request.table?.fields.list?.count ?? 0)
+        1800 + names(in: request) + 50 * (request.table?.fields.list?.count ?? 0)
     }
 
     /// A subscription that stands for several feeds, without its rows.

@@ -27,10 +27,10 @@ LIMITS = {
     "ably-base64-small": 71,
     "databridges": 45,
     "replay": 31,
-    "send-lightstreamer": 104,
-    "send-ably": 90,
-    "send-databridges": 100,
-    "get": 140,
+    "send-lightstreamer": 26,
+    "send-ably": 34,
+    "send-databridges": 24,
+    "get": 20,
 }
 
 
@@ -78,7 +78,7 @@ def test_readers_with_items_of_their_own_allocate_next_to_nothing(start_counted)
 
 
 def test_a_lone_update_allocates_nothing_for_each_reader(start_counted):
-    assert allocations_per_update(start_counted, quote_feed(), Shape(50), updates=500, burst=1) < 25  # Usually 13.
+    assert allocations_per_update(start_counted, quote_feed(), Shape(50), updates=500, burst=1) < 5  # Usually 2.
 
 
 def test_a_snapshot_line_is_not_built_from_scratch_for_each_app(start_counted):
@@ -86,4 +86,4 @@ def test_a_snapshot_line_is_not_built_from_scratch_for_each_app(start_counted):
     before = allocations()
     rig.join()
     # An app's place at an item is an object, so less than one would mean that the counter is blind.
-    assert 1 < (allocations() - before) / (200 * 100) < 5  # Usually 3.5.
+    assert 1 < (allocations() - before) / (200 * 100) < 3.5  # Usually 2.3.
