@@ -2,22 +2,17 @@
 import PackageDescription
 
 // The daemon has one thread, so its release build needs neither atomic reference counts nor exclusivity checks.
-let singleThreaded: [SwiftSetting] = [
-    .unsafeFlags(
-        ["-Xfrontend", "-assume-single-threaded", "-enforce-exclusivity=unchecked"], .when(configuration: .release))
+// Without optimisation across modules, generic code such as `SendTracker` runs unspecialised, several times as slowly.
+let releaseFlags = [
+    "-Xfrontend", "-assume-single-threaded", "-enforce-exclusivity=unchecked", "-cross-module-optimization",
 ]
 
 func named(_ names: [String]) -> [Target.Dependency] { names.map { .target(name: $0) } }
 
-// Without this, generic code such as `SendTracker` runs unspecialised in other modules, several times as slowly.
-let specialisedByImporters: [SwiftSetting] = [
-    .unsafeFlags(["-cross-module-optimization"], .when(configuration: .release))
-]
-
 func daemonModule(_ name: String, in folder: String = "Sources", _ dependencies: [String]) -> Target {
     .target(
         name: name, dependencies: named(["ProxyProtocol"] + dependencies), path: "\(folder)/\(name)",
-        swiftSettings: singleThreaded + (name == "UpstreamSupport" ? specialisedByImporters : []))
+        swiftSettings: [.unsafeFlags(releaseFlags, .when(configuration: .release))])
 }
 
 // Each module may import only those that it names here, which all come before it. docs/architecture.md draws this.

@@ -97,12 +97,17 @@ public struct ByteBlock {
     // Only comparisons of two vectors compile to one instruction; those with a number become a loop.
 
     @inlinable @inline(__always) public func equal(to character: Unicode.Scalar) -> Matches {
-        Matches(lanes .== SIMD16<UInt8>(repeating: UInt8(truncatingIfNeeded: character.value)))
+        Matches(lanes .== Self.repeating(character.value))
     }
 
     @inlinable @inline(__always) public func within(_ low: Unicode.Scalar, _ high: Unicode.Scalar) -> Matches {
-        let (low, high) = (UInt8(truncatingIfNeeded: low.value), UInt8(truncatingIfNeeded: high.value))
-        return Matches((lanes &- SIMD16<UInt8>(repeating: low)) .<= SIMD16<UInt8>(repeating: high &- low))
+        Matches((lanes &- Self.repeating(low.value)) .<= Self.repeating(high.value &- low.value))
+    }
+
+    /// `init(repeating:)` is a slow loop in debug builds.
+    @inlinable @inline(__always) static func repeating(_ byte: UInt32) -> SIMD16<UInt8> {
+        let word = byte &* 0x0101_0101
+        return unsafeBitCast((word, word, word, word), to: SIMD16<UInt8>.self)
     }
 
     /// Whether the first `count` bytes, at most 16, are those at `other`, where a whole block must be readable.

@@ -32,8 +32,10 @@ final class PayloadTests: XCTestCase {
 
     private func decoded(_ item: JSON?, key: [UInt8]? = nil) -> JSONObject {
         let bytes = (item ?? [:]).bytes
-        let wire = try? JSONReader.read(bytes.span) { WireMessage($0, at: 0, defaults: ItemDefaults()) }
-        let body = wire.map { Message($0, payload: $0.payload, cipherKey: key).body.object } ?? [:]
+        let message = try? JSONReader.read(bytes.span) {
+            WireMessage($0).map { Message($0, payload: $0.payload, cipherKey: key) }
+        }
+        let body = message?.body.object ?? [:]
         let fields = Payload(wire: item?.object ?? [:]).decoded(cipherKey: key).fields
         XCTAssertEqual(
             [body["data"], body["encoding"]], [fields["data"], fields["encoding"]], "a message and presence")

@@ -280,10 +280,9 @@ final class Channel {
     }
 
     private func deliver(_ frame: Frame) {
-        let items = frame.messages
-        traffic.count(items.count, at: environment.now)
+        traffic.count(frame.messages?.underestimatedCount ?? 0, at: environment.now)
         let limit = environment.settings.common.maxFrameSize
-        guard let messages = position.deltas.decode(items, cipherKey: rule.cipherKey, limit: limit) else {
+        guard let (messages, hasDelta) = position.deltas.decode(frame, cipherKey: rule.cipherKey, limit: limit) else {
             position.deltaFailures += 1
             environment.context.log(
                 .warning, .subscriptions, "a delta on \(name.text.quoted) does not apply (40018); attaching again")
@@ -291,7 +290,7 @@ final class Channel {
             if position.deltaFailures > Self.maxDeltaFailures { position.serial = nil }
             return handle(.reattach)
         }
-        if position.deltaFailures < Self.maxDeltaFailures, items.contains(where: \.isDelta) {
+        if position.deltaFailures < Self.maxDeltaFailures, hasDelta {
             position.deltaFailures = 0
         }
         position.serial = frame.channelSerial ?? position.serial

@@ -149,17 +149,20 @@ final class Connection {
 
     func socketReceived(_ bytes: Span<UInt8>) {
         lastHeard = environment.now
-        guard let frame = Frame(parsing: bytes) else {
-            environment.context.log(.warning, .protocol, "the server sent a frame that is not a JSON object")
-            if state == .connected { observer?.connectionLostFrame(mayRepeat: false) }
-            return
+        let isFrame = Frame.read(bytes) { frame in
+            if frame.action == .connected { frame.connectionKey.map(environment.conceal) }
+            environment.traffic?.note(
+                "received \(frame.label)",
+                json: try? JSONReader.parse(bytes, maxDepth: Frame.maxDepth, replacingLoneSurrogates: true))
+            received(frame)
         }
-        let action = frame.action
-        if action == .connected { frame.connectionKey.map(environment.conceal) }
-        environment.traffic?.note(
-            "received \(frame.label)",
-            json: try? JSONReader.parse(bytes, maxDepth: Frame.maxDepth, replacingLoneSurrogates: true))
-        guard let action else { return }
+        guard !isFrame else { return }
+        environment.context.log(.warning, .protocol, "the server sent a frame that is not a JSON object")
+        if state == .connected { observer?.connectionLostFrame(mayRepeat: false) }
+    }
+
+    private func received(_ frame: Frame) {
+        guard let action = frame.action else { return }
         switch action {
         case .connected: connected(frame)
         case .closed: hostFailed(AblyError(80017, "the server closed the connection"))

@@ -18,13 +18,18 @@ struct Message: Codable {
     var size: Int
 
     init(_ item: WireMessage, payload: Payload, cipherKey: [UInt8]?) {
-        (id, name, timestamp, isEditable) = (item.id, item.name, item.timestamp, item.isEditable)
-        identity = id.map { id in item.changeVersion.map { "\(id) \($0)" } ?? id }
-        isStored = item.changeVersion == nil && name?.utf8.starts(with: "[meta]".utf8) != true && !item.isEphemeral
+        (id, name, timestamp) = (item.id, item.name?.string, item.timestamp?.int)
+        // Only messages that can be edited have a serial.
+        isEditable = item.serial != nil
+        let isChange = item.change != nil
+        identity = isChange ? id.map { "\($0) \(item.version?.json ?? .null)" } : id
+        isStored =
+            !isChange && item.name?.utf8?.starts(with: "[meta]".utf8) != true
+            && item.extras?["ephemeral"]?.bool != true
         let payload = payload.decoded(cipherKey: cipherKey)
         body = WrittenObject(expecting: payload.size) {
             payload.write(to: &$0)
-            $0.put(members: item.details)
+            item.writeDetails(to: &$0)
         }
         size = 256 + body.bytes.count + (id?.utf8.count ?? 0) + (name?.utf8.count ?? 0)
     }
@@ -48,15 +53,18 @@ struct DeltaDecoder: Codable {
     private var base: Payload?
 
     /// Nil, and no change, if a delta does not apply. `limit` bounds what the whole frame may expand to.
-    mutating func decode(_ items: [WireMessage], cipherKey: [UInt8]?, limit: Int) -> [Message]? {
-        var (next, room) = (self, limit)
+    mutating func decode(_ frame: Frame, cipherKey: [UInt8]?, limit: Int) -> (messages: [Message], hasDelta: Bool)? {
+        guard let items = frame.messages else { return ([], false) }
+        var (next, room, hasDelta) = (self, limit, false)
         var messages: [Message] = []
-        messages.reserveCapacity(items.count)
-        for item in items {
+        for (index, node) in items.enumerated() {
+            guard let item = WireMessage(node, at: index, defaults: frame.defaults) else { continue }
+            if item.extras?["delta"] != nil { hasDelta = true }
             var payload = item.payload
             if payload.steps.contains("vcdiff") {
                 payload = payload.withoutTransportEncoding
-                guard payload.steps.last == "vcdiff", let from = item.deltaBase, from == next.baseID,
+                guard payload.steps.last == "vcdiff", let from = item.extras?["delta"]?["from"]?.string,
+                    from == next.baseID,
                     let delta = payload.bytes, let source = next.base?.withoutTransportEncoding.bytes,
                     let target = try? VCDIFF.apply(delta, to: source, limit: room)
                 else { return nil }
@@ -68,6 +76,6 @@ struct DeltaDecoder: Codable {
             messages.append(Message(item, payload: payload, cipherKey: cipherKey))
         }
         self = next
-        return messages
+        return (messages, hasDelta)
     }
 }

@@ -51,15 +51,16 @@ final class HistoryPager {
     }
 
     private func read(_ response: Fetcher.Response) -> Result<[Message], RestClient.Failure> {
-        let items = try? JSONReader.read(response.body.span, maxDepth: Frame.maxDepth, replacingLoneSurrogates: true) {
-            $0.elements?.compactMap { WireMessage($0, at: 0, defaults: ItemDefaults()) }
+        let key = authenticator.environment.settings.rule(for: channel).cipherKey
+        let messages = try? JSONReader.read(response.body.span, maxDepth: Frame.maxDepth, replacingLoneSurrogates: true)
+        {
+            $0.elements?.compactMap { WireMessage($0).map { Message($0, payload: $0.payload, cipherKey: key) } }
         }
-        guard let items else { return .failure(.unreachable("the answer is not a list of messages")) }
-        emptyPages = items.isEmpty ? emptyPages + 1 : 0
+        guard let messages else { return .failure(.unreachable("the answer is not a list of messages")) }
+        emptyPages = messages.isEmpty ? emptyPages + 1 : 0
         guard emptyPages <= Self.maxEmptyPages else { return .failure(.unreachable("the pages do not end")) }
         query = Self.nextQuery(in: response.head.values(of: "Link"))
-        let key = authenticator.environment.settings.rule(for: channel).cipherKey
-        return .success(items.map { Message($0, payload: $0.payload, cipherKey: key) })
+        return .success(messages)
     }
 
     /// Only the link's query is used, so that no link can lead the credentials to another host or path.

@@ -36,7 +36,9 @@ struct Frame {
     var fields: JSONObject
     private(set) var channel: ChannelName?
     private(set) var channelSerial: String?
-    private(set) var messages: [WireMessage] = []
+    /// These two are valid only within `read`.
+    private(set) var messages: JSONNode.Elements?
+    private(set) var defaults = ItemDefaults()
     /// With the fields that they inherit from the frame filled in.
     private(set) var presence: [JSONObject] = []
 
@@ -45,22 +47,24 @@ struct Frame {
         (self.action, self.fields) = (action, ["action": JSON(action.rawValue)] + fields)
     }
 
-    init?(parsing bytes: Span<UInt8>) {
-        let frame = try? JSONReader.read(bytes, maxDepth: Self.maxDepth, replacingLoneSurrogates: true, use: Frame.init)
-        guard let frame else { return nil }
-        self = frame
+    /// Returns false, and does not call `use`, unless the bytes are a JSON object.
+    static func read(_ bytes: Span<UInt8>, use: (Frame) -> Void) -> Bool {
+        let wasUsed = try? JSONReader.read(bytes, maxDepth: maxDepth, replacingLoneSurrogates: true) { root in
+            Frame(root).map(use) != nil
+        }
+        return wasUsed == true
     }
 
     private init?(_ root: JSONNode) {
         guard let members = root.members else { return nil }
         (action, fields) = (root["action"]?.int.flatMap(Action.init), JSONObject())
-        var (defaults, messageList, presenceList) = (ItemDefaults(), JSONNode?.none, JSONNode?.none)
+        var presenceList: JSONNode?
         for (key, value) in members {
             switch key {
             case "action": continue
             case "channel": channel = value.string.map(ChannelName.init(unchecked:))
             case "channelSerial": channelSerial = value.string
-            case "messages": messageList = value
+            case "messages": messages = value.elements
             case "presence": presenceList = value
             default:
                 // A frame of messages has no other use for what they inherit.
@@ -68,11 +72,8 @@ struct Frame {
                 fields.members.append(JSONObject.Member(key: key.text, value: value.json))
             }
         }
-        if let items = messageList?.elements {
-            messages = items.enumerated().compactMap { WireMessage($1, at: $0, defaults: defaults) }
-        }
         if let items = presenceList?.elements {
-            presence = items.enumerated().compactMap { defaults.fill($1.json.object, at: $0) }
+            presence = items.enumerated().compactMap { [defaults] in defaults.fill($1.json.object, at: $0) }
         }
     }
 
