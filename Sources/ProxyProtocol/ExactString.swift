@@ -9,7 +9,9 @@ public struct ExactString: Hashable, Comparable, Sendable, CustomStringConvertib
     public var description: String { text }
 
     @inlinable public static func == (left: Self, right: Self) -> Bool {
-        left.text.utf8.count == right.text.utf8.count && haveSameBytes(left.text, right.text)
+        // Most names are short enough to be held in the `String` itself, where the first test settles a match.
+        left.text._isIdentical(to: right.text)
+            || left.text.utf8.count == right.text.utf8.count && haveSameBytes(left.text, right.text)
     }
 
     /// Comparing the UTF-8 views themselves takes several times as long.

@@ -8,7 +8,7 @@ public enum JSON: Sendable, Codable {
     case array([JSON])
     case object(JSONObject)
 
-    public init(_ value: some BinaryInteger) { self = .number(String(value)) }
+    @inlinable public init(_ value: some BinaryInteger) { self = .number(String(value)) }
     public init(_ value: Int) { self = .number(value.description) }
     public init(_ value: Bool) { self = .bool(value) }
     public init(_ value: String?) { self = value.map(JSON.string) ?? .null }
@@ -46,7 +46,12 @@ public enum JSON: Sendable, Codable {
 
 extension JSON: Equatable {
     /// Compares the written form: bytes of strings, digits of numbers, order of members.
-    public static func == (left: JSON, right: JSON) -> Bool { left.bytes == right.bytes }
+    public static func == (left: JSON, right: JSON) -> Bool {
+        if case .string(let left) = left, case .string(let right) = right {
+            return ExactString(left) == ExactString(right)
+        }
+        return left.bytes == right.bytes
+    }
 }
 
 extension JSON: ExpressibleByStringInterpolation, ExpressibleByIntegerLiteral, ExpressibleByBooleanLiteral,
@@ -97,7 +102,9 @@ public struct JSONObject: Sendable, Equatable, Codable, ExpressibleByDictionaryL
         JSONObject(members: left.members + right.members)
     }
 
-    public static func == (left: JSONObject, right: JSONObject) -> Bool { JSON.object(left) == .object(right) }
+    public static func == (left: JSONObject, right: JSONObject) -> Bool {
+        left.members.elementsEqual(right.members) { ExactString($0.key) == ExactString($1.key) && $0.value == $1.value }
+    }
 
     private func position(of key: String) -> Int? {
         members.indices.last { ExactString(members[$0].key) == ExactString(key) }

@@ -61,14 +61,6 @@ public final class FeedUse {
     }
 }
 
-extension CachedItem {
-    public init(of cache: ItemCache, map: [Int], rank: Int) { self.init(cache: cache, map: map, rank: rank) }
-}
-
-extension ObserversByRank {
-    public mutating func reserve(ranks count: Int) { slots.reserveCapacity(count) }
-}
-
 /// Which feed serves which of a demand's items, so that a hand-over moves none to a feed that stands elsewhere.
 public struct FeedAssignment {
     public let feed: FeedID

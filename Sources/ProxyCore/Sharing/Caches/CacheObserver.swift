@@ -74,6 +74,8 @@ public struct CachedItem {
     public let map: [Int]
     /// The item's position in the demand's request.
     public let rank: Int
+
+    public init(cache: ItemCache, map: [Int], rank: Int) { (self.cache, self.map, self.rank) = (cache, map, rank) }
 }
 
 /// Hears the events of one cache, between `ItemCache.add` and `detach`.
@@ -124,6 +126,8 @@ public struct ObserversByRank<Observer: CacheObserver> {
     @inlinable public init() {}
 
     @inlinable public var all: [Observer] { slots.compactMap { $0 } }
+
+    public mutating func reserve(ranks count: Int) { slots.reserveCapacity(count) }
 
     @inlinable public mutating func add(_ observer: Observer, at rank: Int) {
         if rank >= slots.count { slots += repeatElement(nil, count: rank + 1 - slots.count) }

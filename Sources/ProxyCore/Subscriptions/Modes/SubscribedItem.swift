@@ -53,7 +53,7 @@ class SubscribedItem: CacheObserver {
     final var subscription: Subscription { source.subscription }
     final var map: [Int] { source.map }
     final var rank: Int { Int(shortRank) }
-    final var item: CachedItem { CachedItem(of: itemCache, map: map, rank: rank) }
+    final var item: CachedItem { CachedItem(cache: itemCache, map: map, rank: rank) }
     final var fanOut: ViewFanOut? { placeInFanOut < 0 ? nil : subscription.view.fanOuts[ObjectIdentifier(itemCache)] }
     /// False once the subscription has ended or a new item has replaced this one.
     final var isAttached: Bool { placeInFanOut != Self.detached }
