@@ -37,6 +37,7 @@ final class EventLoop {
     private let ready = UnsafeMutablePointer<epoll_event>.allocate(capacity: eventsPerTurn)
     private var watches: [Watch?] = []
     private var generation: UInt32 = 0
+    private var nextRunOfSources = Instant(microseconds: 0)
     private var deferred: [() -> Void] = []
     private var postponed: [() -> Void] = []
 
@@ -128,6 +129,11 @@ final class EventLoop {
         // Signals and the watchdog must not wait for their place among thousands of busy sockets.
         if count == Self.eventsPerTurn { sources.needsRun = true }
         readClocks()
+        // sd-event feeds the watchdog early whenever it runs, which leaves a long turn most of the period.
+        if now >= nextRunOfSources {
+            nextRunOfSources = now + .milliseconds(250)
+            try sources.run()
+        }
         for index in 0..<max(0, Int(count)) {
             let tag = ready[index].data.u64
             guard let watch = watches[Int(tag & 0xFFFF_FFFF)], watch.generation == tag >> 32 else { continue }

@@ -29,21 +29,24 @@ struct InputLines {
         return nil
     }
 
-    func wait() { _ = isReady(withinMilliseconds: -1) }
+    func wait(or other: pollfd?) {
+        var wanted = [readable, other].compactMap { $0 }
+        poll(&wanted, nfds_t(wanted.count), -1)
+    }
 
     private mutating func nextBytes() -> ArraySlice<UInt8>? {
         while !isFinished {
             if let line = buffer.takeLine() { return line }
             guard buffer.rest.count <= Self.longestLine + 4 else { break }
-            guard isReady(withinMilliseconds: 0) else { return nil }
+            guard isReady else { return nil }
             guard buffer.read(from: STDIN_FILENO) != .end else { break }
         }
         defer { isFinished = true }
         return isFinished ? nil : buffer.rest
     }
 
-    private func isReady(withinMilliseconds timeout: Int32) -> Bool {
+    private var isReady: Bool {
         var wanted = readable
-        return poll(&wanted, 1, timeout) > 0
+        return poll(&wanted, 1, 0) > 0
     }
 }

@@ -7,6 +7,8 @@ struct LineSender {
     private let invocation: Invocation
     private let request: JSONObject
     private let link: DaemonLink
+    /// With many lines in flight, Ctrl-C must not leave the user guessing which.
+    private let stop: StopSignal?
     private var input = InputLines()
     private var window: SendWindow
 
@@ -14,17 +16,23 @@ struct LineSender {
         (self.invocation, self.request) = (invocation, request)
         window = SendWindow(size: try invocation.positiveInteger(.window) ?? 1)
         link = try DaemonLink(invocation)
+        // A daemon that turns the connection away says so without an id, which must not leave many lines in doubt.
+        if window.needsIDs { try link.introduce() }
+        stop = window.needsIDs ? StopSignal() : nil
     }
 
     mutating func run() throws {
         while wantsInput || !window.isEmpty {
-            if wantsInput, sendNextLine() {
+            if stop?.hasArrived == true {
+                takeReplies(waiting: false)
+                window.interrupt()
+            } else if wantsInput, sendNextLine() {
                 // A failure that has arrived already must stop the next line.
                 takeReplies(waiting: false)
             } else if window.awaitsReply {
                 takeReplies(waiting: true)
             } else if wantsInput {
-                input.wait()
+                input.wait(or: stop?.readable)
             }
             try report()
         }
@@ -52,7 +60,8 @@ struct LineSender {
     /// Waiting also ends when there is more input to send.
     private mutating func takeReplies(waiting: Bool) {
         do {
-            if waiting, let line = try link.nextLine(or: wantsInput ? [input.readable] : []) { try take(line) }
+            let others = [wantsInput ? input.readable : nil, stop?.readable].compactMap { $0 }
+            if waiting, let line = try link.nextLine(or: others) { try take(line) }
             while window.awaitsReply, let line = link.arrivedLine() { try take(line) }
         } catch {
             window.lostDaemon()
@@ -71,6 +80,7 @@ struct LineSender {
             } catch {
                 var failure = Failure(error)
                 window.stop(because: failure)
+                if case .success = outcome { failure.message = "its outcome is ok, but rtctl \(failure.message)" }
                 failure.message = "line \(number): \(failure.message)"
                 guard window.isEmpty else {
                     failure.report(to: invocation.output, asJSON: invocation.format == .json)

@@ -52,10 +52,12 @@ struct SendWindow {
         settle(index, with: failure.map(Outcome.failure) ?? .success(answer))
     }
 
-    mutating func lostDaemon() {
-        for index in entries.indices where entries[index].outcome == nil {
-            settle(index, with: .failure(DaemonLink.goneBeforeReply))
-        }
+    mutating func lostDaemon() { settleAll(with: DaemonLink.goneBeforeReply) }
+
+    mutating func interrupt() {
+        let failure = Failure(.outcomeUnknown, "rtctl was stopped before the reply, so the outcome is unknown")
+        settleAll(with: failure)
+        exitStatus = exitStatus ?? .failed
     }
 
     /// The earliest line, once it has its outcome.
@@ -72,6 +74,10 @@ struct SendWindow {
 
     private var unansweredSizes: [Int: Int] {
         Dictionary(uniqueKeysWithValues: entries.filter { $0.outcome == nil }.map { ($0.number, $0.size) })
+    }
+
+    private mutating func settleAll(with failure: Failure) {
+        for index in entries.indices where entries[index].outcome == nil { settle(index, with: .failure(failure)) }
     }
 
     private mutating func settle(_ index: Int, with outcome: Outcome) {

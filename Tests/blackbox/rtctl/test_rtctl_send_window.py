@@ -3,9 +3,10 @@
 import json
 import re
 import signal
+import subprocess
 
 import pytest
-from harness import PATIENCE, vendors, wait_until
+from harness import PATIENCE, binary, vendors, wait_until
 
 
 def send(daemon, lines, window, *options):
@@ -88,3 +89,40 @@ def test_each_protocol_takes_a_window(upstream, start_daemon):
     place = [] if upstream.protocol == "lightstreamer" else ["orders", "--name", "order"]
     result = daemon.rtctl("send", vendors.SERVER, *place, "-", "--window", 5, stdin="x\n" * 20)
     assert (result.returncode, [json.loads(line)["id"] for line in result.stdout.splitlines()]) == (0, [*range(1, 21)])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_being_stopped_names_the_lines_in_flight(prices, lightstreamer, start_rtctl, stop):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # Or a background run would pass on SIG_IGN.
+    process = start_rtctl(prices, "send", "prices", "-", "--window", 2)
+    signal.signal(signal.SIGINT, handler)
+    write(process, "one\nhang 2\nhang 3\nfour\n")
+    wait_until(lambda: len(lightstreamer.messages()) == 3)
+    process.send_signal(stop)
+    assert process.wait(PATIENCE) == 4
+    errors = process.stderr.read()
+    assert re.findall(r"line (\d): .*unknown", errors) == ["2", "3"] and "no later line was sent" in errors
+
+
+def test_being_stopped_with_nothing_in_flight_says_where(prices, start_rtctl):
+    process = start_rtctl(prices, "send", "prices", "-", "--window", 2)
+    write(process, "one\n")
+    assert json.loads(process.stdout.readline())["ok"]
+    process.terminate()
+    assert (process.wait(PATIENCE), process.stderr.read()) == (1, "rtctl: no line after line 1 was sent\n")
+
+
+def test_a_connection_that_is_turned_away_leaves_no_line_in_doubt(start_prices):
+    prices = start_prices("maxConnections = 1", wait=False)
+    app = prices.app()
+    app.ok("ping")
+    for _ in range(10):
+        result = send(prices, ["a", "b", "c"], 5)
+        assert result.returncode == 1 and "too many connections" in result.stderr
+
+
+def test_a_line_whose_reply_cannot_be_printed_is_not_named_as_failed(prices):
+    command = [binary("rtctl"), "--socket", prices.socket_path, "send", "prices", "-", "--window", "5"]
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, input="a\n", stdout=full, stderr=subprocess.PIPE, text=True, timeout=PATIENCE)
+    assert result.returncode == 1 and "line 1: its outcome is ok, but rtctl cannot write" in result.stderr
