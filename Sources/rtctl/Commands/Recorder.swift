@@ -31,7 +31,8 @@ enum Recorder {
     }
 
     private static func header(for request: JSONObject) -> JSON {
-        var header: JSONObject = ["format": "rtproxy-recording", "version": 1, "started": JSON(Units.unixMilliseconds)]
+        var header: JSONObject = ["format": "rtproxy-recording", "version": 1]
+        header["startedAt"] = JSON(Units.unixMilliseconds)
         for key in ["server", "channel", "items", "fields"] { header[key] = request[key] }
         if request["channel"] == nil { header["mode"] = request["mode"] ?? "MERGE" }
         return .object(header)
