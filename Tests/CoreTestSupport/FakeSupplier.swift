@@ -10,6 +10,7 @@ final class FakeSupplier: FeedSupplier {
     let hub: FeedHub
     var status = UpstreamStatus(.connected)
     var feedLimit: Int?
+    var waitsForReaders = false
     /// While this is set, requests get no answer.
     var isAway = false
     var refusal: (_ items: [String]) -> FeedEvent? = { _ in nil }

@@ -22,6 +22,7 @@ public final class FakeContext: UpstreamContext {
     public var logsTraffic = true
     public var slotAnswer = SlotAnswer.granted
     public var clientsWithoutRoom: Set<ClientID> = []
+    public var readers: (count: Int, latestArrival: Instant?) = (1, nil)
 
     public var opened: [(link: LinkID, request: LinkRequest)] = []
     public var sent: [Sent] = []
@@ -122,6 +123,7 @@ public final class FakeContext: UpstreamContext {
     }
 
     public func hasRoom(_ client: ClientID) -> Bool { !clientsWithoutRoom.contains(client) }
+    public func readersHaveRoom() -> Bool { clientsWithoutRoom.isEmpty }
 
     public func log(_ level: LogLevel, _ category: LogCategory, _ message: @autoclosure () -> String) {
         logs.append(message())

@@ -121,11 +121,14 @@ public final class ClientQueue {
     /// Returns whether an event of `size` bytes fits now.
     func makeRoom(for size: Int, of flow: Flow) -> Bool {
         guard takesOutput else { return false }
+        if !fits(size), flow.isWaitedFor { return true }
         if !fits(size), fruitlessWrites < Self.mostFruitlessWrites {
             write(makingBackfill: false)
             if isBlocked { fruitlessWrites += 1 }
         }
-        if !fits(size), !flow.isReplaceable, exchange(&mayHoldReplaceable, with: false) { shed(where: \.isReplaceable) }
+        if !fits(size), !flow.isReplaceable, exchange(&mayHoldReplaceable, with: false) {
+            shed { $0.isReplaceable && !$0.isWaitedFor }
+        }
         if flow.isReplaceable { mayHoldReplaceable = true }
         return fits(size) && takesOutput
     }

@@ -2,12 +2,18 @@
 public protocol FlowOwner: AnyObject {
     /// Whether events wait with the owner, for its own pace.
     var holdsEvents: Bool { get }
+    /// Whether the source of the events stops by itself while the app's buffer is full.
+    var isWaitedFor: Bool { get }
     /// `isFirstLoss` if the flow was keeping up until now.
     func flowLost(_ count: Int, isFirstLoss: Bool)
     /// Queued events of the flow were dropped, so those that wait behind them must go too.
     func flowWasShed()
     /// The app reads again. Call `Flow.resume`, and tell the app what it has lost.
     func catchUp()
+}
+
+extension FlowOwner {
+    public var isWaitedFor: Bool { false }
 }
 
 /// One stream of data within an app's queue. Its events are dropped and counted when the app falls behind.
@@ -26,6 +32,12 @@ public final class Flow {
     public init(in queue: ClientQueue, isReplaceable: Bool, closesOnLoss: Bool) {
         (self.queue, self.isReplaceable, self.closesOnLoss) = (queue, isReplaceable, closesOnLoss)
     }
+
+    /// Its events may pass the app's limit, since only a few can come before their source stops.
+    var isWaitedFor: Bool { owner?.isWaitedFor == true }
+
+    /// Whether that much more may wait for the subscription's own pace.
+    public func mayHold(_ size: Int) -> Bool { queue.mayHold(size) || isWaitedFor }
 
     /// Whether an event of `size` bytes may be queued or held. If not, it is counted as lost.
     public func admits(_ size: Int) -> Bool {

@@ -138,6 +138,13 @@ extension JSONWriter {
         put("\"")
     }
 
+    /// It follows a comma.
+    mutating func put(recordedTime: Int?) {
+        guard let recordedTime else { return }
+        put(#","recordedTime":"#)
+        put(recordedTime)
+    }
+
     fileprivate mutating func put(lineOf message: KeptMessage, sub: Int, time: Int, isRewound: Bool) {
         put(#"{"event":"message","sub":"#)
         put(sub)

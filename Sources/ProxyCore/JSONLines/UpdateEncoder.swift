@@ -6,6 +6,7 @@ import Subscriptions
 /// The parts of an update that are not in its row, as text.
 final class UpdateScratch {
     private var time = -1
+    private var recordedTime: Int?
     /// From `time` to the start of the fields.
     private(set) var timeMember = JSONWriter()
     private(set) var detailMembers = JSONWriter()
@@ -13,14 +14,15 @@ final class UpdateScratch {
     private var cursorHead: (epoch: String, feed: Int, size: Int)?
 
     @inline(__always) func prepare(for update: Update) {
-        if update.time != time { prepare(time: update.time) }
+        if update.time != time || update.row.recordedTime != recordedTime { prepareTimes(of: update) }
         if let detail = update.detail { prepare(detail) }
     }
 
-    @inline(never) private func prepare(time new: Int) {
-        time = new
+    @inline(never) private func prepareTimes(of update: Update) {
+        (time, recordedTime) = (update.time, update.row.recordedTime)
         timeMember.removeAll()
         timeMember.put(time)
+        timeMember.put(recordedTime: recordedTime)
         timeMember.put(#","fields":{"#)
     }
 
@@ -94,7 +96,7 @@ final class ViewLayout: ViewEncoder {
 
 /// Writes the `update` events of one view, for items whose names are escaped already. This is the hot path: it allocates nothing.
 private final class UpdateEncoder: RowEncoder {
-    private static let punctuation = 110
+    private static let punctuation = 146
 
     private let head: Literal
     let names: FieldNames

@@ -60,6 +60,7 @@ enum ValuesReply {
         line.put(string: item)
         line.put(#","time":"#)
         line.put(update.time)
+        line.put(recordedTime: update.row.recordedTime)
         line.put(#","fields":{"#)
         for (name, field) in zip(names, map) {
             line.put(string: name)

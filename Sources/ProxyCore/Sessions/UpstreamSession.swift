@@ -110,6 +110,12 @@ final class UpstreamSession: UpstreamContext {
         return false
     }
 
+    var readers: (count: Int, latestArrival: Instant?) {
+        isRetired ? (0, nil) : (server.hub.subscriptionCount, server.hub.latestSubscriptionAt)
+    }
+
+    func readersHaveRoom() -> Bool { !isRetired && server.hub.listenersHaveRoom() }
+
     func clientHasRoom(_ client: ClientID) {
         if clientsWithoutRoom.remove(client) != nil { call { $0.operating?.clientCaughtUp(client) } }
     }

@@ -11,6 +11,7 @@ final class UpstreamSupplier: FeedSupplier {
     var isMakingFirstAttempt: Bool { server.isMakingFirstAttempt }
     var linger: Duration { server.settings.linger }
     var feedLimit: Int? { server.session.hasEnded ? nil : server.session.upstream.feedLimit }
+    var waitsForReaders: Bool { !server.session.hasEnded && server.session.upstream.waitsForReaders }
     var historyLifetime: Duration? { server.session.history?.historyLifetime }
 
     func isValidItem(_ name: String) -> Bool { server.session.tables?.isValidItem(name) == true }

@@ -6,6 +6,8 @@ import UpstreamAPI
 public protocol DemandListener: AnyObject {
     /// Whether its observers of a table stay through a new subscription, and take the snapshot when they hear `ready`.
     var keepsObserving: Bool { get }
+    /// Whether it would pass on another event at once. A server that can wait asks this.
+    var hasRoom: Bool { get }
     /// The demand's state or what the server granted may be different now.
     func demandChanged()
     /// These items can be observed from now on. They resume if they replace those of a lost subscription.
@@ -20,6 +22,7 @@ public protocol DemandListener: AnyObject {
 
 extension DemandListener {
     public var keepsObserving: Bool { false }
+    public var hasRoom: Bool { true }
 }
 
 /// The part of a demand that one feed serves.
@@ -131,6 +134,9 @@ public final class Demand {
     /// False while a part whose feed has failed is being asked for again.
     public var hasAllItems: Bool { replacements == 0 && uses.allSatisfy(\.hasBegun) }
 
+    /// A start that has been put off would miss what comes meanwhile.
+    var hasRoom: Bool { !isStartDue && listener?.hasRoom != false }
+
     public var state: SubscriptionState {
         guard hasStarted else { return .pending }
         return unconfirmedUses + awayUses + replacements == 0 && hub.status.isFlowing ? .live : .stale
@@ -181,6 +187,7 @@ public final class Demand {
 
     /// Starting takes time for each item. An app that has used up its own starts a little later, as a late joiner.
     func refresh() {
+        hub.hasRoomUntilOffered = 0
         guard listener != nil, canStart, let worker = account?.worker else { return report() }
         guard !exchange(&isStartDue, with: true) else { return }
         worker.run(items: itemCount) { [self] in

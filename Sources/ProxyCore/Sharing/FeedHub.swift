@@ -10,6 +10,8 @@ public protocol FeedSupplier: AnyObject {
     /// How long a stream is kept after its last demand.
     var linger: Duration { get }
     var feedLimit: Int? { get }
+    /// Whether the server sends events only while `FeedHub.listenersHaveRoom`.
+    var waitsForReaders: Bool { get }
     /// Nil if the server keeps no history.
     var historyLifetime: Duration? { get }
 
@@ -50,7 +52,12 @@ public final class FeedHub {
     public private(set) lazy var directory = FeedDirectory(hub: self)
     public private(set) lazy var pool = SubscriptionPool(hub: self)
     /// How many of the demands are apps' subscriptions.
-    public var subscriptionCount = 0
+    public var subscriptionCount = 0 {
+        didSet { if subscriptionCount > oldValue { latestSubscriptionAt = environment.now } }
+    }
+    public private(set) var latestSubscriptionAt: Instant?
+    /// Until so many events have been offered, all listeners are taken to have room.
+    var hasRoomUntilOffered = 0
     /// What the upstream holds for all feeds together.
     public let upstreamCharge: Charge
     private(set) lazy var admission = Admission(hub: self)
@@ -81,6 +88,14 @@ public final class FeedHub {
     func remove(_ demand: Demand) {
         demands.last?.placeInHub = demand.placeInHub
         demands.removeBySwapping(at: demand.placeInHub)
+    }
+
+    /// Of many listeners each is asked only now and then, or asking would cost more than the events.
+    public func listenersHaveRoom() -> Bool {
+        guard totals.offered >= hasRoomUntilOffered else { return true }
+        guard demands.allSatisfy(\.hasRoom) else { return false }
+        hasRoomUntilOffered = totals.offered + demands.count / 16
+        return true
     }
 
     func itemsThatFit(in table: TableRequest) -> Int { supplier?.itemsThatFit(in: table) ?? 0 }

@@ -41,7 +41,7 @@ final class HeldLines {
 
     /// Counts the event as lost if the app's buffer has no room for it.
     func hold(_ entry: Entry) {
-        guard isEmpty || flow.queue.mayHold(entry.size) else { return flow.lose(1) }
+        guard isEmpty || flow.mayHold(entry.size) else { return flow.lose(1) }
         if flow.admits(entry.size) { append(entry) }
     }
 

@@ -175,6 +175,13 @@ public final class Subscription: DemandListener, FlowOwner {
     // MARK: Falling behind
 
     public var holdsEvents: Bool { !held.isEmpty }
+    public var isWaitedFor: Bool { demand.hub.supplier?.waitsForReaders == true }
+
+    /// A snapshot that is made as the app reads would swallow MERGE updates, and a held event could be overtaken.
+    public var hasRoom: Bool {
+        !queue.takesOutput
+            || (queue.hasSpareRoom && !queue.hasBackfills && !flow.isLagging && held.isEmpty && items.unbegun.isEmpty)
+    }
 
     public func flowLost(_ count: Int, isFirstLoss: Bool) {
         place.lostUpTo = environment.lastNumber

@@ -73,6 +73,8 @@ public final class FieldRow {
     @usableFromInline var generation = 1
     public private(set) var storageSize: Int
     @usableFromInline var usedSize = 0
+    /// Unix milliseconds, if the values are played from a recording. A copy and `absorb` take it along.
+    public var recordedTime: Int?
 
     @inlinable var storage: UnsafeMutablePointer<UInt8> {
         UnsafeMutableRawPointer(slots + fieldCount).assumingMemoryBound(to: UInt8.self)
@@ -120,7 +122,10 @@ public final class FieldRow {
     }
 
     /// A copy with the same marks of change and no spare room.
-    public convenience init(copying other: FieldRow) { self.init(fieldCount: other.fieldCount, value: other.value) }
+    public convenience init(copying other: FieldRow) {
+        self.init(fieldCount: other.fieldCount, value: other.value)
+        recordedTime = other.recordedTime
+    }
 
     /// A saved row with no spare room, from the `outline` of each field. `fill` supplies all their values in a row,
     /// which are no more than `limit` bytes.
@@ -247,6 +252,7 @@ public final class FieldRow {
     /// One update that takes field `n` from `other`'s field `map[n]`. Returns whether anything changed.
     @discardableResult public func absorb(_ other: FieldRow, through map: [Int]) -> Bool {
         beginUpdate()
+        recordedTime = other.recordedTime
         for (field, otherField) in map.enumerated() { set(field, from: other, otherField) }
         return (0..<fieldCount).contains(where: isChanged)
     }

@@ -16,6 +16,8 @@ public protocol Upstream: AnyObject {
     static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError) -> Settings
     /// The slot that the first session will claim, for `--check`; nil if it needs none or its address is not yet known.
     static func plannedSlot(for settings: Settings) -> SlotClaim?
+    /// The server's `linger` where the configuration gives none; nil for the usual one.
+    static func defaultLinger(for settings: Settings) -> Duration?
 
     /// Starts in `initialized`. Hold the context strongly; it does not keep the upstream alive for ever.
     init(settings: Settings, context: any UpstreamContext)
@@ -37,13 +39,17 @@ public protocol Upstream: AnyObject {
 
     /// The most feeds at a time, counting those not yet `released`.
     var feedLimit: Int? { get }
+    /// Whether it sends events only while `UpstreamContext.readersHaveRoom`. None is then dropped for a slow app.
+    var waitsForReaders: Bool { get }
     func unsubscribe(_ feed: FeedID)
 }
 
 extension Upstream {
     public static func plannedSlot(for settings: Settings) -> SlotClaim? { nil }
     public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject { [:] }
+    public static func defaultLinger(for settings: Settings) -> Duration? { nil }
     public var feedLimit: Int? { nil }
+    public var waitsForReaders: Bool { false }
 }
 
 /// An upstream that has items with fields.

@@ -36,6 +36,10 @@ public protocol UpstreamContext: AnyObject {
     func update(_ feed: FeedID, item: Int, row: FieldRow)
     /// Whether an app is keeping up. After false, wait for `clientCaughtUp` before streaming more parts.
     func hasRoom(_ client: ClientID) -> Bool
+    /// The subscriptions that read this server's feeds, and when the latest one came.
+    var readers: (count: Int, latestArrival: Instant?) { get }
+    /// Whether all of them are keeping up. To wait for that, ask it in `deadline`, which is read after each turn's writes.
+    func readersHaveRoom() -> Bool
     /// The requests that the app has open at this server, for `FairShare`. One that is being run is among them.
     func openRequests(of client: ClientID) -> (count: Int, size: Int)
     /// How many bytes the upstream holds for its feeds besides their rows, if that can be much.

@@ -2,7 +2,7 @@ import ProxyProtocol
 import UpstreamAPI
 
 /// Numbers a recording's items or fields from 0.
-struct NameIndex: Sendable {
+struct NameIndex {
     let names: [ExactString]
     private let positions: [ExactString: Int]
     private let spellings: [[UInt8]]

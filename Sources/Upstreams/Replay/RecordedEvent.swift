@@ -8,61 +8,66 @@ struct RecordedEvent {
         "update", "snapshot-end", "snapshot-clear", "gap", "subscription", "message", "presence", "row-error",
     ]
 
-    private var problem: String?
+    /// The first thing that is wrong with the line.
+    private(set) var problem: String?
+    private(set) var topic: Int?
+    /// The milliseconds since the recording began, and the Unix milliseconds that the line itself gives.
+    private(set) var at: Double
+    private(set) var time: Double?
+
     private let event: JSONNode
     private let members: JSONNode.Members
-    private let recording: Recording
+    private let part: Catalog.Part
+    private let values: LineValues
     /// The members that most lines have.
-    private var at, kind, item, fields, snapshot, key, command: JSONNode?
+    private var kind, item, fields, snapshot, key, command: JSONNode?
 
-    /// Nil unless it is an object. `problem` is the first thing that is wrong with the line.
-    static func read(_ event: JSONNode, in recording: Recording)
-        -> (time: Duration, entry: Recording.Entry, problem: String?)?
-    {
+    /// Nil unless it is an object. An update is read into `values`.
+    init?(_ event: JSONNode, of part: Catalog.Part, values: LineValues, notBefore earliest: Double) {
         guard let members = event.members else { return nil }
-        var reader = RecordedEvent(event, members: members, in: recording)
-        let (entry, time) = (reader.readEntry(), reader.readTime())
-        if case .ignored = entry { return (.zero, entry, reader.problem) }
-        return (time, entry, reader.problem)
-    }
-
-    private init(_ event: JSONNode, members: JSONNode.Members, in recording: Recording) {
-        (self.event, self.members, self.recording) = (event, members, recording)
+        (self.event, self.members, self.part, self.values, at) = (event, members, part, values, earliest)
+        var written: JSONNode?
         for (name, value) in members {
             switch name {
-            case "at": at = value.unlessNull
+            case "at": written = value.unlessNull
             case "event": kind = value
             case "item": item = value
             case "fields": fields = value
             case "snapshot": snapshot = value.unlessNull
+            case "time": time = value.double.flatMap { Recording.times.contains($0) ? $0 : nil }
             case "key": key = value
             case "command": command = value
             default: break
             }
         }
-    }
-
-    private mutating func readTime() -> Duration {
-        if let milliseconds = at?.double, milliseconds >= 0 {
-            return Duration(clampingMilliseconds: Int(min(milliseconds, 1e15)))
-        } else if at != nil {
+        if let milliseconds = written?.double, milliseconds >= 0 {
+            at = max(earliest, min(milliseconds, Recording.times.upperBound))
+        } else if written != nil {
             note("\"at\" must be a number of milliseconds, so the line is played without a pause")
         } else {
             noteSlip(for: "at")
         }
-        return .zero
     }
 
-    private mutating func readEntry() -> Recording.Entry {
+    private var recording: Recording { part.recording }
+    private var recordedTime: Int { Int(time ?? part.startedAt + at) }
+
+    mutating func readEntry() -> Entry {
         guard let written = kind?.string else { return damaged("\"event\" must be a string") }
         let kind = written == "update" ? written : written.trimmed.lowercased()
         switch kind {
         case "update": return readUpdate()
-        case "snapshot-end": return .snapshotEnd
+        case "snapshot-end":
+            topic = item?.utf8.flatMap { recording.names.position(of: $0, likely: 0) }.map { part.topics[$0] }
+            return .snapshotEnd
         case "snapshot-clear":
-            guard case .table = recording.subject else { return .presenceClear }
-            guard let name = item?.string else { return damaged("snapshot-clear needs \"item\", a string") }
-            return .snapshotClear(item: position(ofItem: name))
+            if recording.mode == nil {
+                findChannel()
+            } else {
+                guard let name = item?.utf8 else { return damaged("snapshot-clear needs \"item\", a string") }
+                findTopic(named: name)
+            }
+            return .snapshotClear
         case "gap":
             let lost = event["lost"]?.int.flatMap { (0...1 << 40).contains($0) ? $0 : nil }
             if lost == nil, event["lost"] != nil { note("\"lost\" must be a count or null, so the gap has no count") }
@@ -82,58 +87,64 @@ struct RecordedEvent {
         }
     }
 
-    private mutating func readUpdate() -> Recording.Entry {
-        guard let name = item?.string else { return damaged("an update needs \"item\", a string") }
-        let item = position(ofItem: name)
+    private mutating func readUpdate() -> Entry {
+        guard let name = item?.utf8 else { return damaged("an update needs \"item\", a string") }
         guard let fields = fields?.members else { return damaged("an update needs \"fields\", an object") }
-        guard case .table(let mode, _, _) = recording.subject else {
+        guard let mode = recording.mode else {
             note("the recording is of a channel, so its updates are skipped")
             return .ignored
         }
-        let values = FieldRow(fieldCount: recording.fields.count, spare: min(event.source.count, 600))
+        findTopic(named: name)
+        let (values, known, numbers) = (values, recording.fields, part.fields)
+        values.begin(recordedTime: recordedTime)
         @inline(__always) func set(_ field: Int?, to value: JSONNode?) {
             guard let field, let value else { return }
+            values.give(field)
             if let text = value.utf8 {
-                values.set(field, to: text)
+                values.row.set(field, to: text)
             } else {
-                values.set(field, to: value.unlessNull?.json.text)
+                values.row.set(field, to: value.unlessNull?.json.text)
             }
-            values.mark(field)
         }
         var likely = 0
         for (name, value) in fields {
-            let field = recording.fields.position(of: name.bytes, likely: likely)
-            if let field { likely = field + 1 } else { noteUnlisted(name.text, "field", among: recording.fields) }
-            set(field, to: value)
+            guard let field = known.position(of: name.bytes, likely: likely) else {
+                noteUnlisted(name.text, "field", among: known)
+                continue
+            }
+            likely = field + 1
+            set(numbers[field], to: value)
         }
-        set(recording.keyField, to: key)
-        set(recording.commandField, to: command)
+        set(part.keyField, to: key)
+        set(part.commandField, to: command)
         if snapshot == nil {
             noteSlip(for: "snapshot")
         } else if snapshot?.bool == nil {
             note("\"snapshot\" must be true or false, so the update counts as live")
         }
-        if mode == .command { checkCommand(in: values) }
-        return .update(item: item, values: values, isSnapshot: snapshot?.bool == true)
+        if mode == .command { checkCommand() }
+        return .update(values, isSnapshot: snapshot?.bool == true)
     }
 
-    private mutating func checkCommand(in values: FieldRow) {
-        guard let keyField = recording.keyField, let commandField = recording.commandField else { return }
-        let command = values.text(commandField)?.trimmed.uppercased()
-        values.set(commandField, to: command)
+    private mutating func checkCommand() {
+        let command = values.text(part.commandField)?.trimmed.uppercased()
+        if let command, let field = part.commandField { values.row.set(field, to: command) }
         if !["ADD", "UPDATE", "DELETE"].contains(command) { note("\"command\" must be ADD, UPDATE or DELETE") }
-        if values.bytes(keyField) == nil { note("an update in COMMAND needs \"key\"") }
+        if values.text(part.keyField) == nil { note("an update in COMMAND needs \"key\"") }
     }
 
-    /// An item that the first line lacks gets a position that no feed has.
-    private mutating func position(ofItem name: String) -> Int {
-        if let position = recording.items.position(of: ExactString(name)) { return position }
-        if case .table = recording.subject { noteUnlisted(name, "item", among: recording.items) }
-        return -1
+    private mutating func findTopic(named name: JSONNode.Bytes) {
+        topic = recording.names.position(of: name, likely: 0).map { part.topics[$0] }
+        if topic == nil { noteUnlisted(String(decoding: name, as: UTF8.self), "item", among: recording.names) }
     }
 
-    private mutating func readMessage() -> Recording.Entry {
-        noteUnlessChannel()
+    private mutating func findChannel() {
+        guard recording.mode == nil else { return note("the recording is of items, so its channel events are skipped") }
+        topic = part.topics[0]
+    }
+
+    private mutating func readMessage() -> Entry {
+        findChannel()
         let (name, id) = (event["name"], event["messageId"])
         for (key, value) in [("name", name), ("messageId", id)] where value != nil && value?.utf8 == nil {
             note("\(key.quoted) must be a string, so it is left out")
@@ -148,26 +159,29 @@ struct RecordedEvent {
                 out.put(",")
             }
             if !hasData { out.put(#""data":null,"#) }
+            out.put(#""recordedTime":"#)
+            out.put(recordedTime)
+            out.put(",")
         }
         if !hasData { note("a message needs \"data\", so it is played as null") }
         return .message(
             ChannelMessage(channel: event["channel"]?.string, name: name?.string, messageID: id?.string, body: body))
     }
 
-    private mutating func readPresence() -> Recording.Entry {
-        noteUnlessChannel()
+    private mutating func readPresence() -> Entry {
         guard let member = event["member"]?.string else { return damaged("presence needs \"member\", a string") }
-        guard let action: PresenceAction = choice("action") else { return .damaged }
+        guard let action: PresenceAction = choice("action") else { return .gap(lost: nil) }
+        findChannel()
         let key = JSON.array([.string(member), (event["connectionId"] ?? event["sessionId"])?.json ?? .null]).text
         let rest = members.filter { !Self.isWrittenAfresh($0.key) && !("action" ~= $0.key || "member" ~= $0.key) }
-        let body = JSONObject(rest.map { ($0.text, $1.json) })
+        let body = JSONObject(rest.map { ($0.text, $1.json) } + [("recordedTime", JSON(recordedTime))])
         return .presence(PresenceChange(action: action, key: ExactString(key), member: member, body: body))
     }
 
     /// Whether the daemon makes that member itself when it plays an event.
     private static func isWrittenAfresh(_ key: JSONNode.Key) -> Bool {
         switch key {
-        case "at", "event", "sub", "cursor", "time", "channel", "snapshot", "rewind": true
+        case "at", "event", "sub", "cursor", "time", "recordedTime", "channel", "snapshot", "rewind": true
         default: false
         }
     }
@@ -182,13 +196,9 @@ struct RecordedEvent {
 
     private mutating func note(_ text: @autoclosure () -> String) { problem = problem ?? text() }
 
-    private mutating func damaged(_ cause: String) -> Recording.Entry {
+    private mutating func damaged(_ cause: String) -> Entry {
         problem = "\(cause), so the line is played as a gap"
-        return .damaged
-    }
-
-    private mutating func noteUnlessChannel() {
-        if case .table = recording.subject { note("the recording is of items, so its channel events are skipped") }
+        return .gap(lost: nil)
     }
 
     private mutating func noteUnlisted(_ name: String, _ kind: String, among known: NameIndex) {

@@ -2,66 +2,32 @@ import Codecs
 import ProxyProtocol
 import UpstreamAPI
 
-/// A file that `rtctl record` wrote: a header line, then one event a line. Events are read as they are played.
-final class Recording: Equatable, Sendable {
-    enum Subject: Equatable {
-        case table(SubscriptionMode, items: [ExactString], fields: [ExactString])
-        case channel(ExactString)
-    }
-
-    /// Items are named by their positions in `Recording.items`.
-    enum Entry {
-        /// The row has all of `Recording.fields`, and those that the line gives are marked as changed.
-        case update(item: Int, values: FieldRow, isSnapshot: Bool)
-        case snapshotEnd
-        case snapshotClear(item: Int)
-        case message(ChannelMessage)
-        case presence(PresenceChange)
-        case presenceClear
-        case gap(lost: Int?)
-        case flow(isStale: Bool)
-        case damaged
-        case ignored
-    }
-
-    struct Line {
-        /// Counts from 1, as editors do.
-        var number: Int
-        /// Where the following line starts.
-        var end: Int
-        /// The time since the recording began.
-        var time = Duration.zero
-        var entry = Entry.ignored
-        /// What of the line cannot be played as it is written.
-        var problem: String?
-
-        var complaint: String? { problem.map { "line \(number): \($0)" } }
-    }
-
+/// A file that `rtctl record` wrote, and what its first line says. The other lines are read as they are played.
+final class Recording: Equatable {
     static let version = 1
+    /// In Unix milliseconds, and for `at`. Sums of such times are exact in a `Double`.
+    static let times = 0.0...1e15
+    private static let longestHeader = 16 << 20
 
-    let subject: Subject
-    /// The subject's names. A table's fields include `key` and `command`.
-    let items: NameIndex
+    let file: RecordingFile
+    /// Nil for a channel.
+    let mode: SubscriptionMode?
+    /// The items, or the one channel.
+    let names: NameIndex
+    /// In COMMAND they include `key` and `command`.
     let fields: NameIndex
-    /// Positions in `fields`, if it has those names.
-    let keyField: Int?
-    let commandField: Int?
-    private let bytes: [UInt8]
-    private let headerPlace: (number: Int, end: Int)
+    /// The Unix milliseconds of `at` 0, if the file tells them.
+    let startedAt: Double?
+    /// The header's number, from 1, and where the line after it starts.
+    let headerPlace: (number: Int, end: Int)
 
-    var header: Line { Line(number: headerPlace.number, end: headerPlace.end) }
-
-    static func == (left: Recording, right: Recording) -> Bool { left.bytes == right.bytes }
+    static func == (left: Recording, right: Recording) -> Bool { left.file == right.file }
 
     /// An error's message completes a sentence about the file.
-    init(bytes: [UInt8]) throws(ProxyError) {
-        self.bytes = bytes
-        let first = bytes.firstIndex(of: UInt8(ascii: "{")) ?? 0
-        let end = bytes[first...].firstIndex(of: UInt8(ascii: "\n")) ?? bytes.count
-        headerPlace = (1 + bytes[..<first].count { $0 == UInt8(ascii: "\n") }, end + 1)
-        guard !bytes.prefix(4).contains(0) else { throw ProxyError(.badRequest, "is not UTF-8; save it as that") }
-        guard let header = try? JSONReader.parse(Array(bytes[first..<end])),
+    init(path: String) throws(ProxyError) {
+        file = try RecordingFile(path: path)
+        guard !file.isUTF16 else { throw ProxyError(.badRequest, "is not UTF-8; save it as that") }
+        guard let (header, place) = try Self.header(of: file),
             header["format"]?.string?.trimmed.lowercased() == "rtproxy-recording"
         else {
             throw ProxyError(.badRequest, "is not a recording, with its header on one line; make one with rtctl record")
@@ -69,51 +35,41 @@ final class Recording: Equatable, Sendable {
         guard header["version"]?.int == Self.version else {
             throw ProxyError(.badRequest, "is not in version \(Self.version) of the format, the only one known here")
         }
-        func names(_ key: String) -> [ExactString]? { header[key]?.array?.map { ExactString($0.string ?? $0.text) } }
+        headerPlace = place
+        // Earlier releases wrote `started`.
+        let written = header["startedAt"].flatMap { $0.isNull ? nil : $0 }
+        startedAt = (written ?? header["started"])?.double.flatMap { Self.times.contains($0) ? $0 : nil }
+        guard written == nil || startedAt != nil else {
+            throw ProxyError(.badRequest, "has a first line whose startedAt is not a number of Unix milliseconds")
+        }
+        func list(_ key: String) -> [ExactString]? { header[key]?.array?.map { ExactString($0.string ?? $0.text) } }
         if let channel = header["channel"]?.string {
-            subject = .channel(ExactString(channel))
-            (items, fields) = (NameIndex([]), NameIndex([]))
-        } else if let items = names("items"), let fields = names("fields") {
+            (mode, names, fields) = (nil, NameIndex([ExactString(channel)]), NameIndex([]))
+        } else if let items = list("items"), let fields = list("fields") {
             guard let mode = SubscriptionMode(rawValue: header["mode"]?.string?.trimmed.uppercased() ?? "MERGE") else {
                 throw ProxyError(.badRequest, "has a first line whose mode is not MERGE, DISTINCT, COMMAND or RAW")
             }
-            subject = .table(mode, items: items, fields: fields)
-            (self.items, self.fields) = (
-                NameIndex(items), NameIndex(fields + (mode == .command ? ["key", "command"] : []))
-            )
+            (self.mode, names) = (mode, NameIndex(items))
+            self.fields = NameIndex(fields + (mode == .command ? ["key", "command"] : []))
         } else {
             throw ProxyError(.badRequest, "has a first line with neither a channel nor lists of items and fields")
         }
-        (keyField, commandField) = (fields.position(of: "key"), fields.position(of: "command"))
     }
 
-    /// The next line that is not blank.
-    func line(after previous: Line) -> Line? {
-        var line = Line(number: previous.number, end: previous.end)
-        while line.end < bytes.count {
-            let start = line.end
-            let end = bytes.withUnsafeBufferPointer { ByteBlock.findFar(in: $0, from: start) { $0.equal(to: "\n") } }
-            (line.number, line.end) = (line.number + 1, end + 1)
-            if (start..<end).allSatisfy({ bytes[$0] <= UInt8(ascii: " ") }) { continue }
-            let event = bytes[start..<end].withUnsafeBufferPointer { text in
-                try? JSONReader.read(text.span, maxDepth: JSONReader.deepestNesting) {
-                    RecordedEvent.read($0, in: self)
-                }
+    /// It starts at the first brace, so a byte order mark or blank lines may come before it.
+    private static func header(of file: RecordingFile) throws(ProxyError) -> (JSON, (number: Int, end: Int))? {
+        var reader = LineReader(file, from: 0, longestLine: longestHeader)
+        var number = 0
+        while reader.position < longestHeader {
+            switch try reader.next() {
+            case .line(let range, _):
+                number += 1
+                let text = reader.buffer[range].drop { $0 != UInt8(ascii: "{") }
+                if !text.isEmpty { return (try? JSONReader.parse(Array(text))).map { ($0, (number, reader.position)) } }
+            case .nothingYet: continue
+            case .overlongLine, .end: return nil
             }
-            if let event {
-                (line.time, line.entry, line.problem) = event
-            } else if end == bytes.count {
-                line.problem = "the last line is cut off or is not a JSON object, so it is left out"
-            } else {
-                (line.entry, line.problem) = (.damaged, "it is not a JSON object, so it is played as a gap")
-            }
-            return line
         }
         return nil
-    }
-
-    /// What is wrong with the lines that start in the first `size` bytes.
-    func complaints(inFirst size: Int) -> some Sequence<String> {
-        sequence(first: header) { $0.end < size ? self.line(after: $0) : nil }.lazy.compactMap(\.complaint)
     }
 }

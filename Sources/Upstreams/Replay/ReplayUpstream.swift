@@ -1,35 +1,44 @@
 import ProxyProtocol
 import UpstreamAPI
 
-/// Serves a recording as if it were a server. It plays while anything is subscribed, and starts from the beginning
+/// Serves recordings as if they were a server. It plays while anything is subscribed, and starts from the beginning
 /// for the first subscriber, so that an app under test sees all of it.
 public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     public static let protocolName = "replay"
 
-    /// A fast replay leaves the rest of the daemon, and its own apps, a moment after so many lines.
+    private enum Phase {
+        case ready
+        /// The recorded snapshots are being read, and the feeds wait for them.
+        case loading
+        /// The feeds are confirmed, and more subscriptions may come.
+        case waiting
+        case playing
+        case finished
+    }
+
+    /// A fast replay that waits for no reader leaves its apps a moment after so many lines.
     private static let linesAtOnce = 500
     private static let stepsOnTime = 50
     /// Between two looks at the clock.
     private static let stepsAtOnce = 8
-    /// Playing waits rather than keep more than this for a feed that is still getting its snapshot.
-    private static let mostOverdue = 10_000
-    private static let mostLoggedLines = 20
 
     private let settings: ReplaySettings
     private let context: any UpstreamContext
-    private var feeds: [ReplayFeed] = []
-    private var isConnected = false
-    private var isStale = false
-    private var hasFinished = false
+    private let audience: Audience
+    private let scratch: LineValues
+    private var phase = Phase.ready
     private var playhead: Playhead?
-    private var state: PlayedState
-    private var restUntil: Instant?
+    /// The tracks whose snapshots are yet to be read, the next one last.
+    private var unloaded: [Track] = []
+    private var gate: StartGate
+    private var gateOpenedAt: Instant?
+    private var complaints: Complaints
+    /// The files that are in a recorded stale spell.
+    private var staleParts: Set<Int> = []
+    private var isConnected = false
+    private var restUntil = Instant(microseconds: 0)
     private var linesSinceRest = 0
-    /// The recorded snapshot is being read, and the feeds wait for it.
-    private var isLoading = false
     private var isWorking = false
-    /// The lines with a problem that have been played. Each counts once, however often the recording is.
-    private var faulty: (count: Int, lastNumber: Int, first: String?) = (0, 0, nil)
 
     public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
         -> ReplaySettings
@@ -37,58 +46,79 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
         try ReplaySettings(reading: &options, common: common)
     }
 
+    /// A feed that lingered would have a back-test's next run begin where the last one ended.
+    public static func defaultLinger(for settings: ReplaySettings) -> Duration? { settings.isAtMaxSpeed ? .zero : nil }
+
     public init(settings: ReplaySettings, context: any UpstreamContext) {
-        self.settings = settings
-        self.context = context
-        state = PlayedState(settings.recording)
+        (self.settings, self.context) = (settings, context)
+        (audience, scratch) = (Audience(settings.catalog), LineValues(fieldCount: settings.catalog.fields.count))
+        gate = StartGate(settings, context: context)
+        complaints = Complaints(fileCount: settings.catalog.parts.count, context: context)
     }
 
     // MARK: The connection
+
+    public var waitsForReaders: Bool { settings.isAtMaxSpeed }
 
     public func connect() {
         guard !isConnected else { return }
         isConnected = true
         reportStatus()
-        if !feeds.isEmpty { begin() }
+        if !audience.feeds.isEmpty { begin() }
     }
 
     public func disconnect() {
         isConnected = false
         stopPlaying()
-        for feed in feeds {
-            feed.stop()
-            context.report(.lost(.reconnect), of: feed.id)
-        }
+        audience.stopSnapshots()
+        for feed in audience.feeds { context.report(.lost(.reconnect), of: feed.id) }
         context.report(.status(UpstreamStatus(.closed)))
     }
 
     public func reconfigure(_ settings: ReplaySettings) -> Bool { settings == self.settings }
 
     public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject {
-        var details: JSONObject = ["speed": JSON(settings.speed), "loop": .bool(settings.loops)]
-        // A complaint may quote any name in the file.
-        let complaint = faulty.first.map {
-            mayKnow(.unbounded) ? $0 : "a line of the recording cannot be played as it is written"
+        var details: JSONObject = [
+            "speed": settings.isAtMaxSpeed ? "max" : JSON(settings.speed), "loop": .bool(settings.loops),
+        ]
+        var warnings = complaints.warnings(mayQuote: mayKnow(.unbounded))
+        let readers = context.readers
+        if phase == .waiting, readers.count < settings.waitFor {
+            warnings.append("playing waits for \(settings.waitFor) subscriptions (waitFor), and has \(readers.count)")
         }
-        var warnings =
-            complaint.map { [$0 + (faulty.count > 1 ? " (and \(faulty.count - 1) more lines)" : "")] } ?? []
-        if playhead != nil, hasFinished { warnings.append("the recording has ended; `rtctl reconnect` plays it again") }
+        if settings.isAtMaxSpeed, let gateOpenedAt, let latest = readers.latestArrival, latest > gateOpenedAt {
+            warnings.append("a subscription came after playing had begun; set waitFor, or raise startDelay")
+        }
+        if phase == .finished { warnings.append("the recording has ended; `rtctl reconnect` plays it again") }
         if !warnings.isEmpty { details["warning"] = .string(warnings.joined(separator: "; ")) }
         return details
     }
 
     /// A finished recording reports itself as stalled, so that apps know that its values are old.
     private func reportStatus() {
-        let detail = playhead == nil ? "ready" : hasFinished ? "finished" : "playing"
-        let isStalled = playhead != nil && (isStale || hasFinished)
-        context.report(.status(UpstreamStatus(.connected, detail: detail, isStalled: isStalled)))
+        let detail =
+            switch phase {
+            case .ready, .loading: "ready"
+            case .waiting: "waiting"
+            case .playing: "playing"
+            case .finished: "finished"
+            }
+        let isStale = !staleParts.isEmpty && audience.feeds.contains { !$0.selection.parts.isDisjoint(with: staleParts) }
+        context.report(.status(UpstreamStatus(.connected, detail: detail, isStalled: isStale || phase == .finished)))
     }
 
-    // MARK: Playing
+    // MARK: Steps
 
+    /// The core asks after each turn's writes, so a reader that has made room or left needs no call of its own.
     public var deadline: Instant? {
-        guard let due = playhead?.due, !hasFinished, !isWorking else { return nil }
-        return max(due, restUntil ?? due)
+        guard !isWorking else { return nil }
+        return phase == .waiting ? gate.deadline : nextLineDue
+    }
+
+    private var nextLineDue: Instant? {
+        guard phase == .playing, let playhead else { return nil }
+        guard settings.isAtMaxSpeed else { return max(playhead.due, restUntil) }
+        return !audience.isCatchingUp && context.readers.count > 0 && context.readersHaveRoom() ? playhead.due : nil
     }
 
     public func wake() {
@@ -108,89 +138,89 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     /// Returns false if the work ran out.
     private func steps(_ count: Int) -> Bool {
-        defer { context.noteHeldMemory(state.size) }
-        return (0..<count).allSatisfy { _ in step() }
+        defer { context.noteHeldMemory(audience.stateSize) }
+        let now = context.now
+        return (0..<count).allSatisfy { _ in step(now: now) }
     }
 
     /// Returns false if there was nothing to do.
-    private func step() -> Bool {
-        guard !isLoading else {
-            loadNext()
-            return true
+    private func step(now: Instant) -> Bool {
+        let wasCatchingUp = audience.isCatchingUp
+        if wasCatchingUp { audience.catchUp() }
+        switch phase {
+        case .loading: loadNext()
+        case .waiting where wasCatchingUp: gate.postpone()
+        case .waiting:
+            guard gate.opens() else { return false }
+            startPlaying()
+        case .ready, .playing, .finished:
+            guard let due = nextLineDue, due <= now, audience.canTakeMore else { return wasCatchingUp }
+            playNext()
+            linesSinceRest += 1
+            if linesSinceRest == Self.linesAtOnce { (restUntil, linesSinceRest) = (now + .milliseconds(1), 0) }
         }
-        let behind = feeds.contains(where: \.isCatchingUp) ? feeds.filter(\.isCatchingUp) : []
-        // Twice, so that a feed gains on the recording.
-        for _ in 0..<2 { for feed in behind { feed.catchUp(to: context) } }
-        let now = context.now
-        guard let due = playhead?.due, max(due, restUntil ?? due) <= now, !hasFinished,
-            behind.count < feeds.count, behind.allSatisfy({ $0.overdueCount < Self.mostOverdue })
-        else { return !behind.isEmpty }
-        playNext()
-        linesSinceRest += 1
-        if linesSinceRest == Self.linesAtOnce { (restUntil, linesSinceRest) = (now + .milliseconds(1), 0) }
         return true
     }
 
-    private func playNext() {
-        guard let entry = playhead?.upcoming?.entry else {
-            hasFinished = !settings.loops
-            if settings.loops {
-                for feed in feeds { feed.clear(state, to: context) }
-                rewind()
-            }
-            return reportStatus()
-        }
-        advance()
-        if case .presenceClear = entry { for feed in feeds { feed.clear(state, to: context) } }
-        state.apply(entry)
-        for feed in feeds { feed.play(entry, to: context) }
-        if case .flow(let isStale) = entry {
-            self.isStale = isStale
-            reportStatus()
-        }
-    }
+    // MARK: Playing
 
-    private func advance() {
-        defer { playhead?.advance() }
-        guard playhead?.upcoming?.problem != nil, let line = playhead?.upcoming, line.number > faulty.lastNumber,
-            let complaint = line.complaint
-        else { return }
-        let message = "the recording, \(complaint)"
-        faulty = (faulty.count + 1, line.number, faulty.first ?? message)
-        guard faulty.count <= Self.mostLoggedLines else { return }
-        let end = faulty.count == Self.mostLoggedLines ? " (further such lines are only counted, in the status)" : ""
-        context.log(.warning, .stream, message + end)
-    }
-
-    private func rewind() {
-        stopPlaying()
-        playhead = Playhead(settings, now: context.now)
-        (isStale, hasFinished) = (false, false)
-    }
-
-    private func stopPlaying() {
-        (playhead, isLoading) = (nil, false)
-        var old = exchange(&state, with: PlayedState(settings.recording))
-        context.noteHeldMemory(0)
-        context.keepDoing { old.dismantle() }
-    }
-
-    /// The recorded snapshot is read before any feed is confirmed, so that it is the first subscriber's snapshot too.
+    /// The recorded snapshots are read before any feed is confirmed, so that they are the first subscribers' too.
     private func begin() {
-        rewind()
-        isLoading = true
+        stopPlaying()
+        let new = Playhead(settings)
+        (playhead, phase, unloaded) = (new, .loading, settings.catalog.openingParts.reversed().map { new.tracks[$0] })
         work()
     }
 
     private func loadNext() {
-        if let line = playhead?.upcoming, line.entry.isPartOfSnapshot {
-            state.apply(line.entry)
-            return advance()
+        guard let track = unloaded.last else {
+            (phase, gate) = (.waiting, StartGate(settings, context: context))
+            if settings.waitFor == 0 { startPlaying() } else { reportStatus() }
+            return audience.feeds.forEach(audience.confirm)
         }
-        isLoading = false
-        playhead?.roundBegan = context.now
+        guard !track.hasEnded, track.entry.isOpening else { return unloaded.removeLast(1) }
+        if track.problem != nil { complaints.note(track) }
+        audience.load(from: track)
+        track.advance()
+    }
+
+    private func startPlaying() {
+        (phase, gateOpenedAt) = (.playing, context.now)
+        playhead?.start(at: context.now)
         reportStatus()
-        for feed in feeds { feed.confirm(with: state, to: context) }
+    }
+
+    private func playNext() {
+        guard let playhead, let track = playhead.current else { return endRound() }
+        if track.problem != nil || track.failure != nil { complaints.note(track) }
+        audience.play(from: track)
+        if case .flow(let isStale) = track.entry { mark(track, isStale: isStale) }
+        playhead.advance()
+        // The files that go on must not stay stale for one that has ended so.
+        if track.hasEnded, playhead.current != nil { mark(track, isStale: false) }
+    }
+
+    private func mark(_ track: Track, isStale: Bool) {
+        if isStale { staleParts.insert(track.part.number) } else { staleParts.remove(track.part.number) }
+        reportStatus()
+    }
+
+    private func endRound() {
+        guard settings.loops else {
+            phase = .finished
+            return reportStatus()
+        }
+        audience.endRound()
+        stopPlaying()
+        playhead = Playhead(settings)
+        startPlaying()
+    }
+
+    private func stopPlaying() {
+        (phase, playhead, unloaded, staleParts, gateOpenedAt) = (.ready, nil, [], [], nil)
+        var old = audience.replaceState()
+        context.noteHeldMemory(0)
+        context.keepDoing { old.dismantle() }
     }
 
     // MARK: Feeds
@@ -211,11 +241,12 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     private func add(_ feed: FeedID, _ request: FeedRequest) {
         do {
-            let new = try ReplayFeed(feed, request, of: settings.recording)
-            feeds.append(new)
-            guard isConnected, !isLoading else { return }
-            guard playhead != nil else { return begin() }
-            new.confirm(with: state, to: context)
+            let new = try ReplayFeed(feed, request, of: settings.catalog, scratch: scratch, context: context)
+            audience.add(new)
+            guard isConnected, phase != .loading else { return }
+            guard phase != .ready else { return begin() }
+            if !staleParts.isEmpty { reportStatus() }
+            audience.confirm(new)
             work()
         } catch {
             context.report(.refused(error), of: feed)
@@ -223,20 +254,10 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     }
 
     public func unsubscribe(_ feed: FeedID) {
-        feeds.removeAll { $0.id == feed }
+        audience.remove(feed)
         context.report(.released, of: feed)
-        guard feeds.isEmpty, isConnected else { return }
-        stopPlaying()
+        guard isConnected else { return }
+        if audience.feeds.isEmpty { stopPlaying() }
         reportStatus()
-    }
-}
-
-extension Recording.Entry {
-    fileprivate var isPartOfSnapshot: Bool {
-        switch self {
-        case .update(_, _, isSnapshot: true), .snapshotEnd, .flow(isStale: false), .ignored: true
-        case .presence(let change): change.action == .present
-        default: false
-        }
     }
 }

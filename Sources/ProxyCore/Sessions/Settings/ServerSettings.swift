@@ -31,7 +31,7 @@ public struct ServerSettings {
             throw options.error("protocol", "cannot be \(protocolName.quoted); \(advice)")
         }
         connect = try options.choice("connect") ?? .always
-        linger = try options.duration("linger") ?? .seconds(30)
+        let givenLinger = try options.duration("linger")
         network.caFile = try options.string("caFile").map { common.path(of: $0) }
         network.proxy = try options.string("proxy")?.trimmed
         network.proxyUser = try options.string("proxyUser")
@@ -41,6 +41,7 @@ public struct ServerSettings {
         let timeout = try options.positiveDuration("credentialsTimeout") ?? .seconds(30)
         common.credentialsCommand = try options.command("credentialsCommand", timeout: timeout)
         vendor = try Self.read(kind, from: &options, common: common)
+        linger = givenLinger ?? vendor.defaultLinger ?? .seconds(30)
         try options.finish()
         for member in table.object.members where !["allow", "connect", "linger"].contains(member.key) {
             let isSecretFile = member.key.hasSuffix("File") && member.key != "caFile"
@@ -65,6 +66,7 @@ public struct ServerSettings {
 protocol VendorSettings {
     var kind: any Upstream.Type { get }
     var plannedSlot: SlotClaim? { get }
+    var defaultLinger: Duration? { get }
     func makeUpstream(context: any UpstreamContext) -> any Upstream
     /// Whether a running upstream, made from `previous`, now runs with these settings.
     func apply(to upstream: any Upstream, previous: any VendorSettings) -> Bool
@@ -76,6 +78,7 @@ private struct SettingsOf<Kind: Upstream>: VendorSettings {
 
     var kind: any Upstream.Type { Kind.self }
     var plannedSlot: SlotClaim? { Kind.plannedSlot(for: settings) }
+    var defaultLinger: Duration? { Kind.defaultLinger(for: settings) }
 
     func makeUpstream(context: any UpstreamContext) -> any Upstream { Kind(settings: settings, context: context) }
 

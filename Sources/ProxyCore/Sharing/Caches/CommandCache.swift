@@ -70,6 +70,8 @@ public final class CommandCache: ItemCache {
     public private(set) var rowErrors: [ExactString: ProxyError] = [:]
     /// What `maxCacheSize` counts.
     private var size = 0
+    /// Of the latest line, which a deletion takes.
+    private var recordedTime: Int?
     private var footprint = 0 { didSet { charge.bytes += footprint - oldValue } }
 
     init(name: String, feed: Feed, shape: TableShape) {
@@ -112,6 +114,7 @@ public final class CommandCache: ItemCache {
 
     override func update(_ line: FieldRow) -> Bool {
         guard let bytes = line.bytes(keyField) else { return true }
+        recordedTime = line.recordedTime
         let key = String(decoding: bytes, as: UTF8.self)
         guard line.slot(keyField).pointee.form == .plain || key.utf8.elementsEqual(bytes) else {
             let mended = FieldRow(copying: line)
@@ -158,6 +161,7 @@ public final class CommandCache: ItemCache {
             return FieldRow(fieldCount: fieldCount) { list[$0] }
         }
         extendLifetime(base)
+        values.recordedTime = line.recordedTime
         publish(command, key, values, at: place, isSnapshot: isSnapshot, time: time)
         return rows.count <= environment.limits.cacheEntries
             && size <= environment.limits.cacheSize
@@ -179,6 +183,7 @@ public final class CommandCache: ItemCache {
     /// The values of a DELETE: null but for the key and the command. All count as changed, except a key that was known.
     public func deletion(of key: ExactString, isKnown: Bool) -> FieldRow {
         let values = FieldRow(fieldCount: fieldCount)
+        values.recordedTime = recordedTime
         values.set(keyField, to: key.text)
         values.set(commandField, to: RowCommand.delete.rawValue)
         for field in 0..<fieldCount { values.mark(field, isChanged: field != keyField || !isKnown) }

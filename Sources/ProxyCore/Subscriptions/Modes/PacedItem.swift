@@ -12,18 +12,18 @@ final class PacedItem {
     /// When the item's next turn comes, while it is resting.
     var nextTurn: Instant?
     private(set) var waiting = Deque<(row: FieldRow, time: Int)>()
-    private let queue: ClientQueue
+    private let flow: Flow
     private let environment: Environment
     private let worker: Worker
     private let charge: Charge
     private var timer: Timer?
     private var seenSize = 0 { didSet { charge.bytes += seenSize - oldValue } }
     /// The waiting rows count as the app's backlog.
-    private var size = 0 { didSet { queue.heldBytes += size - oldValue } }
+    private var size = 0 { didSet { flow.queue.heldBytes += size - oldValue } }
 
     init(fieldCount: Int, for subscription: Subscription) {
         seen = FieldRow(fieldCount: fieldCount)
-        (queue, environment) = (subscription.queue, subscription.environment)
+        (flow, environment) = (subscription.flow, subscription.environment)
         (worker, charge) = (subscription.app.account.worker, subscription.demand.charge)
         measure()
     }
@@ -31,7 +31,7 @@ final class PacedItem {
     deinit {
         timer?.cancel()
         charge.bytes -= seenSize
-        if size > 0 { queue.heldBytes -= size }
+        if size > 0 { flow.queue.heldBytes -= size }
     }
 
     /// Takes the row as what the app has seen, and returns whether that is a change.
@@ -49,7 +49,7 @@ final class PacedItem {
         row.absorb(update.row, through: map)
         if waiting.count >= capacity, let last = waiting.popLast() {
             size -= last.row.footprint
-        } else if !queue.mayHold(row.footprint) {
+        } else if !flow.mayHold(row.footprint) {
             return false
         }
         waiting.append((row, update.time))
