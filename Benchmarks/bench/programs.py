@@ -98,9 +98,7 @@ def _daemon_configuration(feed: Feed, folder: Path, upstream_port: int) -> str:
             return f'{server}{address}appKey = "benchmark"\nconnectionTimeout = 120\nminUptime = 0\nmaxSendRate = 1e6\n'
         case _:
             (folder / "recording").write_text(feed.recording, encoding="utf-8")
-            # A recording waits for no reader, so the buffer has to last while the load generator is off the processor.
-            limits = 'clientBuffer = "128MiB"\n'
-            return f'{limits}{server}file = "recording"\n' + ("loop = true\nspeed = 1e9\n" if feed.loops else "")
+            return f'{server}file = "recording"\nspeed = "max"\nstartDelay = 0\nloop = {str(feed.loops).lower()}\n'
 
 
 def _free_port() -> int:

@@ -78,8 +78,11 @@ public struct JSONNode {
         kind == .array ? Elements(token + 1, count: Int(token.pointee.count)) : nil
     }
 
-    @inlinable public var members: Members? {
-        kind == .object ? Members(Elements(token + 1, count: 2 &* Int(token.pointee.count))) : nil
+    @inlinable public var members: Members? { namesAndValues.map(Members.init) }
+
+    /// An object's members, each as its name and then its value.
+    @inlinable public var namesAndValues: Elements? {
+        kind == .object ? Elements(token + 1, count: 2 &* Int(token.pointee.count)) : nil
     }
 
     /// The value as it was written.

@@ -16,6 +16,22 @@ final class ChannelTests: XCTestCase {
         XCTAssertEqual(rig.takeActions(), [12])
     }
 
+    func testAFramesTimestampIsInheritedAsAWholeNumber() throws {
+        let rig = try Rig.attached()
+        let time: JSONObject = ["channel": "room", "timestamp": .number("1000.0")]
+        rig.receive(.message, time + ["channelSerial": "s1", "messages": [["id": "m", "data": "1"]]])
+        rig.receive(
+            .presence, time + ["presence": [["action": 2, "clientId": "c", "connectionId": "x", "id": "x:1:0"]]])
+        let written = rig.context.take(\.feedOutput).compactMap { output -> String? in
+            switch output {
+            case .event(_, .message(let message)): message.body.object["timestamp"]?.text
+            case .event(_, .presence(let change)): change.body["timestamp"]?.text
+            default: nil
+            }
+        }
+        XCTAssertEqual(written, ["1000", "1000"])
+    }
+
     func testSubscribingWhileDetachingWaitsAndStartsFromNow() throws {
         let rig = try Rig.attached()
         rig.upstream.unsubscribe(FeedID(1))

@@ -28,6 +28,12 @@ final class WireTests: XCTestCase {
         String(decoding: try JSONPatch.apply(Array(steps.utf8), to: Array(previous.utf8), limit: limit), as: UTF8.self)
     }
 
+    func testAPatchThatChangesNothingKeepsTheSpellingOfKeys() throws {
+        let document = #"{"caf\u00e9":{"a\/b":1},"\u0061":2}"#
+        let steps = #"[{"op":"replace","path":"/café/a~1b","value":1},{"op":"test","path":"/a","value":2}]"#
+        XCTAssertEqual(try patch(steps, on: document), document)
+    }
+
     func testOnlyCRLFEndsALineWhereverTheInputIsCut() {
         let lines = ["U,1,1,caffè €|😀", "", "a\nb\rc\u{2028}\0", "\n", "x\r", "PROBE"]
         let bytes = Array((lines.joined(separator: "\r\n") + "\r\nunfinished").utf8)

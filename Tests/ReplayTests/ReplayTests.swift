@@ -26,11 +26,7 @@ final class ReplayTests: XCTestCase {
     private let context = FakeContext()
 
     private func play(_ text: String, speed: Double = 1, loops: Bool = false) throws -> ReplayUpstream {
-        let settings = ReplaySettings(
-            name: "r", recording: try Recording(bytes: Array(text.utf8)), speed: speed, loops: loops)
-        let replay = ReplayUpstream(settings: settings, context: context)
-        replay.connect()
-        return replay
+        try ReplayUpstream.playing([text], ["speed": JSON(speed), "loop": .bool(loops)], in: context)
     }
 
     private func table(_ fields: [ExactString], item: ExactString = "a", _ mode: SubscriptionMode = .merge)
@@ -39,9 +35,7 @@ final class ReplayTests: XCTestCase {
         TableRequest(mode: mode, items: .list([item]), fields: .list(fields))
     }
 
-    private func updates() -> [[String?]] {
-        context.take(\.feedOutput).compactMap { if case .update(_, _, let values, _) = $0 { values } else { nil } }
-    }
+    private func updates() -> [[String?]] { context.takeUpdates() }
 
     func testEventsComeAtTheRecordedPaceDividedByTheSpeed() throws {
         let replay = try play(Self.prices, speed: 2)
@@ -161,9 +155,10 @@ final class ReplayTests: XCTestCase {
             (channel, #"{"event":"presence","member":"m","action":"join"}"#, "one of: present"),
         ]
         for (sound, line, cause) in cases {
-            let complaints = Array(try Recording(bytes: Array((sound + line + "\n").utf8)).complaints(inFirst: .max))
+            var complaints: [String] = []
+            _ = try ReplaySettings.of([sound + line + "\n"]) { complaints.append($0) }
             let place = "line \(sound.split(separator: "\n").count + 1): "
-            XCTAssertTrue(complaints.count == 1 && complaints[0].hasPrefix(place), "\(line): \(complaints)")
+            XCTAssertTrue(complaints.count == 1 && complaints[0].contains(place), "\(line): \(complaints)")
             XCTAssertTrue(complaints.joined().contains(cause), "\(complaints)")
         }
     }
@@ -200,9 +195,9 @@ final class ReplayTests: XCTestCase {
     func testOtherFilesAndLaterVersionsAreRefused() {
         for text in ["", "hello", #"{"event":"update"}"#, #"{"format":"rtproxy-recording","version":2,"channel":"a"}"#]
         {
-            XCTAssertThrowsError(try Recording(bytes: Array(text.utf8)), text)
+            XCTAssertThrowsError(try ReplaySettings.of([text]), text)
         }
         let saved = "\u{FEFF}" + #"{"format":"rtproxy-recording","version":1,"channel":"a"}"# + "\r\n"
-        XCTAssertEqual(try Recording(bytes: Array(saved.utf8)).subject, .channel("a"))
+        XCTAssertEqual(try ReplaySettings.of([saved]).catalog.topics, [Catalog.Topic(mode: nil, name: "a")])
     }
 }

@@ -135,7 +135,12 @@ def recording(updates: Sequence[Update], laps: int = 5) -> Feed:
     rows = snapshot(updates)
     head = {"format": "rtproxy-recording", "version": 1, "mode": "MERGE", "items": list(rows)}
     first = [{"at": 0, "event": "update", "item": item, "snapshot": True, "fields": row} for item, row in rows.items()]
-    events = [json.loads(update.line().replace(ANY, "1800000000000")) for update in updates]
+    times = [str(1_800_000_000_000 + number) for number in range(len(updates))]
+    events = [json.loads(update.line().replace(ANY, time)) for update, time in zip(updates, times, strict=True)]
+    shown = [
+        update.line().replace(',"fields":', f',"recordedTime":{time},"fields":', 1)
+        for update, time in zip(updates, times, strict=True)
+    ]
     played = [compact({"at": 0} | {key: value for key, value in event.items() if key != "sub"}) for event in events]
     lines = [compact(head | {"fields": list(updates[0].new)}), *map(compact, first), *played * laps, ""]
-    return replace(merge(updates), protocol="replay", recording="\n".join(lines))
+    return replace(merge(updates), views=[shown], protocol="replay", recording="\n".join(lines))

@@ -40,7 +40,7 @@ final class SettingsKeeper {
         adopt(first, copy: copy)
     }
 
-    /// What the process starts with. It is not kept here, since it can hold a whole recording.
+    /// What the process starts with. It is not kept here, since it can hold open files.
     func takeFirst() -> ProxySettings { exchange(&first, with: ProxySettings()) }
 
     /// `apply` may still refuse the new settings.

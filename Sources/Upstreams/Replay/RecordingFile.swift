@@ -30,7 +30,8 @@ final class RecordingFile: Equatable {
         guard facts.st_mode & S_IFMT == S_IFREG else { throw ProxyError(.badRequest, "is not a regular file") }
         let descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)
         guard descriptor >= 0 else {
-            throw errno == EACCES ? ProxyError(.badRequest, "cannot be read; let the daemon's user read it") : Self.fault
+            throw errno == EACCES
+                ? ProxyError(.badRequest, "cannot be read; let the daemon's user read it") : Self.fault
         }
         fstat(descriptor, &facts)
         (self.path, self.descriptor, size) = (path, descriptor, facts.st_size)
@@ -45,7 +46,9 @@ final class RecordingFile: Equatable {
     /// At least one byte, from an `offset` below `size`.
     func read(at offset: Int, upTo count: Int) throws(ProxyError) -> [UInt8] {
         // The kernel fetches what comes next meanwhile, so that the loop seldom waits for the disk.
-        if offset % Self.readAhead < count { posix_fadvise(descriptor, offset, 2 * Self.readAhead, POSIX_FADV_WILLNEED) }
+        if offset % Self.readAhead < count {
+            posix_fadvise(descriptor, offset, 2 * Self.readAhead, POSIX_FADV_WILLNEED)
+        }
         let bytes = try bytes(at: offset, count: min(count, size - offset))
         var facts = stat()
         fstat(descriptor, &facts)

@@ -14,7 +14,9 @@ public struct ReplaySettings: Equatable {
 
     var isAtMaxSpeed: Bool { speed.isInfinite }
 
-    func track(of part: Catalog.Part) -> Track { Track(part, fieldCount: catalog.fields.count, longestLine: longestLine) }
+    func track(of part: Catalog.Part) -> Track {
+        Track(part, fieldCount: catalog.fields.count, longestLine: longestLine)
+    }
 }
 
 extension ReplaySettings {

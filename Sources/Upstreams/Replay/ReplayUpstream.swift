@@ -103,7 +103,8 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
             case .playing: "playing"
             case .finished: "finished"
             }
-        let isStale = !staleParts.isEmpty && audience.feeds.contains { !$0.selection.parts.isDisjoint(with: staleParts) }
+        let isStale =
+            !staleParts.isEmpty && audience.feeds.contains { !$0.selection.parts.isDisjoint(with: staleParts) }
         context.report(.status(UpstreamStatus(.connected, detail: detail, isStalled: isStale || phase == .finished)))
     }
 

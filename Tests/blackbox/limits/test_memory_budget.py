@@ -1,5 +1,7 @@
 """Greedy apps at full size: resident memory follows the budget, and a modest app keeps what is its own."""
 
+from pathlib import Path
+
 import pytest
 from greed.loads import BOOK, LOADS, STATES
 from greed.restart import restart
@@ -96,17 +98,17 @@ def test_a_full_budget_ends_the_largest_and_spares_a_modest_app(tight, greed):
     assert not modest.drain("gap") and not late.drain("gap")
 
 
-def test_reloads_keep_one_copy_of_a_recording(scene):
+def test_a_recording_takes_no_memory_and_reloads_leave_no_file_open(scene):
     row = {"at": 0, "item": "book", "key": "k", "command": "ADD", "fields": {"qty": "a" * 100_000}}
     before = scene.memory("RssAnon")
     scene.add_recording("tape", BOOK, [row] * 400)
-    assert scene.memory("RssAnon") - before > 35 * MIB
     file = scene.manager.config_path.with_name("tape")
     for content in (file.read_text(), file.read_text().replace("aaa", "bbb")):
         file.write_text(content)
         scene.operator.ok("reload")
         scene.operator.barrier()
-        assert scene.memory("RssAnon") - before < 60 * MIB
+        assert scene.memory("RssAnon") - before < 10 * MIB
+        assert [link.resolve() for link in Path(f"/proc/{scene.manager.pid}/fd").iterdir()].count(file.resolve()) == 1
 
 
 @pytest.mark.parametrize(("name", "payload"), [("slow", 6000 * 1000), ("kept", 200 * MIB)])

@@ -29,6 +29,7 @@ def test_a_replay_shows_what_the_live_feed_showed(prices, lightstreamer, start_d
             recorder.kill()
     header, *events = map(json.loads, path.read_text().splitlines())
     assert (header["version"], header["mode"]) == (1, mode)
+    assert abs(header["startedAt"] - events[-1]["time"]) < 1000 * PATIENCE
 
     app = replay(start_daemon, path.read_text() + '{"at":9,"event":"upd', speed=50).app()
     app.subscribe("r", items=["a"], fields=fields, mode=mode)

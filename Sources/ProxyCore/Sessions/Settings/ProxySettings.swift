@@ -43,7 +43,7 @@ public struct ProxySettings {
         }
     }
 
-    /// A protocol's settings can hold a whole recording, so those that have not changed are not kept twice.
+    /// A protocol's settings can hold open files, so those that have not changed are not kept twice.
     public mutating func shareUnchanged(with old: ProxySettings) {
         for (index, new) in servers.enumerated() {
             servers[index].vendor =

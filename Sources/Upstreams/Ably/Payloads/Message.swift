@@ -18,7 +18,7 @@ struct Message: Codable {
     var size: Int
 
     init(_ item: WireMessage, payload: Payload, cipherKey: [UInt8]?) {
-        (id, name, timestamp) = (item.id, item.name?.string, item.timestamp?.int)
+        (id, name, timestamp) = (item.id, item.name?.string, item.timestamp)
         // Only messages that can be edited have a serial.
         isEditable = item.serial != nil
         let isChange = item.change != nil

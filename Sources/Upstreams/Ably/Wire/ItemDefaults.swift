@@ -4,7 +4,7 @@ import ProxyProtocol
 /// What a frame's messages and presence messages inherit from it. It is valid while the frame is being read.
 struct ItemDefaults {
     private(set) var connectionID: JSONNode?
-    private(set) var timestamp: JSONNode?
+    private(set) var timestamp: Int?
     private var frameID: JSONNode?
 
     /// Returns whether items inherit this member of the frame.
@@ -14,7 +14,7 @@ struct ItemDefaults {
         switch key {
         case "id": frameID = shortText
         case "connectionId": connectionID = shortText
-        case "timestamp": timestamp = value.int != nil && value.source.count <= 32 ? value : nil
+        case "timestamp": timestamp = value.int
         default: return false
         }
         return true
@@ -33,7 +33,7 @@ struct ItemDefaults {
         guard var item else { return nil }
         if item["id"] == nil { item["id"] = id(at: index).map(JSON.string) }
         if item["connectionId"] == nil { item["connectionId"] = connectionID?.json }
-        if item["timestamp"] == nil { item["timestamp"] = timestamp?.json }
+        if item["timestamp"] == nil { item["timestamp"] = timestamp.map { JSON($0) } }
         return item
     }
 }

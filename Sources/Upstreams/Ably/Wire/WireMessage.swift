@@ -4,8 +4,9 @@ import ProxyProtocol
 /// A message as it came. It points into its frame or page, and is valid only while that is being read.
 struct WireMessage {
     let id: String?
-    private(set) var name, timestamp, extras, serial, version: JSONNode?
-    private var data, encoding, action, clientID, connectionID, annotations: JSONNode?
+    private(set) var timestamp: Int?
+    private(set) var name, extras, serial, version: JSONNode?
+    private var data, encoding, action, clientID, connectionID, annotations, ownTimestamp: JSONNode?
 
     private static let changes = [1: "update", 2: "delete", 3: "meta", 4: "summary", 5: "append"]
 
@@ -22,7 +23,7 @@ struct WireMessage {
             case "action": action = value
             case "clientId": clientID = value.unlessNull
             case "connectionId": connectionID = value.unlessNull
-            case "timestamp": timestamp = value.unlessNull
+            case "timestamp": ownTimestamp = value.unlessNull
             case "extras": extras = value.unlessNull
             case "serial": serial = value.unlessNull
             case "version": version = value.unlessNull
@@ -31,7 +32,8 @@ struct WireMessage {
             }
         }
         id = ownID == nil ? defaults.id(at: index) : ownID?.string
-        (timestamp, connectionID) = (timestamp ?? defaults.timestamp, connectionID ?? defaults.connectionID)
+        timestamp = ownTimestamp == nil ? defaults.timestamp : ownTimestamp?.int
+        connectionID = connectionID ?? defaults.connectionID
     }
 
     var payload: Payload { Payload(data: data, encoding: encoding?.string) }
@@ -49,7 +51,12 @@ struct WireMessage {
         }
         put(#""clientId":"#, clientID)
         put(#""connectionId":"#, connectionID)
-        put(#""timestamp":"#, timestamp)
+        put(#""timestamp":"#, ownTimestamp)
+        if ownTimestamp == nil, let timestamp {
+            out.put(#""timestamp":"#)
+            out.put(timestamp)
+            out.put(",")
+        }
         put(#""extras":"#, extras)
         put(#""serial":"#, serial)
         put(#""version":"#, version)

@@ -5,17 +5,26 @@ import UpstreamAPI
 /// RFC 6902, for `^P`. Work is charged to a budget, since a few `copy` steps could otherwise double a value for ever.
 struct JSONPatch {
     private typealias Name = UnsafeBufferPointer<UInt8>
+    /// A name that was in the document keeps its `spelling`, or a patch that changes nothing could change the text.
+    private typealias Member = (name: Name, spelling: JSONNode?, value: Value)
 
     /// Only the containers on a step's path are opened. All else stays the text that it was.
     private enum Value {
         case closed(JSONNode)
         case array([Value])
-        case object([(name: Name, value: Value)])
+        case object([Member])
 
         var opened: Value {
             guard case .closed(let node) = self else { return self }
-            if let members = node.members { return .object(members.map { ($0.bytes, .closed($1)) }) }
-            return node.elements.map { .array($0.map(Value.closed)) } ?? self
+            guard var parts = node.namesAndValues else {
+                return node.elements.map { .array($0.map(Value.closed)) } ?? self
+            }
+            var members: [Member] = []
+            members.reserveCapacity(parts.underestimatedCount / 2)
+            while let key = parts.next(), let name = key.utf8, let value = parts.next() {
+                members.append((name, key, .closed(value)))
+            }
+            return .object(members)
         }
 
         func write(to out: inout JSONWriter) {
@@ -31,7 +40,7 @@ struct JSONPatch {
             case .object(let members):
                 out.put("{")
                 for member in members {
-                    out.put(string: member.name)
+                    if let spelling = member.spelling { out.put(spelling.source) } else { out.put(string: member.name) }
                     out.put(":")
                     member.value.write(to: &out)
                     out.put(",")
@@ -145,7 +154,7 @@ struct JSONPatch {
             defer { value = .object(members) }
             switch (try position(of: name, in: members), change) {
             case (nil, .add(let new)) where isLast:
-                members.append((name, new))
+                members.append((name, nil, new))
                 return new
             case (nil, _): throw Self.misfit
             case (let index?, .remove) where isLast: return members.remove(at: index).value
@@ -174,8 +183,7 @@ struct JSONPatch {
         return text == "-" ? end : Int(text).flatMap { $0 >= 0 && String($0) == text ? $0 : nil }
     }
 
-    private mutating func position(of name: Name, in members: [(name: Name, value: Value)]) throws(ServerFault) -> Int?
-    {
+    private mutating func position(of name: Name, in members: [Member]) throws(ServerFault) -> Int? {
         try charge(members.count)
         return members.indices.last { members[$0].name.isSame(as: name) }
     }
