@@ -101,7 +101,7 @@ final class WireTests: XCTestCase {
     func testAPatchDropsSpacingOnlyBetweenTokens() throws {
         let steps = #"[{"op":"copy","from":"/a~1b","path":"/"},{"op":"add","path":"//-","value":{ "y" : "\" " }}]"#
         XCTAssertEqual(
-            try patch(steps, on: "{ \"a\\/b\" :\n[ 1 , \" \" ] }"), #"{"a/b":[1," "],"":[1," ",{"y":"\" "}]}"#)
+            try patch(steps, on: "{ \"a\\/b\" :\n[ 1 , \" \" ] }"), #"{"a\/b":[1," "],"":[1," ",{"y":"\" "}]}"#)
     }
 
     func testPatchesThatRFC6902RefusesFail() {

@@ -95,15 +95,15 @@ struct RecordedEvent {
             return .ignored
         }
         findTopic(named: name)
-        let (values, known, numbers) = (values, recording.fields, part.fields)
+        let (values, row, known, numbers) = (values, values.row, recording.fields, part.fields)
         values.begin(recordedTime: recordedTime)
         @inline(__always) func set(_ field: Int?, to value: JSONNode?) {
             guard let field, let value else { return }
             values.give(field)
             if let text = value.utf8 {
-                values.row.set(field, to: text)
+                row.set(field, to: text)
             } else {
-                values.row.set(field, to: value.unlessNull?.json.text)
+                row.set(field, to: value.unlessNull?.json.text)
             }
         }
         var likely = 0
