@@ -1,4 +1,5 @@
 import CoreSupport
+import Delivery
 import Sharing
 import Subscriptions
 import UpstreamAPI
@@ -57,6 +58,8 @@ struct BufferShedding {
     private func shed(downTo goal: Int) {
         var largest = Heap<Ranked<Holder>>()
         for (client, holder) in holders { largest.insert(Ranked(holder, size: holder.total, tie: client.number)) }
+        // An app that its server waits for has given up nothing, so it is closed only if nothing else helps.
+        var waitedFor: [ClientQueue] = []
         while ledger.buffered > goal, largest.count > 0 {
             let next = largest.removeFirst()
             let holder = next.value
@@ -65,9 +68,16 @@ struct BufferShedding {
                 largest.insert(Ranked(holder, size: holder.total, tie: next.tie))
             } else if ledger.buffered <= ledger.bufferLimit {
                 return
-            } else if let queue = holder.app?.queue, queue.isBlocked, 2 * holder.backlog >= holder.total {
-                queue.close(because: "totalBuffer is full, and its backlog of replies is the largest")
+            } else if let app = holder.app, app.queue.isBlocked, 2 * holder.backlog >= holder.total {
+                if app.subscriptions.values.contains(where: \.isWaitedFor) {
+                    waitedFor.append(app.queue)
+                } else {
+                    app.queue.close(because: "totalBuffer is full, and its backlog of replies is the largest")
+                }
             }
+        }
+        for queue in waitedFor where ledger.buffered > ledger.bufferLimit {
+            queue.close(because: "totalBuffer is full, and it does not read")
         }
     }
 

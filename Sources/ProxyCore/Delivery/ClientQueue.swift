@@ -126,9 +126,7 @@ public final class ClientQueue {
             write(makingBackfill: false)
             if isBlocked { fruitlessWrites += 1 }
         }
-        if !fits(size), !flow.isReplaceable, exchange(&mayHoldReplaceable, with: false) {
-            shed { $0.isReplaceable && !$0.isWaitedFor }
-        }
+        if !fits(size), !flow.isReplaceable, exchange(&mayHoldReplaceable, with: false) { shed(where: \.mayGoFirst) }
         if flow.isReplaceable { mayHoldReplaceable = true }
         return fits(size) && takesOutput
     }
@@ -143,9 +141,9 @@ public final class ClientQueue {
 
     /// Frees what the app holds of `totalBuffer`, its least important events first, for as long as that is needed.
     public func giveUpBacklog(while isShortOfMemory: () -> Bool) {
-        if isShortOfMemory() { shed(where: \.isReplaceable) }
+        if isShortOfMemory() { shed(where: \.mayGoFirst) }
         if isShortOfMemory() { cutBackfillsShort(because: .memory) }
-        if isShortOfMemory() { shed { _ in true } }
+        if isShortOfMemory() { shed { !$0.isWaitedFor } }
         owner?.dropHeldEvents(while: isShortOfMemory)
     }
 

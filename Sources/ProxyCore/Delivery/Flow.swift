@@ -35,6 +35,7 @@ public final class Flow {
 
     /// Its events may pass the app's limit, since only a few can come before their source stops.
     var isWaitedFor: Bool { owner?.isWaitedFor == true }
+    var mayGoFirst: Bool { isReplaceable && !isWaitedFor }
 
     /// Whether that much more may wait for the subscription's own pace.
     public func mayHold(_ size: Int) -> Bool { queue.mayHold(size) || isWaitedFor }

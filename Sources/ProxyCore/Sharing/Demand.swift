@@ -187,7 +187,7 @@ public final class Demand {
 
     /// Starting takes time for each item. An app that has used up its own starts a little later, as a late joiner.
     func refresh() {
-        hub.hasRoomUntilOffered = 0
+        hub.askListenersAgain()
         guard listener != nil, canStart, let worker = account?.worker else { return report() }
         guard !exchange(&isStartDue, with: true) else { return }
         worker.run(items: itemCount) { [self] in

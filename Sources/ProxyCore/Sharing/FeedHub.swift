@@ -57,7 +57,7 @@ public final class FeedHub {
     }
     public private(set) var latestSubscriptionAt: Instant?
     /// Until so many events have been offered, all listeners are taken to have room.
-    var hasRoomUntilOffered = 0
+    private var hasRoomUntilOffered = 0
     /// What the upstream holds for all feeds together.
     public let upstreamCharge: Charge
     private(set) lazy var admission = Admission(hub: self)
@@ -97,6 +97,9 @@ public final class FeedHub {
         hasRoomUntilOffered = totals.offered + demands.count / 16
         return true
     }
+
+    /// Call it when a listener cannot take even a few more events.
+    public func askListenersAgain() { hasRoomUntilOffered = 0 }
 
     func itemsThatFit(in table: TableRequest) -> Int { supplier?.itemsThatFit(in: table) ?? 0 }
 

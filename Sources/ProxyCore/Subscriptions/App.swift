@@ -105,7 +105,9 @@ public final class App: QueueOwner {
     }
 
     public func dropHeldEvents(while isShortOfMemory: () -> Bool) {
-        for subscription in subscriptions.sortedValues where isShortOfMemory() { subscription.dropHeldEvents() }
+        for subscription in subscriptions.sortedValues where isShortOfMemory() && !subscription.isWaitedFor {
+            subscription.dropHeldEvents()
+        }
     }
 
     // MARK: Restarts

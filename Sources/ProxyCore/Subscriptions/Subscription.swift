@@ -113,6 +113,7 @@ public final class Subscription: DemandListener, FlowOwner {
     func hold(_ entry: HeldLines.Entry) {
         demand.hub.totals.offered += 1
         held.hold(entry)
+        demand.hub.askListenersAgain()
     }
 
     /// Queues an event other than data, or a backfill, at its place among the data.

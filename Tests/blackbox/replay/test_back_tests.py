@@ -93,6 +93,30 @@ def test_one_line_may_fill_a_small_buffer_several_times(start_daemon):
     assert (numbers(bot), bot.seen("gap")) == (sorted([*range(500)] * 3), [])
 
 
+def test_an_items_first_updates_survive_among_many_subscriptions(start_daemon):
+    subject = PRICES | {"items": [f"i{n}" for n in range(80)]}
+    events = [event(PRICES, n, 50_000, item=f"i{n // 2}") for n in range(160)]
+    daemon = back_test(start_daemon, {"f": recording(subject, events)}, "clientBuffer = 256", waitFor=80, startDelay=0)
+    bot = daemon.app()
+    for item in subject["items"]:
+        bot.subscribe("r", items=[item], fields=["n"])
+    wait_for_standstill(daemon, daemon.app())
+    assert numbers(bot) == list(range(160))
+
+
+def test_kept_events_that_fill_the_total_buffer_cost_no_reader_its_events(start_daemon):
+    daemon = back_test(start_daemon, day(2000, [CONFIRMS], 2000), 'totalBuffer = "600KiB"', waitFor=2, startDelay=0)
+    slow, quick, got = daemon.app(), daemon.app(), []
+    for bot in (slow, quick):
+        bot.subscribe("r", **CONFIRMS)
+    reader = threading.Thread(target=lambda: got.extend(numbers(quick)))
+    reader.start()
+    wait_for_standstill(daemon, daemon.app())
+    assert numbers(slow) == list(range(2000))
+    reader.join()
+    assert got == list(range(2000))
+
+
 def test_a_paced_subscription_sets_the_pace_of_all(start_daemon):
     daemon = back_test(start_daemon, day(100, [PRICES, CONFIRMS]), "clientBuffer = 256", waitFor=2, startDelay=0)
     bot = daemon.app()

@@ -121,6 +121,7 @@ private final class MergeItem: SubscribedItem {
         let snapshots = subscription.waits.latestOwed ?? OwedSnapshots(for: subscription)
         snapshots.items.append(self)
         wait = .snapshot(snapshots)
+        subscription.demand.hub.askListenersAgain()
     }
 
     func takeSnapshot() -> Update? {
