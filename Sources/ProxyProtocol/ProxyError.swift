@@ -3,6 +3,7 @@ public enum ErrorCode: String, Sendable, Codable, CaseIterable {
     case unknownOp = "unknown_op"
     case unknownServer = "unknown_server"
     case unknownSub = "unknown_sub"
+    case unknownStream = "unknown_stream"
     case unsupported
     case forbidden
     case tooLarge = "too_large"
@@ -16,6 +17,10 @@ public enum ErrorCode: String, Sendable, Codable, CaseIterable {
     case timeout
     /// The request was sent, and no answer came.
     case outcomeUnknown = "outcome_unknown"
+    /// The consumer has another connection.
+    case inUse = "in_use"
+    /// The journal cannot be written or read just now.
+    case disk
 }
 
 /// The `error` of a reply, a subscription or a server. It reaches apps and logs, so it holds no secret.

@@ -21,7 +21,7 @@ public enum SubscriptionMode: String, Sendable, Codable, CaseIterable {
 }
 
 public enum GapReason: String, Sendable, Codable, CaseIterable {
-    case slow, reconnect, upstream, expired, restart
+    case slow, reconnect, upstream, expired, restart, disk
 }
 
 public enum PresenceAction: String, Sendable, Codable, CaseIterable {
