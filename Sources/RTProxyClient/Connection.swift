@@ -54,8 +54,8 @@ final class Connection: @unchecked Sendable {
     }
 
     /// The next part or the reply.
-    func answer(to id: Int) async throws -> Incoming.Answer {
-        guard let answer = try await next({ $0.takeAnswer(to: id) }) else {
+    func answer(to id: Int, until deadline: ContinuousClock.Instant? = nil) async throws -> Incoming.Answer {
+        guard let answer = try await next(until: deadline, { $0.takeAnswer(to: id) }) else {
             throw ClientError(.outcomeUnknown, "the connection to rtproxyd ended before its reply")
         }
         if answer.isFailure { throw ClientError(in: answer.line) }
@@ -63,10 +63,10 @@ final class Connection: @unchecked Sendable {
     }
 
     /// The reply, passing over any parts.
-    func reply(to id: Int) async throws -> Line {
+    func reply(to id: Int, until deadline: ContinuousClock.Instant? = nil) async throws -> Line {
         defer { forget(id) }
         while true {
-            let answer = try await answer(to: id)
+            let answer = try await answer(to: id, until: deadline)
             if answer.isLast { return answer.line }
         }
     }
@@ -74,20 +74,40 @@ final class Connection: @unchecked Sendable {
     /// At least one event, or nil once the connection has ended.
     func nextEvents() async throws -> [Result<Delivery, ClientError>]? { try await next { $0.takeEvents() } }
 
+    typealias News = (events: [Result<Delivery, ClientError>], answers: [Incoming.Answer])
+
+    /// Events, or replies to those requests. It is empty at the deadline, and nil once the connection has ended.
+    func news(answering ids: [Int], until deadline: ContinuousClock.Instant?) async throws -> News? {
+        let news: News? = try await next(until: deadline) { wire in
+            let answers = ids.sorted().compactMap { wire.takeAnswer(to: $0) }
+            for id in answers.compactMap(\.id) { wire.forget(id) }
+            let events = wire.takeEvents() ?? []
+            return events.isEmpty && answers.isEmpty ? nil : (events, answers)
+        }
+        return news ?? (queue.sync { wire.hasEnded } ? nil : ([], []))
+    }
+
     private func forget(_ id: Int) { queue.sync { wire.forget(id) } }
 
-    private func next<Value>(_ take: (inout Wire) -> Value?) async throws -> Value? {
+    /// Nil once the connection has ended or the deadline has passed.
+    private func next<Value>(until deadline: ContinuousClock.Instant? = nil, _ take: (inout Wire) -> Value?)
+        async throws -> Value?
+    {
+        if let deadline {
+            queue.asyncAfter(deadline: .now() + (deadline - .now).seconds + 0.001) { [weak self] in self?.wakeWaiters()
+            }
+        }
         while true {
             try Task.checkCancellation()
             var found: Value?
-            var hasEnded = false
+            var isOver = false
             await withTaskCancellationHandler {
                 await withCheckedContinuation { (waiter: CheckedContinuation<Void, Never>) in
                     // The closure runs on this task's thread. A later cancellation queues behind it, and finds the waiter.
                     queue.sync {
                         found = take(&wire)
-                        hasEnded = wire.hasEnded
-                        if found != nil || hasEnded || Task.isCancelled || read() { return waiter.resume() }
+                        isOver = wire.hasEnded || deadline.map { $0 <= .now } == true
+                        if found != nil || isOver || Task.isCancelled || read() { return waiter.resume() }
                         waiters.append(waiter)
                         readable.isWatched = true
                     }
@@ -95,7 +115,7 @@ final class Connection: @unchecked Sendable {
             } onCancel: {
                 queue.async { self.wakeWaiters() }
             }
-            if found != nil || hasEnded { return found }
+            if found != nil || isOver { return found }
         }
     }
 

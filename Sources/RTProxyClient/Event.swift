@@ -18,6 +18,7 @@ public enum Event: Sendable {
     case state(server: String, ConnectionState, Line)
     case property(server: String, name: String, value: JSON)
     case call(Call)
+    /// Among them `end`, the last event of a stream that is read `until` some time.
     case other(name: String, Line)
 }
 

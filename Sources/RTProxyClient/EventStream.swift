@@ -64,6 +64,10 @@ public actor EventStream: AsyncSequence {
             while !isClosed {
                 try Task.checkCancellation()
                 if let event = inbox.withLock({ $0.take() }) { return event }
+                if inbox.withLock({ $0.hasEnded }) {
+                    close()
+                    break
+                }
                 if let failure = inbox.withLock({ $0.failure }) { throw failure }
                 if isLost { try await reopen() } else { try await read() }
             }
@@ -82,18 +86,16 @@ public actor EventStream: AsyncSequence {
     }
 
     private func reopen() async throws {
-        let passing: [ErrorCode] = [.notConnected, .outcomeUnknown, .limit, .sessionLimit]
-        var delay = Duration.milliseconds(50)
+        var backoff = Backoff()
         while isLost {
-            try await Task.sleep(for: delay * Double.random(in: 0.5...1))
-            delay = Swift.min(delay * 2, .seconds(2))
+            try await Task.sleep(for: backoff.next())
             guard !isClosed else { return }
             do {
                 connection = try connect()
                 _ = try await connection.reply(to: connection.write(inbox.withLock { $0.resume.request }))
                 if !isClosed { inbox.withLock { $0.resumed() } }
                 isLost = false
-            } catch let error as ClientError where passing.contains(error.code) {
+            } catch let error as ClientError where Backoff.isPassing(error) {
                 continue
             }
         }

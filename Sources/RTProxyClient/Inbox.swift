@@ -4,6 +4,7 @@ struct Inbox {
     private var taken = 0
     private(set) var resume: Resume
     private(set) var lastState: Line?
+    private(set) var hasEnded = false
 
     init(_ resume: Resume) { self.resume = resume }
 
@@ -17,6 +18,7 @@ struct Inbox {
         taken += 1
         resume.delivered(delivery)
         if case .subscription = delivery.event { lastState = delivery.line }
+        hasEnded = delivery.isEnd
         return delivery.event
     }
 

@@ -4,6 +4,17 @@ import ProxyProtocol
 struct Delivery {
     var event: Event
     var line: Line?
+
+    var cursor: String? {
+        switch event {
+        case .update(let update): update.cursor
+        case .message(let message): message.cursor
+        default: line?["cursor"]?.string
+        }
+    }
+
+    /// Whether it is the last of a stream that was read `until` some time.
+    var isEnd: Bool { if case .other("end", _) = event { true } else { false } }
 }
 
 /// Sorts a line from the daemon.
@@ -37,9 +48,10 @@ enum Incoming {
                 channel: text("channel"), name: view["name"]?.string, time: required(view["time"]?.int),
                 messageID: view["messageId"]?.string, cursor: view["cursor"]?.string, line: line)
             self = .event(.message(message))
-        case "snapshot-end": self = .event(.snapshotEnd(item: try text("item")))
-        case "snapshot-clear" where view["channel"] != nil: self = .event(.presenceClear(channel: try text("channel")))
-        case "snapshot-clear": self = .event(.snapshotClear(item: try text("item")))
+        case "snapshot-end": self = .event(.snapshotEnd(item: try text("item")), line)
+        case "snapshot-clear" where view["channel"] != nil:
+            self = .event(.presenceClear(channel: try text("channel")), line)
+        case "snapshot-clear": self = .event(.snapshotClear(item: try text("item")), line)
         case "gap": self = .event(.gap(lost: view["lost"]?.int, reason: GapReason(rawValue: try text("reason"))), line)
         case "call":
             let (number, data) = (try required(view["call"]?.int), view["data"]?.string ?? "")
@@ -50,13 +62,13 @@ enum Incoming {
         case "presence":
             let action = try required(PresenceAction(rawValue: text("action")))
             let presence = try Presence(channel: text("channel"), action: action, member: text("member"), line: line)
-            self = .event(.presence(presence))
+            self = .event(.presence(presence), presence.line)
         case "state":
             let state = try required(ConnectionState(rawValue: text("state")))
             self = .event(.state(server: try text("server"), state, line))
         case "property":
             self = .event(try .property(server: text("server"), name: text("name"), value: line["value"] ?? .null))
-        case let other: self = .event(.other(name: other, line))
+        case let other: self = .event(.other(name: other, line), line)
         }
     }
 }

@@ -31,6 +31,49 @@ public actor ProxyClient {
         try await stream("subscribe", server, ["channel": JSON(channel)] + Self.members(since, staleAfter) + options)
     }
 
+    /// Reads a stream of the journal. With `until`, the last event is `.other(name: "end", _)`.
+    public nonisolated func read(
+        _ name: String, from: StreamTime = .now, until: StreamTime? = nil, since: String? = nil,
+        options: JSONObject = [:]
+    ) async throws -> EventStream {
+        try await stream("subscribe", nil, Self.members(name, from, until) + Self.member("since", since) + options)
+    }
+
+    /// Gives each event of a stream to `handler`, and acknowledges it once that has returned. The next run with the
+    /// same `consumer` goes on from there, so `from` counts only the first time.
+    ///
+    /// It ends at `until`, when its task is cancelled, or with what the handler throws; that event then comes again in
+    /// the next run. It first waits until the last ack is on disk. It outlasts restarts of the daemon, and repeats no
+    /// event after them.
+    public func consume(
+        _ stream: String, consumer name: String, from: StreamTime = .now, until: StreamTime? = nil,
+        options: JSONObject = [:], isolation: isolated (any Actor)? = #isolation, handler: (Event) async throws -> Void
+    ) async throws {
+        let request: JSONObject = ["op": "subscribe", "consumer": .string(name)] + Self.members(stream, from, until)
+        var consumer = Consumer(request + options, connect: connect)
+        var failure: (any Error)?
+        do {
+            while !Task.isCancelled {
+                guard let delivery = try consumer.take() else {
+                    try await consumer.read()
+                    continue
+                }
+                try await handler(delivery.event)
+                consumer.handled(delivery)
+                if delivery.isEnd { break }
+            }
+        } catch {
+            if !(error is CancellationError && Task.isCancelled) { failure = error }
+        }
+        // A task of its own, which this one's cancellation does not reach.
+        let lastAck = await Task { [consumer] in
+            var consumer = consumer
+            try await consumer.finish()
+        }.result
+        if let failure { throw failure }
+        try lastAck.get()
+    }
+
     /// The states of one server or all, the current ones first.
     public nonisolated func watch(_ server: String? = nil) async throws -> EventStream {
         try await stream("watch", server, [:])
@@ -94,6 +137,10 @@ public actor ProxyClient {
 
     private static func members(_ since: String?, _ staleAfter: Duration?) -> JSONObject {
         member("since", since) + (staleAfter.map { ["staleAfter": JSON($0.seconds)] } ?? [:])
+    }
+
+    private static func members(_ stream: String, _ from: StreamTime, _ until: StreamTime?) -> JSONObject {
+        ["stream": .string(stream), "from": from.json] + (until.map { ["until": $0.json] } ?? [:])
     }
 
     private static func member(_ key: String, _ value: String?) -> JSONObject {

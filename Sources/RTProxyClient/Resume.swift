@@ -5,25 +5,27 @@ struct Resume {
     private let original: JSONObject
     private let mode: SubscriptionMode?
     private var itemsWithRows: Set<ExactString> = []
+    private var channelWithMembers: String?
     private(set) var cursor: String?
 
     init(_ request: JSONObject) {
-        original = request
+        original = request["stream"] == nil ? request : StreamTime.pinning(request)
         cursor = request["since"]?.string
         let named = request["mode"]?.string?.trimmed.uppercased() ?? "MERGE"
-        mode = request["channel"] == nil ? SubscriptionMode(rawValue: named) : nil
+        mode = request["channel"] == nil && request["stream"] == nil ? SubscriptionMode(rawValue: named) : nil
     }
 
     private var isSubscription: Bool { original["op"] == "subscribe" }
+    private var readsJournal: Bool { original["stream"] != nil }
 
     /// Only what the application has been handed moves the cursor.
     mutating func delivered(_ delivery: Delivery) {
+        cursor = delivery.cursor ?? cursor
         switch delivery.event {
-        case .update(let update):
-            cursor = update.cursor ?? cursor
-            if mode == .command { itemsWithRows.insert(ExactString(update.item)) }
-        case .message(let message): cursor = message.cursor ?? cursor
-        default: cursor = delivery.line?["cursor"]?.string ?? cursor
+        case .update(let update) where mode == .command || (readsJournal && update.command != nil):
+            itemsWithRows.insert(ExactString(update.item))
+        case .presence(let presence): channelWithMembers = presence.channel
+        default: break
         }
     }
 
@@ -44,9 +46,10 @@ struct Resume {
     /// anything is missing and says so itself.
     mutating func resumed() -> [Event] {
         defer { itemsWithRows = [] }
-        var notices: [Event] = isSubscription && request["since"] == nil ? [.gap(lost: nil, reason: .restart)] : []
+        let knowsPlace = readsJournal || request["since"] != nil
+        var notices: [Event] = isSubscription && !knowsPlace ? [.gap(lost: nil, reason: .restart)] : []
         notices += itemsWithRows.sorted().map { .snapshotClear(item: $0.text) }
-        if original["presence"] == true, let channel = original["channel"]?.string {
+        if let channel = (original["presence"] == true ? original["channel"]?.string : nil) ?? channelWithMembers {
             notices.append(.presenceClear(channel: channel))
         }
         return notices

@@ -56,7 +56,7 @@ final class DaemonLink {
     /// The next line, or nil once `deadline` has passed or one of `others` is ready.
     func nextLine(until deadline: Deadline? = nil, or others: @autoclosure () -> [pollfd] = []) throws -> SocketLine? {
         while true {
-            if let bytes = lines.takeLine() { return SocketLine(bytes: bytes) }
+            if let line = lineAtHand() { return line }
             try output.flush()
             guard !hasEnded else { throw gone }
             if let deadline, deadline <= .now { return nil }
@@ -67,11 +67,14 @@ final class DaemonLink {
         }
     }
 
+    /// The next line if it has been read already.
+    func lineAtHand() -> SocketLine? { lines.takeLine().map(SocketLine.init) }
+
     /// The next line if it has come already.
     func arrivedLine() -> SocketLine? {
-        if let bytes = lines.takeLine() { return SocketLine(bytes: bytes) }
+        if let line = lineAtHand() { return line }
         read()
-        return lines.takeLine().map(SocketLine.init)
+        return lineAtHand()
     }
 
     /// Sends a request and returns its successful reply. Parts and events that come first go to `other`.

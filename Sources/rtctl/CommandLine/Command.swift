@@ -3,6 +3,8 @@ struct Command: Sendable {
     var name: String
     /// The operands as help shows them. `[X]` is optional and `X...` repeats.
     var operands = ""
+    /// Other ways to call it. Each begins with the word or the option that selects it.
+    var otherForms: [String] = []
     var summary: String
     var details = ""
     var options: [Option] = []
@@ -11,11 +13,14 @@ struct Command: Sendable {
     var examples: [String]
     var run: @Sendable (Invocation) throws -> Void
 
-    var synopsis: String { operands.isEmpty ? name : "\(name) \(operands)" }
+    var synopses: [String] { ([operands] + otherForms).map(synopsis) }
     var takesServer: Bool { operands.hasPrefix("SERVER") || operands.hasPrefix("[SERVER") }
 
-    var operandCounts: ClosedRange<Int> {
-        let parts = operands.split(separator: " ")
+    func synopsis(of form: String) -> String { form.isEmpty ? name : "\(name) \(form)" }
+
+    static func operandCounts(of form: String) -> ClosedRange<Int> {
+        // An option and its value are no operands.
+        let parts = form.split(separator: " ").dropFirst(form.hasPrefix("--") ? 2 : 0)
         let required = parts.count { !$0.hasPrefix("[") && $0 != "--" }
         return required...(parts.contains { $0.hasSuffix("...") || $0.hasSuffix("...]") } ? Int.max : parts.count)
     }

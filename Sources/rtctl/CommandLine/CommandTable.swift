@@ -1,6 +1,6 @@
 extension Command {
     static let groups: [(title: String, commands: [Command])] = [
-        ("Feeds", feeds), ("Messages and calls", messages), ("Looking inside", inspection),
+        ("Feeds", feeds), ("Messages and calls", messages), ("The journal", journal), ("Looking inside", inspection),
         ("Administration", administration), ("Help", documentation),
     ]
 
@@ -11,15 +11,18 @@ extension Command {
 
     private static let feeds = [
         Command(
-            name: "subscribe", operands: "SERVER ITEM...", summary: "Follow items or a channel",
+            name: "subscribe", operands: "SERVER ITEM...", otherForms: ["--stream NAME [ITEM...]"],
+            summary: "Follow items, a channel or a stream",
             details: """
                 With --fields the arguments are items; without, the one argument is a channel. --count counts \
-                updates and messages, and if --timeout comes first the exit status is 1.
+                updates and messages, and if --timeout comes first the exit status is 1. --from, --until and --consumer \
+                are for a stream.
                 """,
-            options: selection + following + [.csv, .table],
+            options: selection + following + [.stream, .from, .until, .consumer, .csv, .table],
             examples: [
                 "rtctl subscribe prices item1 item2 --fields bid,ask --table",
                 "rtctl subscribe chat news --rewind 10 --json",
+                "rtctl subscribe --stream trades --consumer audit >> trades.jsonl",
             ], run: Feeds.subscribe),
         Command(
             name: "get", operands: "SERVER ITEM...", summary: "Print the current values, once",
@@ -81,6 +84,37 @@ extension Command {
             ], run: Messages.push),
     ]
 
+    private static let journal = [
+        Command(
+            name: "streams", operands: "[STREAM]", otherForms: ["purge STREAM"],
+            summary: "Show the sizes and ages of streams, or purge one",
+            details: "For one stream it shows every detail. purge deletes all its events for good.", words: ["purge"],
+            examples: ["rtctl streams", "sudo rtctl streams purge trades"], run: JournalCommands.streams),
+        Command(
+            name: "consumers", operands: "[STREAM]", otherForms: ["reset STREAM NAME", "remove STREAM NAME"],
+            summary: "Show the lag of consumers, or reset or remove one",
+            details: """
+                LAG counts the events that a consumer has yet to acknowledge. reset moves it to --from or --since. \
+                Stop its program before a reset or a removal.
+                """,
+            options: [.from, .since], words: ["reset", "remove"],
+            examples: [
+                "rtctl consumers", "rtctl consumers reset trades bot --from 2h", "rtctl consumers remove trades bot",
+            ],
+            run: JournalCommands.consumers),
+        Command(
+            name: "export", operands: "STREAM [ITEM...]", summary: "Write a stream as JSON lines, CSV or a recording",
+            details: """
+                By default it writes all that is kept, up to now, as JSON lines. If it is cut short, it says so and the \
+                exit status is not 0.
+                """,
+            options: [.from, .until, .since, .fields, .names, .csv, .recording, .output, .with],
+            examples: [
+                "rtctl export trades --from 2h --csv --output trades.csv",
+                "rtctl export ticks item1 --from yesterday --until today --recording",
+            ], run: Export.run),
+    ]
+
     private static let inspection = [
         Command(
             name: "status", operands: "[SERVER]", summary: "Show each server and its state",
@@ -92,8 +126,8 @@ extension Command {
         Command(
             name: "doctor", operands: "[SERVER]", summary: "Find out why a feed is quiet",
             details: """
-                It checks the socket, the configuration, each server, subscriptions without data and apps that fall \
-                behind, says what to do about each problem, and exits 1 if there is one. It opens no session.
+                It checks the socket, the configuration, each server, the journal, subscriptions without data and apps that \
+                fall behind, says what to do about each problem, and exits 1 if there is one. It opens no session.
                 """,
             examples: ["sudo rtctl doctor"], run: Doctor.run),
         Command(

@@ -12,8 +12,8 @@ enum Help {
     }
 
     static func page(for command: Command) -> String {
-        var lines = ["Usage: rtctl \(command.synopsis) [OPTION...]", ""]
-        lines += wrapped("\(command.summary). \(command.details)", width: 80)
+        var lines = command.synopses.enumerated().map { "\($0 == 0 ? "Usage:" : "      ") rtctl \($1) [OPTION...]" }
+        lines += [""] + wrapped("\(command.summary). \(command.details)", width: 80)
         lines += ["", "Options:"] + list(command.options + [.socket, .json, .text])
         lines += ["", command.examples.count == 1 ? "Example:" : "Examples:"] + command.examples.map { "  \($0)" }
         return lines.joined(separator: "\n")

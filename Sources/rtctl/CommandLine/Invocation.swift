@@ -64,15 +64,33 @@ struct Invocation {
         if let stray = Option.allCases.first(where: { has($0) && !(command.options + Option.global).contains($0) }) {
             throw Failure.usage("\(command.name) does not take \(stray.flag). \(helpHint)")
         }
-        for rivals in [[Option.json, .text, .csv, .table], [.snapshot, .noSnapshot]] {
+        for rivals in [
+            [Option.json, .text, .csv, .table, .recording], [.snapshot, .noSnapshot], [.from, .since],
+            [.consumer, .table],
+        ] {
             let given = rivals.filter(has).map(\.flag)
             guard given.count < 2 else { throw Failure.usage("choose one of \(given.joined(separator: " and ")).") }
         }
-        guard command.operandCounts.contains(operands.count) else {
-            let problem = operands.count < command.operandCounts.lowerBound ? "too few" : "too many"
-            throw Failure.usage("\(problem) arguments. Usage: rtctl \(command.synopsis). \(helpHint)")
+        let form = otherForm ?? command.operands
+        let counts = Command.operandCounts(of: form)
+        guard counts.contains(operands.count) else {
+            let problem = operands.count < counts.lowerBound ? "too few" : "too many"
+            let usage = otherForm.map { [command.synopsis(of: $0)] } ?? command.synopses
+            throw Failure.usage(
+                "\(problem) arguments. Usage: rtctl \(usage.joined(separator: ", or rtctl ")). \(helpHint)")
         }
     }
+
+    private var otherForm: String? {
+        command?.otherForms.first { form in
+            let word = form.prefix { $0 != " " }
+            return word.hasPrefix("--")
+                ? values.keys.contains { $0.flag == word } : operand(0)?.lowercased()[...] == word
+        }
+    }
+
+    /// The word that selects one of the command's other forms, such as `purge`.
+    var action: String? { otherForm.map { String($0.prefix { $0 != " " }) } }
 
     // MARK: Values
 
@@ -82,10 +100,20 @@ struct Invocation {
 
     var socketPath: String { self[.socket] ?? UnixSocket.defaultPath }
 
-    var format: Format {
-        if has(.table) { return .table }
-        if has(.csv) { return .csv }
-        return has(.text) || (output.isTerminal && !has(.json)) ? .text : .json
+    var format: Format { chosenFormat ?? (output.isTerminal ? .text : .json) }
+    var chosenFormat: Format? {
+        has(.table) ? .table : has(.csv) ? .csv : has(.text) ? .text : has(.json) ? .json : nil
+    }
+
+    /// The file of `--output`, or else standard output.
+    func outputFile() throws -> Output {
+        guard let path = self[.output], path != "-" else { return output }
+        let file = try Output(file: path, flags: 0)
+        var facts = stat()
+        guard fstat(file.descriptor, &facts) == 0, facts.st_size == 0 else {
+            throw Failure(.failed, "\(path) already has content. Remove it, or choose another name.")
+        }
+        return file
     }
 
     /// The names between commas, from every use of the option.
@@ -110,6 +138,15 @@ struct Invocation {
             throw Failure.usage("\(option.flag) needs a time above zero, such as 10, 500ms or 2m, not '\(text)'.")
         }
         return duration
+    }
+
+    func time(_ option: Option) throws -> TypedTime? {
+        guard let text = self[option] else { return nil }
+        guard let time = TypedTime(text) else {
+            let forms = "now, an age such as 2h, a time such as '2027-01-03 09:00', or Unix milliseconds"
+            throw Failure.usage("\(option.flag) needs \(option == .from ? "start, " : "")\(forms), not '\(text)'.")
+        }
+        return time
     }
 
     /// A message's data: text, or with `--json-data` the value that it spells.

@@ -18,7 +18,10 @@ enum Manual {
         ]
         lines += Option.global.flatMap { entry($0.synopsis, $0.summary) } + [".SH COMMANDS"]
         for command in Command.all {
-            lines += [".SS \(roff(command.synopsis))", roff("\(command.summary). \(command.details)")]
+            lines +=
+                [".SS \(roff(command.synopses[0]))"]
+                + command.synopses.dropFirst().flatMap { [".B \(roff($0))", ".PP"] }
+            lines.append(roff("\(command.summary). \(command.details)"))
             lines += command.options.flatMap { entry($0.synopsis, $0.summary) }
             lines += [".PP", ".EX"] + command.examples.map(roff) + [".EE"]
         }

@@ -11,6 +11,7 @@ enum Option: String, CaseIterable {
     case count, timeout, csv, table, output, interval
     case name, sequence, queue, channel, member, data, limit, forwards, window, with
     case jsonData = "json-data"
+    case stream, from, until, consumer, recording
 
     static let global: [Option] = [.socket, .json, .text, .help, .version]
 
@@ -23,14 +24,15 @@ enum Option: String, CaseIterable {
         case .mode: "MODE"
         case .since: "CURSOR"
         case .rewind: "N|AGE"
-        case .dataAdapter, .sequence, .member: "NAME"
+        case .dataAdapter, .sequence, .member, .stream, .consumer: "NAME"
         case .name: "EVENT"
         case .maxFrequency, .count, .limit, .window: "N"
         case .timeout, .interval, .staleAfter: "TIME"
+        case .from, .until: "WHEN"
         case .data: "DATA"
         case .with: "KEY=VALUE"
         case .json, .text, .help, .version, .snapshot, .noSnapshot, .presence, .changedOnly, .allowStale, .csv, .table,
-            .queue, .channel, .forwards, .jsonData:
+            .queue, .channel, .forwards, .jsonData, .recording:
             nil
         }
     }
@@ -71,6 +73,11 @@ enum Option: String, CaseIterable {
         case .limit: "at most N messages"
         case .forwards: "oldest first"
         case .jsonData: "DATA is a JSON value, not text"
+        case .stream: "read this stream of the journal"
+        case .from: "begin at start, now, an age such as 2h, or a time such as 2027-01-03T09:00 (local)"
+        case .until: "end before this time or age, or now"
+        case .consumer: "carry on after the last line that was written out under this name"
+        case .recording: "write a recording, which a replay server plays"
         case .with: "add any other key to the request; VALUE is JSON or text"
         }
     }

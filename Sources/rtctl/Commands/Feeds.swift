@@ -43,9 +43,18 @@ enum Feeds {
     }
 
     static func subscribe(_ invocation: Invocation) throws {
+        guard invocation.format != .table || invocation.output.isTerminal else {
+            throw Failure.usage("--table needs a terminal. In a pipe, use --csv.")
+        }
+        if let stream = invocation[.stream] { return try JournalCommands.subscribe(invocation, stream: stream) }
+        if let stray = [Option.from, .until, .consumer].first(where: invocation.has) {
+            throw Failure.usage("\(stray.flag) needs --stream NAME. 'rtctl streams' lists them.")
+        }
         let request = try request("subscribe", invocation)
-        guard invocation.format != .table else { return try Board.show(invocation, request) }
         var reader = try explainingChannels(request) { try EventReader(invocation, request) }
+        guard invocation.format != .table else {
+            return try Board.show(&reader, title: invocation.operands[0], rows: BoardRows(request))
+        }
         let printer = EventPrinter(invocation, columns: CSVColumns(request))
         try reader.readAll(printer.print)
     }

@@ -6,7 +6,8 @@ enum Inspection {
         let (output, name) = (invocation.output, invocation.operand(0))
         try invocation.show(invocation.request("status", ["server": name?.json])) { status in
             let servers = status.list("servers")
-            defer { remarks(onConfiguration: status["configuration"]).forEach(output.print) }
+            let general = JournalReport.remarks(onJournalIn: status) + remarks(onConfiguration: status["configuration"])
+            defer { general.forEach(output.print) }
             guard name == nil else { return output.print(members: servers.first) }
             output.print([Styled(headline(status), bold: true)])
             guard !servers.isEmpty else { return output.print("No server is configured, or none that you may use.") }
@@ -90,7 +91,7 @@ enum Inspection {
             rightAligned: [0, 1, 4, 5, 6, 7, 8], rows: rows)
     }
 
-    private static func userName(_ uid: JSON?) -> String {
+    static func userName(_ uid: JSON?) -> String {
         guard let entry = uid?.int.flatMap(uid_t.init(exactly:)).flatMap(getpwuid) else { return uid?.plain ?? "" }
         return String(cString: entry.pointee.pw_name)
     }

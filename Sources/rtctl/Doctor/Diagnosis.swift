@@ -110,10 +110,13 @@ enum Diagnosis {
         return shortened(findings.filter { $0.verdict == .problem } + findings.filter { $0.verdict != .problem })
     }
 
-    private static func shortened(_ findings: [Finding]) -> [Finding] {
+    static func shortened(_ findings: [Finding], listedBy commands: [String] = ["subscriptions", "clients"])
+        -> [Finding]
+    {
         guard findings.count > mostListed else { return findings }
-        let advice = "'rtctl subscriptions' and 'rtctl clients' list them."
+        let advice = "See \(commands.map { "'rtctl \($0)'" }.joined(separator: " and ")) for all."
         let rest = Finding(.note, findings[0].check, "and \(findings.count - mostListed) more", advice: advice)
-        return findings.prefix(mostListed) + [rest]
+        let ranked = findings.filter { $0.verdict == .problem } + findings.filter { $0.verdict != .problem }
+        return ranked.prefix(mostListed) + [rest]
     }
 }

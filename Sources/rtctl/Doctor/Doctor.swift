@@ -36,6 +36,7 @@ struct Doctor {
             }
             try report(Diagnosis.session(server))
         }
+        if let journal = status["journal"], journal["state"] != "off" { try checkJournal(link, ofServer: only) }
         guard isAdministrator else { return }
         let request = try invocation.request("subscriptions", ["server": only, "limit": 1_000_000])
         try report(Diagnosis.subscriptions(link.ask(request).reply.list("subscriptions")))
@@ -66,6 +67,24 @@ struct Doctor {
         guard status.list("servers").isEmpty else { return }
         let advice = "Add a [servers.NAME] table, or an allow rule for this user, and run 'rtctl reload'."
         try report([Finding(.note, check, "there is no server that you may use", advice: advice)])
+    }
+
+    private mutating func checkJournal(_ link: DaemonLink, ofServer only: JSON?) throws {
+        let reply = try link.ask(["op": "streams"]).reply
+        var disk = statvfs()
+        let seesDisk = reply["journal"]?["directory"]?.string.map { statvfs($0, &disk) == 0 } ?? false
+        try report(
+            JournalDiagnosis.journal(reply, freeSpace: seesDisk ? Int(clamping: disk.f_bavail * disk.f_frsize) : nil))
+        let streams = reply.list("streams").filter { only == nil || $0["server"] == only }
+        try report(JournalDiagnosis.streams(streams, isJournalFailing: JournalReport.trouble(in: reply) != nil))
+        do {
+            let consumers = try link.ask(["op": "consumers"]).reply.list("consumers").filter { consumer in
+                only == nil || streams.contains { $0["name"] == consumer["stream"] }
+            }
+            try report(JournalDiagnosis.consumers(consumers))
+        } catch let failure as Failure where failure.code == .disk {
+            try report([Finding(.note, "consumers", "they cannot be checked: \(failure.message)")])
+        }
     }
 
     private mutating func report(_ findings: [Finding]) throws {

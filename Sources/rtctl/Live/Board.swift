@@ -3,7 +3,7 @@ import RTProxyClient
 
 /// `rtctl subscribe --table`: a price board that updates in place.
 struct Board {
-    private let server: String
+    private let title: String
     private var rows: BoardRows
     private var subscription: JSON = ["state": "pending"]
     private var events = 0
@@ -11,12 +11,8 @@ struct Board {
     private var lastGap = ""
     private var rowError: String?
 
-    static func show(_ invocation: Invocation, _ request: JSONObject) throws {
-        guard invocation.output.isTerminal else {
-            throw Failure.usage("--table needs a terminal. In a pipe, use --csv.")
-        }
-        var reader = try Feeds.explainingChannels(request) { try EventReader(invocation, request) }
-        var board = Board(server: invocation.operands[0], rows: BoardRows(request))
+    static func show(_ reader: inout EventReader, title: String, rows: BoardRows) throws {
+        var board = Board(title: title, rows: rows)
         try Screen.show { screen in
             var scanner = JSONScanner()
             var nextFrame = Deadline.now
@@ -47,7 +43,8 @@ struct Board {
         case "row-error": rowError = EventPrinter.note(on: event)
         case "gap":
             gaps += 1
-            lastGap = "\(TimeColumn.local.text(Units.unixMilliseconds)): \(EventPrinter.note(on: event))"
+            lastGap =
+                "\(TimeColumn.local.text(event["time"]?.int ?? Units.unixMilliseconds)): \(EventPrinter.note(on: event))"
         default: break
         }
     }
@@ -55,7 +52,7 @@ struct Board {
     private func draw(on screen: Screen) {
         let state = subscription.string("state")
         let counts = Styled("  \(Units.count(events, "update"))  (q quits)", dim: true)
-        var lines: [[Styled]] = [[Styled(state: state), "  ", Styled(server, bold: true), counts]]
+        var lines: [[Styled]] = [[Styled(state: state), "  ", Styled(title, bold: true), counts]]
         let note = EventPrinter.note(on: subscription)
         if !note.isEmpty { lines.append([Styled(note, .yellow)]) }
         if gaps > 0 { lines.append([Styled("\(Units.count(gaps, "gap")), the last at \(lastGap)", .red)]) }

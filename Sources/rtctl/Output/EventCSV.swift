@@ -32,7 +32,7 @@ struct EventCSV {
 
     /// A sheet needs no row to say that all is well, unless an earlier one said otherwise.
     mutating func wantsRow(for event: JSONView, _ kind: String) -> Bool {
-        guard kind == "subscription" else { return kind != "snapshot-end" }
+        guard kind == "subscription" else { return kind != "snapshot-end" && kind != "end" }
         let isTroubled = event["state"]?.string == "stale" || event["error"] != nil
         defer { wasTroubled = isTroubled }
         return wasTroubled || isTroubled || event["warning"] != nil

@@ -9,8 +9,12 @@ final class EventPrinter {
     private var csv: EventCSV
     private var text: EventText
 
-    init(_ invocation: Invocation, columns: CSVColumns) {
-        (output, format) = (invocation.output, invocation.format)
+    convenience init(_ invocation: Invocation, columns: CSVColumns) {
+        self.init(to: invocation.output, format: invocation.format, columns: columns)
+    }
+
+    init(to output: Output, format: Invocation.Format, columns: CSVColumns) {
+        (self.output, self.format) = (output, format)
         csv = EventCSV(columns)
         text = EventText(usesColours: output.usesColours)
         if format == .csv { output.print(data: CSV.row(columns.headings)) }

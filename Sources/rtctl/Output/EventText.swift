@@ -32,7 +32,7 @@ struct EventText {
         case "subscription": return ["--", state, Styled(note)]
         case "membership": return ["--", state, subject, member, Styled(note)]
         case "gap", "row-error": return ["--", Styled(kind, .red, bold: true), subject, Styled(note, .red)]
-        case "snapshot-end", "snapshot-clear": return ["--", Styled(kind, dim: true), subject]
+        case "snapshot-end", "snapshot-clear", "end": return ["--", Styled(kind, dim: true), subject]
         case "state": return [server, state, Styled(event.string("detail")), Styled(note.trimmed, .red)]
         case "call":
             return [Styled("call \(event.string("call"))", .cyan), Styled(event.string("function"), bold: true), data]

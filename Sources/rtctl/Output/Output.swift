@@ -50,6 +50,19 @@ final class Output {
     func print(data text: String) { printData { $0.put(raw: text) } }
     func print(_ table: Table) { table.lines().forEach(print) }
 
+    /// Within 80 columns, or the terminal's width if that is more.
+    func print(fitting table: Table) {
+        var size = winsize()
+        _ = ioctl(descriptor, UInt(TIOCGWINSZ), &size)
+        table.lines(width: max(80, Int(size.ws_col))).forEach(print)
+    }
+
+    /// Replaces the line that a terminal's cursor is on.
+    func overwriteLine(_ text: String) {
+        buffer.put(raw: "\r\(text)\u{1B}[K")
+        try? flush()
+    }
+
     func print(_ pieces: [Styled]) {
         print { line in
             for piece in pieces { line.put(in: piece.style, if: usesColours) { $0.put(raw: piece.text) } }

@@ -26,7 +26,8 @@ enum Units {
         switch count {
         case ..<1024: "\(count) B"
         case ..<(1 << 20): "\(tenths(Double(count) / 1024)) KiB"
-        default: "\(tenths(Double(count) / 1_048_576)) MiB"
+        case ..<(1 << 30): "\(tenths(Double(count) / 0x1p20)) MiB"
+        default: "\(tenths(Double(count) / 0x1p30)) GiB"
         }
     }
 

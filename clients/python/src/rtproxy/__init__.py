@@ -5,6 +5,7 @@ from .blocking import Client, Stream
 from .errors import Error, OutcomeUnknown, Unreachable
 from .events import (
     Call,
+    End,
     Event,
     Gap,
     Membership,
@@ -24,6 +25,7 @@ __all__ = [
     "AsyncStream",
     "Call",
     "Client",
+    "End",
     "Error",
     "Event",
     "Gap",

@@ -3,6 +3,7 @@
 import random
 from collections import deque
 
+from ._times import pinned
 from .errors import Error, Unreachable, error_in
 from .events import Event, Object, event_in, update_in
 
@@ -11,7 +12,18 @@ _LONGEST_DELAY_SECONDS = 2.0
 
 
 def worth_retrying(error: Error) -> bool:
-    return isinstance(error, Unreachable) or error.code in ("outcome_unknown", "limit", "session_limit")
+    return isinstance(error, Unreachable) or error.code in ("outcome_unknown", "limit", "session_limit", "disk")
+
+
+class Backoff:
+    """The pauses between attempts to subscribe again."""
+
+    def __init__(self) -> None:
+        self._delay = _FIRST_DELAY_SECONDS
+
+    def next(self) -> float:
+        delay, self._delay = self._delay, min(self._delay * 2, _LONGEST_DELAY_SECONDS)
+        return delay * random.uniform(0.5, 1)
 
 
 class Resume:
@@ -19,9 +31,13 @@ class Resume:
         self.cursor: str | None = request.get("since")
         self.ready: deque[Object] = deque()
         """Lines from the daemon, or notices of our own, that the application gets next."""
-        self._request = request
-        self._mode = str(request.get("mode", "MERGE")).upper() if "channel" not in request else "CHANNEL"
-        self._delay = _FIRST_DELAY_SECONDS
+        self.has_ended = False
+        self.backoff = Backoff()
+        self._reads_journal = "stream" in request
+        self._request = pinned(request) if self._reads_journal else request
+        has_mode = "channel" not in request and not self._reads_journal
+        self._mode = str(request.get("mode", "MERGE")).upper() if has_mode else None
+        self._channel_with_members: str | None = request.get("channel") if request.get("presence") else None
         self._items_with_rows: dict[str, None] = {}
 
     def deliver(self) -> Event:
@@ -32,8 +48,11 @@ class Resume:
         if "cursor" in line:
             self.cursor = line["cursor"]
         if line["event"] != "update":
+            self.has_ended = line["event"] == "end"
+            if line["event"] == "presence":
+                self._channel_with_members = line["channel"]
             return event_in(line)
-        if self._mode == "COMMAND":
+        if self._mode == "COMMAND" or self._reads_journal and "command" in line:
             self._items_with_rows[line["item"]] = None
         return update_in(line)
 
@@ -42,10 +61,6 @@ class Resume:
             self.ready.append({"event": "subscription", "state": "stale"})
         else:
             self.ready.append({"event": "gap", "lost": None, "reason": "restart"})
-
-    def next_delay(self) -> float:
-        delay, self._delay = self._delay, min(self._delay * 2, _LONGEST_DELAY_SECONDS)
-        return delay * random.uniform(0.5, 1)
 
     def request(self) -> Object:
         """The request for a new connection. It asks for nothing that would bring an old event again."""
@@ -58,11 +73,11 @@ class Resume:
         return request
 
     def resumed(self) -> None:
-        self._delay = _FIRST_DELAY_SECONDS
+        self.backoff = Backoff()
         # With a cursor, the daemon knows whether anything is missing and says so itself.
-        if self._request["op"] == "subscribe" and "since" not in self.request():
+        if self._request["op"] == "subscribe" and "since" not in self.request() and not self._reads_journal:
             self.ready.append({"event": "gap", "lost": None, "reason": "restart"})
         self.ready.extend({"event": "snapshot-clear", "item": item} for item in self._items_with_rows)
         self._items_with_rows.clear()
-        if self._request.get("presence"):
-            self.ready.append({"event": "snapshot-clear", "channel": self._request["channel"]})
+        if self._channel_with_members is not None:
+            self.ready.append({"event": "snapshot-clear", "channel": self._channel_with_members})

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import inspect
 import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from typing import Any
 
+from ._consumer import STOP_CHECK_SECONDS, Consumer
 from ._resume import Resume, worth_retrying
+from ._times import When, journal_request
 from ._wire import READ_SIZE, Pending, Wire, make_request, socket_path
 from .errors import Error, unreachable
 from .events import Call, Event, Object, Update, update_in
@@ -75,6 +78,14 @@ class _Connection:
     async def reply(self, pending: Pending) -> Object:
         *parts, reply = [answer async for answer in self.answers(pending)]
         return reply | {"parts": [part.get("data") for part in parts]} if parts else reply
+
+    async def wait_until(self, ready: Callable[[], bool], deadline: float) -> None:
+        """Like `wait`, and also returns at that time. `asyncio.wait_for` can swallow a cancellation before 3.12."""
+        timer = self._loop.call_later(deadline - time.monotonic() + 0.001, self._wake)
+        try:
+            await self.wait(lambda: ready() or time.monotonic() >= deadline)
+        finally:
+            timer.cancel()
 
     async def wait(self, ready: Callable[[], bool]) -> None:
         """Returns when `ready()` holds or the connection has ended."""
@@ -172,7 +183,9 @@ class AsyncStream:
                 if self._resume.ready:
                     return self._resume.deliver()
                 connection = await self._opened()
-                if self._retry_at is not None:
+                if self._resume.has_ended:
+                    self.close()
+                elif self._retry_at is not None:
                     await self._reopen(connection, self._retry_at)
                 elif connection.wire.events:
                     self._resume.ready = connection.wire.take_events()
@@ -193,7 +206,7 @@ class AsyncStream:
     def _retry_later(self, connection: _Connection) -> None:
         connection.close()
         self._opening = None
-        self._retry_at = time.monotonic() + self._resume.next_delay()
+        self._retry_at = time.monotonic() + self._resume.backoff.next()
 
     async def _reopen(self, connection: _Connection, retry_at: float) -> None:
         await asyncio.sleep(retry_at - time.monotonic())
@@ -241,6 +254,20 @@ class AsyncStream:
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
+
+
+async def _wait_for_news(consumer: Consumer[_Connection]) -> None:
+    deadline = min(consumer.wake_at, time.monotonic() + STOP_CHECK_SECONDS)
+    if consumer.connection is None:
+        await asyncio.sleep(deadline - time.monotonic())
+    else:
+        await consumer.connection.wait_until(consumer.has_news, deadline)
+
+
+async def _settle(consumer: Consumer[_Connection]) -> None:
+    with contextlib.closing(consumer):
+        while not consumer.settle():
+            await _wait_for_news(consumer)
 
 
 class AsyncClient:
@@ -294,6 +321,37 @@ class AsyncClient:
         """Subscribes to `items` and `fields`, or to `channel=`."""
         options |= {"server": server, "items": items, "fields": fields}
         return AsyncStream(self._connect, make_request("subscribe", options))
+
+    def read(self, stream: str, *, from_: When = "now", until: When | None = None, **options: Any) -> AsyncStream:
+        """Reads a stream of the journal. With `until`, the last event is `End`."""
+        return AsyncStream(self._connect, journal_request(stream, from_, until, options))
+
+    async def consume(
+        self,
+        stream: str,
+        consumer: str,
+        handler: Callable[[Event], object],
+        *,
+        from_: When = "now",
+        until: When | None = None,
+        stop: asyncio.Event | None = None,
+        **options: Any,
+    ) -> None:
+        """As `Client.consume`, with a handler that may be async. Cancelling it also waits for the last ack."""
+        run = Consumer(self._connect, journal_request(stream, from_, until, options | {"consumer": consumer}))
+        try:
+            while not (run.has_ended or stop and stop.is_set()):
+                if (event := run.take()) is None:
+                    await _wait_for_news(run)
+                    continue
+                if (result := handler(event)) is not None and inspect.isawaitable(result):
+                    await result
+                run.handled()
+        except (Exception, asyncio.CancelledError, KeyboardInterrupt, SystemExit):
+            with contextlib.suppress(Error):
+                await _settle(run)
+            raise
+        await _settle(run)
 
     def watch(self, server: str | None = None) -> AsyncStream:
         """The states of one server or all, the current ones first."""

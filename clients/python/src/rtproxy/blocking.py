@@ -9,10 +9,12 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
+from ._consumer import STOP_CHECK_SECONDS, Consumer
 from ._resume import Resume, worth_retrying
+from ._times import When, journal_request
 from ._wire import READ_SIZE, Pending, Wire, make_request, socket_path
 from .errors import Error, unreachable
 from .events import Call, Event, Object, Update, update_in
@@ -145,7 +147,9 @@ class Stream:
                 if self._resume.ready:
                     return self._resume.deliver()
                 wire = self._connection.wire
-                if self._retry_at is not None:
+                if self._resume.has_ended:
+                    self.close()
+                elif self._retry_at is not None:
                     self._reopen(self._retry_at, deadline)
                 elif wire.events:
                     self._resume.ready = self._connection.take_events()
@@ -162,7 +166,7 @@ class Stream:
     def _retry_later(self) -> None:
         self._connection.close()
         self._opening = None
-        self._retry_at = time.monotonic() + self._resume.next_delay()
+        self._retry_at = time.monotonic() + self._resume.backoff.next()
 
     def _reopen(self, retry_at: float, deadline: float | None) -> None:
         if self._closed.wait(_seconds_until(min(retry_at, deadline or retry_at))):
@@ -209,6 +213,21 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _wait_for_news(consumer: Consumer[_Connection]) -> None:
+    deadline = min(consumer.wake_at, time.monotonic() + STOP_CHECK_SECONDS)
+    if consumer.connection is None:
+        time.sleep(max(0, deadline - time.monotonic()))
+    else:
+        with contextlib.suppress(TimeoutError):
+            consumer.connection.wait(consumer.has_news, deadline)
+
+
+def _settle(consumer: Consumer[_Connection]) -> None:
+    with contextlib.closing(consumer):
+        while not consumer.settle():
+            _wait_for_news(consumer)
 
 
 class Client:
@@ -263,6 +282,43 @@ class Client:
         """Subscribes to `items` and `fields`, or to `channel=`."""
         options |= {"server": server, "items": items, "fields": fields}
         return Stream(self._connect, make_request("subscribe", options))
+
+    def read(self, stream: str, *, from_: When = "now", until: When | None = None, **options: Any) -> Stream:
+        """Reads a stream of the journal. With `until`, the last event is `End`."""
+        return Stream(self._connect, journal_request(stream, from_, until, options))
+
+    def consume(
+        self,
+        stream: str,
+        consumer: str,
+        handler: Callable[[Event], object],
+        *,
+        from_: When = "now",
+        until: When | None = None,
+        stop: threading.Event | None = None,
+        **options: Any,
+    ) -> None:
+        """Gives each event of a stream to `handler`, and acknowledges it once that has returned.
+
+        The next run with the same `consumer` goes on from there, so `from_` counts only the first time. It ends at
+        `until`, once `stop` is set, or with what the handler raises; that event then comes again in the next run. It
+        first waits until the last ack is on disk. It outlasts restarts of the daemon, and repeats no event after them.
+        """
+        run = Consumer(self._connect, journal_request(stream, from_, until, options | {"consumer": consumer}))
+        try:
+            while not (run.has_ended or stop and stop.is_set()):
+                if (event := run.take()) is None:
+                    _wait_for_news(run)
+                    continue
+                if isinstance(result := handler(event), Coroutine):
+                    result.close()
+                    raise TypeError("the handler is async, so use AsyncClient.consume")
+                run.handled()
+        except BaseException:
+            with contextlib.suppress(Error):
+                _settle(run)
+            raise
+        _settle(run)
 
     def watch(self, server: str | None = None) -> Stream:
         """The states of one server or all, the current ones first."""

@@ -95,6 +95,13 @@ class Gap(Event):
 
 
 @dataclass(slots=True)
+class End(Event):
+    """The last event of a stream that is read `until` some time."""
+
+    cursor: str | None = _detail()
+
+
+@dataclass(slots=True)
 class Membership(Event):
     """A presence member that this connection entered is gone (`stale` for now, `failed` for good) or back (`live`)."""
 
@@ -172,6 +179,8 @@ def event_in(line: Object) -> Event:
             return Presence(line["channel"], line["action"], line["member"], _data(line), raw=line)
         case "gap":
             return Gap(get("lost"), line["reason"], cursor=get("cursor"), raw=line)
+        case "end":
+            return End(cursor=get("cursor"), raw=line)
         case "membership":
             return Membership(line["server"], line["channel"], line["member"], line["state"], get("error"), raw=line)
         case "state":
