@@ -17,6 +17,7 @@ func daemonModule(_ name: String, in folder: String = "Sources", _ dependencies:
 
 // Each module may import only those that it names here, which all come before it. docs/architecture.md draws this.
 let lowest = ["UpstreamAPI", "CoreSupport"]
+let upToApps = lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions", "Apps"]
 let core = [
     ("UpstreamAPI", []),
     ("CoreSupport", ["UpstreamAPI"]),
@@ -25,8 +26,9 @@ let core = [
     ("Delivery", lowest),
     ("Subscriptions", lowest + ["Sharing", "Delivery"]),
     ("Apps", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions"]),
-    ("JSONLines", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions", "Apps", "Codecs"]),
-    ("ProxyCore", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions", "Apps", "JSONLines", "Codecs"]),
+    ("Journal", upToApps + ["JournalStore", "Codecs", "CXXHash"]),
+    ("JSONLines", upToApps + ["Journal", "Codecs"]),
+    ("ProxyCore", upToApps + ["Journal", "JournalStore", "JSONLines", "Codecs"]),
 ]
 let wholeCore = core.map(\.0)
 
@@ -39,6 +41,8 @@ let libraries: [Target] = [
     .systemLibrary(name: "CWslay"),
     .systemLibrary(name: "CCrypto"),
     .systemLibrary(name: "CNcurses"),
+    .systemLibrary(name: "CSQLite"),
+    .systemLibrary(name: "CXXHash"),
     .target(name: "CShims", linkerSettings: [.linkedLibrary("curl"), .linkedLibrary("systemd")]),
     .target(name: "CSimdjson", linkerSettings: [.linkedLibrary("simdjson")]),
     .target(name: "CToml"),
@@ -47,10 +51,12 @@ let libraries: [Target] = [
 let modules: [Target] =
     [
         .target(name: "ProxyProtocol"),
+        // It has a thread of its own, so it is built without `releaseFlags`.
+        .target(name: "JournalStore", dependencies: ["CSQLite"]),
         daemonModule("Codecs", ["CSimdjson", "CCrypto"]),
         daemonModule("UpstreamSupport", in: "Sources/Upstreams", ["UpstreamAPI", "Codecs"]),
         daemonModule("Configuration", lowest + ["Sessions", "CToml"]),
-        daemonModule("Runtime", wholeCore + ["Codecs", "CSystemd", "CCurl", "CWslay", "CShims"]),
+        daemonModule("Runtime", wholeCore + ["JournalStore", "Codecs", "CSystemd", "CCurl", "CWslay", "CShims"]),
         .target(name: "RTProxyClient", dependencies: ["ProxyProtocol"]),
         .executableTarget(
             name: "rtproxyd",

@@ -68,6 +68,8 @@ public struct ConfigurationFile {
                 else { return nil }
                 servers[name] = nil
                 root["servers"] = .object(servers)
+                let streams = root["streams"]?.object?.members.filter { $0.value["server"]?.string != name }
+                root["streams"] = streams.map { .object(JSONObject(members: $0)) }
                 omissions.append("server \(name.quoted) is left out of the last good configuration: \(error.message)")
             }
         }
@@ -94,7 +96,8 @@ public struct ConfigurationFile {
     }
 
     private func locate(_ cause: String, at keys: [String], in document: TOMLDocument) -> ConfigurationError {
-        let place = Self.server(at: keys).map { "server \($0.quoted): " } ?? ""
+        let kind = keys.count > 2 ? ["servers": "server", "streams": "stream"][keys[0]] : nil
+        let place = kind.map { "\($0) \(keys[1].quoted): " } ?? ""
         return ConfigurationError(file: path, line: document.line(of: keys), cause: place + cause)
     }
 

@@ -36,6 +36,12 @@ public struct JSONWriter: ~Copyable {
         end += bytes.count
     }
 
+    @inlinable @inline(__always) public mutating func put(byte: UInt8) {
+        reserve(1)
+        end.pointee = byte
+        end += 1
+    }
+
     @inlinable public mutating func put(bytes: [UInt8]) { bytes.withUnsafeBufferPointer { put($0) } }
 
     public mutating func put(raw text: String) {

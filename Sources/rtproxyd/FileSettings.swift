@@ -1,6 +1,7 @@
 import Codecs
 import Configuration
 import FoundationEssentials
+import Journal
 import ProxyProtocol
 import Runtime
 import Sessions
@@ -19,7 +20,10 @@ struct FileSettings: SettingsSource {
 
     func load() throws(ProxyError) -> (settings: ProxySettings, copy: [UInt8]) {
         do {
-            let (settings, copy) = try file.loadWithCopy(check: MachineCheck.check)
+            let (settings, copy) = try file.loadWithCopy { settings throws(ProxyError) in
+                try MachineCheck.check(settings)
+                try StreamKeys.check(overriding(settings))
+            }
             return (overriding(settings), Saving.bytes(of: copy))
         } catch {
             throw ProxyError(.badRequest, error.description)
@@ -33,6 +37,9 @@ struct FileSettings: SettingsSource {
     private func overriding(_ settings: ProxySettings) -> ProxySettings {
         var settings = settings
         settings.socket = socket ?? settings.socket
+        // systemd separates several folders by colons.
+        let folder = ProcessInfo.processInfo.environment["STATE_DIRECTORY"]?.split(separator: ":").first
+        settings.stateDirectory = settings.stateDirectory ?? folder.map(String.init)
         return settings
     }
 }

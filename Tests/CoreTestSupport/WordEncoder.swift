@@ -35,6 +35,7 @@ final class WordEncoder: EventEncoder, ViewEncoder {
             switch event {
             case .status(let status): [status.isQuiet ? "quiet" : status.error?.code.rawValue ?? status.state.rawValue]
             case .gap(let gap, _): ["gap", gap.reason.rawValue] + (gap.lost.map { [String($0)] } ?? [])
+            case .journaled, .end: ["journaled"]
             case .snapshotEnd: ["end"]
             case .snapshotClear: ["clear"]
             case .rowFailed(_, let key, _): ["failed", key.text]

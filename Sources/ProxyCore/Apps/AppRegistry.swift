@@ -34,7 +34,10 @@ public final class AppRegistry: ServerObserver {
         applyRules(adminGroup: adminGroup)
         servers.tell(self)
         output.onClose = { [unowned self] in closed($0, because: $1) }
-        output.onRoom = servers.clientHasRoom
+        output.onRoom = { [unowned self] id in
+            servers.clientHasRoom(id)
+            for reader in all[id]?.readers.sortedValues ?? [] { reader.resume() }
+        }
         output.restSharedWriters = views.rest
         output.onBuffersFull = { [unowned self] in
             BufferShedding.run(apps: all.values, hubs: servers.all.map(\.hub), ledger: environment.ledger)

@@ -1,27 +1,39 @@
 import ProxyProtocol
 import Sessions
 
+/// One metric, with a sample for each set of labels.
+public struct MetricFamily {
+    fileprivate let text: String
+
+    public init(_ name: String, _ type: String, _ help: String, _ samples: [(labels: String, value: Int)]) {
+        let sampleName = "rtproxy_\(name)\(type == "counter" ? "_total" : "")"
+        text =
+            "# TYPE rtproxy_\(name) \(type)\n# HELP rtproxy_\(name) \(help)\n"
+            + samples.map { "\(sampleName)\($0.labels.isEmpty ? "" : "{\($0.labels)}") \($0.value)\n" }.joined()
+    }
+
+    /// Names have no control characters, so only these two need escaping.
+    public static func label(_ key: String, _ name: String) -> String {
+        key + "=\"" + name.unicodeScalars.map { $0 == "\"" || $0 == "\\" ? "\\\($0)" : String($0) }.joined() + "\""
+    }
+}
+
 /// The counts of some servers and of all apps, in the OpenMetrics format.
 public struct Metrics {
     private let servers: [Server]
     private let report: StatusReport
+    private let others: [MetricFamily]
 
-    public init(of servers: [Server], in report: StatusReport) { (self.servers, self.report) = (servers, report) }
+    public init(of servers: [Server], in report: StatusReport, adding others: [MetricFamily] = []) {
+        (self.servers, self.report, self.others) = (servers, report, others)
+    }
 
     public var text: String {
         var text = ""
         func family(_ name: String, _ type: String, _ help: String, _ samples: [(labels: String, value: Int)]) {
-            text += "# TYPE rtproxy_\(name) \(type)\n# HELP rtproxy_\(name) \(help)\n"
-            for sample in samples {
-                text +=
-                    "rtproxy_\(name)\(type == "counter" ? "_total" : "")\(sample.labels.isEmpty ? "" : "{\(sample.labels)}") \(sample.value)\n"
-            }
+            text += MetricFamily(name, type, help, samples).text
         }
-        // A server's name has no control characters, so only these two need escaping.
-        func label(_ server: Server) -> String {
-            "server=\"" + server.name.unicodeScalars.map { $0 == "\"" || $0 == "\\" ? "\\\($0)" : String($0) }.joined()
-                + "\""
-        }
+        func label(_ server: Server) -> String { MetricFamily.label("server", server.name) }
         func perServer(_ name: String, _ type: String, _ help: String, _ value: (Server) -> Int) {
             family(name, type, help, servers.map { (label($0), value($0)) })
         }
@@ -55,6 +67,6 @@ public struct Metrics {
             $0.hub.totals.offered
         }
         perServer("events_lost", "counter", "Events dropped for slow apps.") { $0.hub.totals.lost }
-        return text + "# EOF\n"
+        return text + others.map(\.text).joined() + "# EOF\n"
     }
 }

@@ -83,7 +83,7 @@ public struct StatusReport {
     private static func readers(of feed: Feed) -> [Int?: Set<Int>] {
         var readers: [Int?: Set<Int>] = [:]
         for use in feed.allUses {
-            guard let app = (use.demand.listener as? Subscription)?.app else { continue }
+            guard let app = (use.demand.listener as? Subscription)?.app, !app.isInternal else { continue }
             for item in use.items?.map({ $0.position as Int? }) ?? [nil] {
                 readers[item, default: []].insert(app.id.number)
             }
@@ -94,7 +94,7 @@ public struct StatusReport {
     private func describe(_ app: App) -> JSONObject {
         [
             "client": JSON(app.id.number), "pid": JSON(app.state.peer.pid), "uid": JSON(app.state.peer.user),
-            "name": JSON(app.state.name), "subscriptions": JSON(app.subscriptions.count),
+            "name": JSON(app.state.name), "subscriptions": JSON(app.subscriptionCount),
             "backlog": JSON(app.queue.backlog), "memory": JSON(app.memory),
             "lost": JSON(app.queue.lost), "lagging": .bool(app.queue.isLagging), "since": JSON(app.state.connectedAt),
         ]

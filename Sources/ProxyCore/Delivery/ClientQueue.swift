@@ -50,10 +50,12 @@ public final class ClientQueue {
     private var fruitlessWrites = 0
     private var timeForBackfills = TimeSlice()
     private var interest = (reading: true, writing: false)
+    /// In place of a socket.
+    private let sink: (any ClientIO)?
     private unowned(unsafe) let scheduler: OutputScheduler
 
-    init(id: ClientID, framing: any EventFraming, scheduler: OutputScheduler) {
-        self.id = id
+    init(id: ClientID, framing: any EventFraming, sink: (any ClientIO)?, scheduler: OutputScheduler) {
+        (self.id, self.sink) = (id, sink)
         self.scheduler = scheduler
         outbox = Outbox(ledger: scheduler.ledger, framing: framing)
         easyLimit = limit / 2
@@ -84,6 +86,17 @@ public final class ClientQueue {
 
     public func reply(_ bytes: [UInt8]) { reply(bytes.span) }
     public func reply(_ bytes: Span<UInt8>) { append(bytes, from: .control) }
+
+    /// Data that is never dropped, since it is made only while there is spare room.
+    @inlinable public func commit(_ line: Line) {
+        if !extend(by: line) { commitApart(line) }
+    }
+
+    @usableFromInline func commitApart(_ line: Line) {
+        guard takesOutput else { return }
+        outbox.append(line, from: .committed)
+        didQueue()
+    }
 
     /// An event other than data. These are never dropped, so an app that never reads them is cut off in the end.
     public func notify(_ event: [UInt8]) {
@@ -207,14 +220,14 @@ public final class ClientQueue {
     @inline(__always) private func writeOnce(backfillSize: Int) -> (offered: Int, written: Int?) {
         if let piece = outbox.onlyPiece {
             let written = withUnsafePointer(to: piece) {
-                scheduler.sockets.write(UnsafeBufferPointer(start: $0, count: 1), to: id)
+                (sink ?? scheduler.sockets).write(UnsafeBufferPointer(start: $0, count: 1), to: id)
             }
             return (piece.count, written)
         }
         scheduler.pieces.removeAll(keepingCapacity: true)
         let count = outbox.gather(into: &scheduler.pieces, backfillSize: backfillSize)
         guard count > 0 else { return (0, 0) }
-        return (count, scheduler.pieces.withUnsafeBufferPointer { scheduler.sockets.write($0, to: id) })
+        return (count, scheduler.pieces.withUnsafeBufferPointer { (sink ?? scheduler.sockets).write($0, to: id) })
     }
 
     /// The app's part in the end of a turn.
@@ -251,7 +264,7 @@ public final class ClientQueue {
         let wanted = (reading: isReading, writing: isBlocked)
         guard wanted != interest, !isClosed else { return }
         interest = wanted
-        scheduler.sockets.watch(id, reading: wanted.reading, writing: wanted.writing)
+        (sink ?? scheduler.sockets).watch(id, reading: wanted.reading, writing: wanted.writing)
     }
 
     /// Safe in the middle of a fan-out: the app's subscriptions are ended afterwards.
@@ -259,6 +272,12 @@ public final class ClientQueue {
         guard !exchange(&isClosed, with: true) else { return }
         dropOutput()
         scheduler.onClose(id, reason)
+    }
+
+    /// What is queued is no longer wanted, though later events are.
+    public func discardOutput() {
+        lagging = []
+        outbox.removeAll()
     }
 
     /// Nobody reads any more, though the app's last requests may still be carried out.

@@ -31,9 +31,10 @@ public final class OutputScheduler {
     public var hasWork: Bool { !queued.isEmpty }
     public var queuedCount: Int { queued.count }
 
-    public func addQueue(for id: ClientID, framing: any EventFraming) -> ClientQueue {
-        let queue = ClientQueue(id: id, framing: framing, scheduler: self)
-        queues[id] = queue
+    /// A queue with a `sink` has no socket, and needs no removal.
+    public func addQueue(for id: ClientID, framing: any EventFraming, sink: (any ClientIO)? = nil) -> ClientQueue {
+        let queue = ClientQueue(id: id, framing: framing, sink: sink, scheduler: self)
+        if sink == nil { queues[id] = queue }
         return queue
     }
 

@@ -1,4 +1,5 @@
 import CoreSupport
+import Journal
 import ProxyProtocol
 import Sessions
 import Sharing
@@ -14,12 +15,18 @@ struct FeedRequests {
     private static let mostItemsAtOnce = 64
 
     let servers: ServerRegistry
+    let journal: Journal
     let environment: Environment
 
     func subscribe(_ request: inout Request) throws(ProxyError) {
         var admitted = try admit(&request, isGet: false)
         admitted.wish = admitted.wish.shared(in: admitted.hub)
-        let subscription = request.app.subscribe(admitted.wish, with: try demand(for: admitted, of: request))
+        let demand = try demand(for: admitted, of: request)
+        if let catchUp = journal.readers.catchUp(admitted.wish, with: demand, for: request.app) {
+            request.responder.reply(["sub": JSON(catchUp.sub)])
+            return catchUp.open()
+        }
+        let subscription = request.app.subscribe(admitted.wish, with: demand)
         request.responder.reply(["sub": JSON(subscription.view.number)])
         subscription.open()
     }
@@ -27,10 +34,10 @@ struct FeedRequests {
     func unsubscribe(_ request: inout Request) throws(ProxyError) {
         guard let number = try request.arguments.int("sub") else { throw request.arguments.missing("sub") }
         try request.arguments.finish()
-        guard let subscription = request.app.subscriptions[number] else {
+        guard let end = request.app.subscriptions[number]?.end ?? request.app.readers[number]?.end else {
             throw ProxyError(.unknownSub, "this connection has no subscription \(number)")
         }
-        subscription.end()
+        end()
         request.responder.reply()
     }
 
@@ -62,20 +69,23 @@ struct FeedRequests {
 
     private func admit(_ request: inout Request, isGet: Bool) throws(ProxyError) -> Admitted {
         let (server, limits) = (try request.server(among: servers), environment.limits)
-        let wish = try SubscriptionReader.read(&request.arguments, for: server, limits: limits, isGet: isGet)
+        let wish = try SubscriptionReader.read(
+            &request.arguments, scope: server.requests.scope, limits: limits, isGet: isGet)
         try request.arguments.finish()
         let access = wish.access
         try request.require(access, on: server)
         guard !isGet || wish.table?.mode != .raw else {
             throw ProxyError(.badRequest, "RAW has no current values to get; subscribe instead")
         }
-        let most = limits.subscriptionsPerConnection
-        guard request.app.subscriptions.count + request.app.gets.count < most else {
-            throw ProxyError(
-                .limit, "this connection has \(most) subscriptions, which is maxSubscriptionsPerConnection")
-        }
+        try Self.checkRoom(for: request.app, limits: limits)
         try server.noteDemand()
         return (wish, server.hub, server.quota(of: request.app.identity, for: access))
+    }
+
+    static func checkRoom(for app: App, limits: Limits) throws(ProxyError) {
+        let most = limits.subscriptionsPerConnection
+        guard app.subscriptionCount + app.gets.count >= most else { return }
+        throw ProxyError(.limit, "this connection has \(most) subscriptions, which is maxSubscriptionsPerConnection")
     }
 
     private func demand(for admitted: Admitted, of request: Request) throws(ProxyError) -> Demand {

@@ -32,6 +32,13 @@ public final class JSONLinesEncoder: EventEncoder {
             members["item"] = gap.item.map(JSON.string)
             members["key"] = gap.key.map(JSON.string)
             return line("gap", members.continuation + (cursor?.member ?? []))
+        case .journaled(let event, let time, let cursor):
+            let timeMember =
+                if case .presence = event { [UInt8]() } else {
+                    time.map { JSONObject("time", JSON($0)).continuation } ?? []
+                }
+            return encode(event, sub: sub).dropLast(Self.lineEnd.count) + timeMember + cursor.member + Self.lineEnd
+        case .end(let cursor): return line("end", cursor.member)
         case .snapshotEnd(let item): return line("snapshot-end", ["item": .string(item)])
         case .snapshotClear(let item, let isChannel):
             return line("snapshot-clear", ["item": .string(item)] + (isChannel ? ["channel": .string(item)] : [:]))

@@ -1,5 +1,6 @@
 import Apps
 import CoreSupport
+import Journal
 import ProxyProtocol
 import Sessions
 import Subscriptions
@@ -33,27 +34,42 @@ final class RequestRouter {
     private let servers: ServerRegistry
     private let apps: AppRegistry
     private let report: StatusReport
+    private let journal: Journal
     private let environment: Environment
     private unowned let control: any SettingsControl
     private var routes: [String: Route] = [:]
     /// As they are suggested to an app that has used another.
     private var names: [String] = []
 
-    init(report: StatusReport, control: any SettingsControl) {
+    init(report: StatusReport, journal: Journal, control: any SettingsControl) {
         (servers, apps, environment) = (report.servers, report.apps, report.environment)
-        (self.report, self.control) = (report, control)
+        (self.report, self.journal, self.control) = (report, journal, control)
+        let streams = StreamRequests(journal: journal, environment: environment)
         let (feeds, admin) = (
-            FeedRequests(servers: servers, environment: environment), AdminRequests(report: report, control: control)
+            FeedRequests(servers: servers, journal: journal, environment: environment),
+            AdminRequests(report: report, control: control)
         )
         let own: [(name: String, isForAdministrators: Bool, handle: Handler)] = [
             ("hello", false, Self.hello),
             ("ping", false, { [unowned self] request throws(ProxyError) in try ping(&request) }),
             ("status", false, { [unowned self] request throws(ProxyError) in try status(&request) }),
             ("watch", false, { [unowned self] request throws(ProxyError) in try watch(&request) }),
-            ("subscribe", false, feeds.subscribe),
+            (
+                "subscribe", false,
+                { request throws(ProxyError) in
+                    try request.arguments.value("stream") == nil
+                        ? feeds.subscribe(&request) : streams.subscribe(&request)
+                }
+            ),
             ("unsubscribe", false, feeds.unsubscribe),
             ("get", false, feeds.get),
             ("metrics", false, { [unowned self] request throws(ProxyError) in try metrics(&request) }),
+            ("ack", false, streams.acknowledge),
+            ("streams", false, streams.listStreams),
+            ("consumers", false, streams.listConsumers),
+            ("consumer-reset", false, streams.resetConsumer),
+            ("consumer-remove", false, streams.removeConsumer),
+            ("purge", true, streams.purge),
             ("connect", true, admin.steering { $0.connect() }),
             ("disconnect", true, admin.steering { $0.disconnect() }),
             ("reconnect", true, admin.steering { $0.reconnect() }),
@@ -123,12 +139,14 @@ final class RequestRouter {
         let chosen = try request.chosenServers(among: servers)
         request.responder.reply(
             report.status(
-                of: chosen, for: request.app, refusal: control.settingsRefusal, warnings: control.settings.warnings))
+                of: chosen, for: request.app, refusal: control.settingsRefusal, warnings: control.settings.warnings)
+                + ["journal": JournalReport(of: journal, for: request.app).health])
     }
 
     private func metrics(_ request: inout Request) throws(ProxyError) {
         let chosen = try request.chosenServers(among: servers)
-        request.responder.reply(["text": .string(Metrics(of: chosen, in: report).text)])
+        let others = request.namesServer ? [] : JournalReport(of: journal, for: request.app).metrics
+        request.responder.reply(["text": .string(Metrics(of: chosen, in: report, adding: others).text)])
     }
 
     private func watch(_ request: inout Request) throws(ProxyError) {

@@ -2,6 +2,7 @@ import Apps
 import Codecs
 import CoreSupport
 import Delivery
+import Journal
 import ProxyProtocol
 import Subscriptions
 import UpstreamAPI
@@ -40,9 +41,9 @@ public final class SocketConnections {
     /// Apps with requests that wait until they have read their replies.
     private var paused: Set<ClientID> = []
 
-    public init(report: StatusReport, control: any SettingsControl) {
+    public init(report: StatusReport, journal: Journal, control: any SettingsControl) {
         (apps, environment) = (report.apps, report.environment)
-        router = RequestRouter(report: report, control: control)
+        router = RequestRouter(report: report, journal: journal, control: control)
         apps.onLeft = { [unowned self] id in
             connections.removeValue(forKey: id)?.charge.close()
             paused.remove(id)

@@ -45,14 +45,21 @@ final class UpdateScratch {
         case .cursor(let cursor):
             detailMembers.put(",")
             detailMembers.put(cursor)
-        case .row(let command, let key):
-            detailMembers.put(#","key":"#)
-            detailMembers.put(string: key.text)
-            switch command {
-            case .add: detailMembers.put(#","command":"ADD""#)
-            case .update: detailMembers.put(#","command":"UPDATE""#)
-            case .delete: detailMembers.put(#","command":"DELETE""#)
-            }
+        case .row(let command, let key): put(command, key: key)
+        case .journaledRow(let command, let key, let cursor):
+            put(command, key: key)
+            detailMembers.put(",")
+            detailMembers.put(cursor)
+        }
+    }
+
+    @inline(__always) private func put(_ command: RowCommand, key: ExactString) {
+        detailMembers.put(#","key":"#)
+        detailMembers.put(string: key.text)
+        switch command {
+        case .add: detailMembers.put(#","command":"ADD""#)
+        case .update: detailMembers.put(#","command":"UPDATE""#)
+        case .delete: detailMembers.put(#","command":"DELETE""#)
         }
     }
 }

@@ -2,6 +2,7 @@ import Apps
 import Codecs
 import CoreSupport
 import JSONLines
+import Journal
 import ProxyProtocol
 import Sessions
 import UpstreamAPI
@@ -20,7 +21,8 @@ public final class Daemon: SettingsControl {
     private let servers: ServerRegistry
     private let apps: AppRegistry
     private let report: StatusReport
-    private lazy var socket = SocketConnections(report: report, control: self)
+    private let journal: Journal
+    private lazy var socket = SocketConnections(report: report, journal: journal, control: self)
     private var phase = Phase.running
     private var isGraceOver = false
 
@@ -32,14 +34,21 @@ public final class Daemon: SettingsControl {
             servers: servers, platform: platform, environment: environment, ownUser: ownUser,
             adminGroup: settings.adminGroup)
         report = StatusReport(servers: servers, apps: apps, environment: environment)
+        journal = Journal(
+            settings: settings, device: platform.disk, servers: servers, apps: apps, environment: environment)
         servers.onCrashNotes = { platform.keepCrashNotes(Saving.bytes(of: $0)) }
     }
 
     public var statusLine: String { report.line(refusal: settingsRefusal) }
-    public var metricsText: String { Metrics(of: servers.all, in: report).text }
+    public var metricsText: String {
+        Metrics(of: servers.all, in: report, adding: JournalReport(of: journal, for: nil).metrics).text
+    }
     public var heldResources: [String: Int] { report.heldResources }
 
-    public func start() { servers.start() }
+    public func start() {
+        journal.start { [unowned self] in if phase == .running { servers.start() } }
+        environment.settle()
+    }
 
     /// Runs what is due and writes to apps. Returns when to call it again, which may be now.
     public func endTurn() -> Instant? {
@@ -113,6 +122,7 @@ public final class Daemon: SettingsControl {
         (settings, environment.limits) = (new, new.limits)
         servers.apply(new)
         apps.applyRules(adminGroup: new.adminGroup)
+        journal.apply(new, device: platform.disk)
         environment.settle()
         environment.log(.info, .actions, "the configuration was reloaded")
     }
@@ -122,8 +132,8 @@ public final class Daemon: SettingsControl {
     public var isFinished: Bool {
         switch phase {
         case .running, .finishingOperations: false
-        case .stopping: isGraceOver || servers.areAllAtRest
-        case .handingOver: isGraceOver || servers.isReadyForHandOver
+        case .stopping: isGraceOver || (servers.areAllAtRest && journal.isAtRest)
+        case .handingOver: isGraceOver || (servers.isReadyForHandOver && journal.isAtRest)
         }
     }
 
@@ -133,6 +143,7 @@ public final class Daemon: SettingsControl {
         apps.output.stopReadingRequests()
         startGracePeriod()
         servers.stop()
+        journal.stop()
         environment.settle()
     }
 
@@ -147,6 +158,7 @@ public final class Daemon: SettingsControl {
         guard phase == .finishingOperations else { return }
         phase = .handingOver
         servers.prepareHandOver()
+        journal.prepareHandOver()
         startGracePeriod()
     }
 
@@ -189,6 +201,6 @@ public final class Daemon: SettingsControl {
     }
 
     private var handOverSteps: HandOver {
-        HandOver(environment: environment, servers: servers, apps: apps, socket: socket)
+        HandOver(environment: environment, servers: servers, apps: apps, journal: journal, socket: socket)
     }
 }

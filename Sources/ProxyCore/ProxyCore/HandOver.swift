@@ -2,6 +2,7 @@ import Apps
 import CoreSupport
 import Delivery
 import JSONLines
+import Journal
 import ProxyProtocol
 import Sessions
 import Sharing
@@ -20,6 +21,7 @@ struct HandOver {
         var environment: Environment.State
         var servers: [SavedServer]
         var connections: [SocketConnections.Saved]
+        var journal: Journal.State?
         /// What several parts refer to.
         var shared: Range<Int>
     }
@@ -27,6 +29,7 @@ struct HandOver {
     let environment: Environment
     let servers: ServerRegistry
     let apps: AppRegistry
+    let journal: Journal
     let socket: SocketConnections
 
     func save(to writer: StateWriter) -> State {
@@ -39,14 +42,17 @@ struct HandOver {
         // Snapshots that are made now take memory of their own for each app.
         let allowance = environment.ledger.bufferLimit / 8 / max(apps.all.values.count(where: \.queue.hasBackfills), 1)
         for app in apps.all.sortedValues { app.sendAllThatIsOwed(allowance: allowance) }
+        journal.sendAllThatIsOwed()
         let chunks = SavedChunks()
+        let streams = journal.save(to: writer, chunks: chunks)
         let connections = socket.save(to: writer, chunks: chunks)
         let saved = zip(sessions, servers.all).map { State.SavedServer(session: $0, feeds: $1.hub.save(to: writer)) }
         let shared = writer.section {
             writer.put(all: writer.rows.all, each: writer.put)
             chunks.save(to: writer)
         }
-        return State(environment: environment.state, servers: saved, connections: connections, shared: shared)
+        return State(
+            environment: environment.state, servers: saved, connections: connections, journal: streams, shared: shared)
     }
 
     /// `clients` are the apps whose sockets came through.
@@ -63,14 +69,17 @@ struct HandOver {
             try server.hub.restore(saved.feeds, from: reader)
             kept.append((server, saved.session))
         }
+        func hub(named name: String) -> Result<FeedHub, ProxyError> {
+            kept.first { $0.server.name == name }.map { .success($0.server.hub) } ?? .failure(Server.removal(of: name))
+        }
         var placeSteps: [() -> Void] = []
         for saved in state.connections
         where clients.contains(saved.app.state.id) && apps.all[saved.app.state.id] == nil {
-            placeSteps += try socket.restore(saved, from: reader).restore(saved.app, from: reader, chunks: chunks) {
-                name in
-                kept.first { $0.server.name == name }.map { .success($0.server.hub) }
-                    ?? .failure(Server.removal(of: name))
-            }
+            placeSteps += try socket.restore(saved, from: reader).restore(
+                saved.app, from: reader, chunks: chunks, hub: hub)
+        }
+        if let saved = state.journal {
+            placeSteps += try journal.restore(saved, from: reader, chunks: chunks, hub: hub)
         }
         // Only from here on do apps hear anything, and only what differs from what they last heard.
         for (server, saved) in kept { try server.takeOver(saved, from: reader) { apps.all[$0] != nil } }
@@ -78,6 +87,7 @@ struct HandOver {
         environment.settle()
         environment.finishAllWork()
         for subscription in apps.all.sortedValues.flatMap(\.subscriptions.sortedValues) { subscription.open() }
+        journal.reopen()
         for server in servers.all { server.hub.releaseUnusedFeeds() }
         apps.revokeWhatIsNoLongerAllowed()
         environment.settle()

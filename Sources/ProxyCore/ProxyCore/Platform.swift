@@ -1,5 +1,6 @@
 import CoreSupport
 import Delivery
+import JournalStore
 import ProxyProtocol
 import Sessions
 
@@ -13,9 +14,12 @@ public protocol Platform: LoopClock, LogOutput, LinkIO, ClientIO, UserDirectory 
     var settingsRefusal: ProxyError? { get }
     /// Keeps a few secret bytes, in memory only, for the next process in case this one crashes.
     func keepCrashNotes(_ notes: [UInt8])
+    /// Nil while no `stateDirectory` has been configured.
+    var disk: (any DiskIO)? { get }
 }
 
 extension Platform {
     public func checkSettings() throws(ProxyError) -> ProxySettings { try reloadSettings() }
     public var settingsRefusal: ProxyError? { nil }
+    public var disk: (any DiskIO)? { nil }
 }

@@ -11,16 +11,8 @@ public struct ServerRequests {
 
     /// Has the upstream check the names of a `subscribe` or `get`, and read its own keys.
     public func scope(for feed: FeedRequest, options: inout OptionReader) throws(ProxyError) -> FeedScope {
-        switch feed {
-        case .table(let table):
-            guard let upstream = session.tables else { throw lacking("items", advice: "; subscribe with \"channel\"") }
-            return try upstream.scope(for: table, options: &options)
-        case .channel(let channel):
-            guard let upstream = session.channels else {
-                throw lacking("channels", advice: "; subscribe with items and fields")
-            }
-            return try upstream.scope(for: channel, options: &options)
-        }
+        try ScopeReader(tables: session.tables, channels: session.channels, settings: server.settings)
+            .scope(for: feed, options: &options)
     }
 
     public func owns(_ operation: Operation) -> Bool { session.operating?.owns(operation) == true }
@@ -28,7 +20,7 @@ public struct ServerRequests {
     public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
         guard let upstream = session.operating,
             type(of: upstream).operations.contains(where: { $0.name == operation.name })
-        else { throw lacking(operation.name.quoted) }
+        else { throw server.settings.lacking(operation.name.quoted) }
         return try upstream.prepare(operation)
     }
 
@@ -73,10 +65,5 @@ public struct ServerRequests {
                 completion(url, failure)
             })
         services.platform.open(link, .probe(url: url), network: server.settings.network)
-    }
-
-    private func lacking(_ what: String, advice: String = "") -> ProxyError {
-        ProxyError(
-            .unsupported, "\(server.name.quoted) speaks \(server.settings.protocolName), which has no \(what)\(advice)")
     }
 }

@@ -35,6 +35,8 @@ public struct Cursor: Equatable, Codable {
     public var fields: Int?
     public var stragglers: [Straggler] = []
 
+    public init(epoch: String, feed: Int, number: Int) { (self.epoch, self.feed, self.number) = (epoch, feed, number) }
+
     public static func digest(ofItem name: String) -> Int { Int(name.digest % (1 << 41)) }
 
     public static func digest(of fields: TableRequest.Names) -> Int {
@@ -129,6 +131,8 @@ public struct HistoryMark: Equatable, Codable {
 
     /// A digest that no id has.
     public static let unfindable = Cursor.largestValue
+
+    public init(time: Int, digest: Int? = nil) { (self.time, self.digest) = (time, digest) }
 }
 
 extension HistoryMark {

@@ -15,7 +15,7 @@ public final class App: QueueOwner {
         public var watchesAllServers = false
         public var watchedServers: [String] = []
         /// The `sub` numbers of a connection only grow, so none is ever used twice.
-        fileprivate var lastSubNumber = 0
+        public fileprivate(set) var lastSubNumber = 0
 
         public init(id: ClientID, peer: Peer, connectedAt: Int) {
             (self.id, self.peer, self.connectedAt) = (id, peer, connectedAt)
@@ -41,13 +41,18 @@ public final class App: QueueOwner {
     public var mayKnow: (_ names: [String], _ server: String, Identity) -> Bool = { _, _, _ in true }
     public private(set) var subscriptions: [Int: Subscription] = [:]
     public internal(set) var gets: [Int: GetRequest] = [:]
-    private let encoder: any EventEncoder
+    public var readers: [Int: any PacedReader] = [:]
+    public let encoder: any EventEncoder
     private let views: ViewTable
     private let charge: Charge
 
-    public init(_ state: State, encoder: any EventEncoder, output: OutputScheduler, views: ViewTable) {
+    /// One of the daemon's own has a number below zero, and a `sink` in place of a socket.
+    public init(
+        _ state: State, encoder: any EventEncoder, output: OutputScheduler, views: ViewTable,
+        sink: (any ClientIO)? = nil
+    ) {
         (self.state, self.encoder, self.views) = (state, encoder, views)
-        queue = output.addQueue(for: state.id, framing: encoder)
+        queue = output.addQueue(for: state.id, framing: encoder, sink: sink)
         account = Account(client: state.id, user: state.peer.user, environment: output.environment)
         charge = Charge(Self.sizeOfConnection, to: account)
         queue.owner = self
@@ -58,14 +63,21 @@ public final class App: QueueOwner {
     }
 
     public var id: ClientID { state.id }
+    public var isInternal: Bool { id.number < 0 }
+    public var subscriptionCount: Int { subscriptions.count + readers.count }
     public var identity: Identity { Identity(peer: state.peer, isAdministrator: isAdministrator) }
     /// What counts against `maxMemoryPerConnection`.
     public var memory: Int { account.requests + account.pinned + queue.backlog }
     public var isWatching: Bool { state.watchesAllServers || !state.watchedServers.isEmpty }
-    public var expectsNothing: Bool { subscriptions.isEmpty && gets.isEmpty && openOperations == 0 && !isWatching }
+    public var expectsNothing: Bool {
+        subscriptions.isEmpty && gets.isEmpty && openOperations == 0 && !isWatching
+            && readers.values.allSatisfy(\.isOver)
+    }
 
     public var label: String {
-        "client \(id) (\(state.name.map { $0.quoted + ", " } ?? "")pid \(state.peer.pid), uid \(state.peer.user))"
+        isInternal
+            ? "the stream \((state.name ?? "").quoted)"
+            : "client \(id) (\(state.name.map { $0.quoted + ", " } ?? "")pid \(state.peer.pid), uid \(state.peer.user))"
     }
 
     /// Sends an event that belongs to no subscription.
@@ -90,6 +102,13 @@ public final class App: QueueOwner {
         return subscription
     }
 
+    /// The `sub` for a `PacedReader`.
+    public func takeSubNumber() -> Int {
+        state.lastSubNumber += 1
+        views.reserveNumbers(upTo: state.lastSubNumber)
+        return state.lastSubNumber
+    }
+
     func forget(_ subscription: Subscription) {
         subscriptions[subscription.view.number] = nil
         views.release(subscription.view)
@@ -98,10 +117,18 @@ public final class App: QueueOwner {
     /// It may take some turns.
     public func endAllRequests() {
         charge.close()
+        for reader in readers.sortedValues { reader.end() }
         for subscription in subscriptions.sortedValues {
             account.worker.run(items: subscription.demand.itemCount, subscription.end)
         }
         for get in gets.sortedValues { account.worker.run(items: get.demand.itemCount, get.end) }
+    }
+
+    /// Ends one of the daemon's own.
+    public func close() {
+        queue.dropOutput()
+        endAllRequests()
+        (queue.owner, account.onTooMuchPinned) = (nil, {})
     }
 
     public func dropHeldEvents(while isShortOfMemory: () -> Bool) {

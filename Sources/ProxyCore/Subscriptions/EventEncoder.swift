@@ -26,6 +26,10 @@ public enum SubscriptionEvent {
     case rowFailed(item: String, key: ExactString, ProxyError)
     case message(KeptMessage, time: Int, isRewound: Bool = false)
     case presence(PresenceChange, channel: String, time: Int, isSnapshot: Bool = false)
+    /// An event other than a message, with the time and the cursor that it has in the journal.
+    indirect case journaled(SubscriptionEvent, time: Int?, at: Cursor)
+    /// A reader of the journal has come to its `until`.
+    case end(at: Cursor)
 }
 
 /// A wire format: it turns events into the bytes that an app reads.
@@ -66,7 +70,7 @@ public struct ItemEncoder {
 
     public init(item: String, rows: any RowEncoder) { (self.item, self.rows) = (item, rows) }
 
-    @inline(__always) func encode(_ update: Update, into writer: inout ChunkWriter) -> Line {
+    @inline(__always) public func encode(_ update: Update, into writer: inout ChunkWriter) -> Line {
         rows.encode(update, of: item, into: &writer)
     }
 

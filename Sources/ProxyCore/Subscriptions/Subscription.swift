@@ -57,6 +57,12 @@ public final class Subscription: DemandListener, FlowOwner {
         request.scope.bufferSize.flatMap { view.key.mode == .merge && interval != nil && $0 > 1 ? $0 : nil }
     }
 
+    /// What the app was last told of the state. It is not told the same again.
+    public var announced: SubscriptionStatus? {
+        get { announcer.announced }
+        set { announcer.announced = newValue }
+    }
+
     /// Call it once the app has been told the subscription's number.
     public func open() { owedAfterHandOver == nil ? demand.open(for: self) : demand.reopen(for: self) }
 

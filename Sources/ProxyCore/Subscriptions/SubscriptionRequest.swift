@@ -20,7 +20,7 @@ public struct SubscriptionOptions: Codable, Equatable {
 
     public init() {}
 
-    func wants(name: String?) -> Bool {
+    public func wants(name: String?) -> Bool {
         names.map { names in name.map { names.contains(ExactString($0)) } ?? false } ?? true
     }
 }
@@ -29,7 +29,7 @@ public struct SubscriptionOptions: Codable, Equatable {
 public final class SubscriptionRequest {
     public let feed: FeedRequest
     public let scope: FeedScope
-    let options: SubscriptionOptions
+    public let options: SubscriptionOptions
 
     public init(feed: FeedRequest, scope: FeedScope, options: SubscriptionOptions) {
         (self.feed, self.scope, self.options) = (feed, scope, options)
@@ -62,7 +62,7 @@ public final class SubscriptionRequest {
     }
 
     /// What reading a request guarantees, and a saved one must keep.
-    var isWellFormed: Bool {
+    public var isWellFormed: Bool {
         if case .count(let count)? = options.rewind, count < 0 { return false }
         guard let table else { return true }
         return table.frequency.rate >= 0.001 && options.snapshotLength ?? 0 >= 0 && table.items.list?.isEmpty != true

@@ -24,8 +24,14 @@ public final class View {
             if mode == .distinct || mode == .raw { fieldsDigest = Cursor.digest(of: fields) }
         }
 
+        /// For a reader of the journal, whose rows have just these fields. It gets the cursors of `request`, if there is one.
+        public init(fields: [ExactString], isChangedOnly: Bool, like request: SubscriptionRequest? = nil) {
+            (self.fields, self.isChangedOnly) = (.list(fields), isChangedOnly)
+            fieldsDigest = request.flatMap { Key($0).fieldsDigest }
+        }
+
         /// A cursor that has come from an app keeps the fields that it was made for.
-        func stamp(_ cursor: Cursor) -> Cursor {
+        public func stamp(_ cursor: Cursor) -> Cursor {
             var cursor = cursor
             cursor.fields = cursor.fields ?? fieldsDigest
             return cursor
@@ -36,7 +42,7 @@ public final class View {
     static let largeEvent = 16 << 10
 
     public let number: Int
-    let key: Key
+    public let key: Key
     let encoder: any EventEncoder
     let updates: any ViewEncoder
     /// By the identity of their caches.

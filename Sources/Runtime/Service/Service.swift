@@ -42,6 +42,8 @@ public final class Service {
         // A reload or a stop that comes early waits for the loop.
         SignalWatch.block([SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGCHLD])
         signal(SIGPIPE, SIG_IGN)
+        // A limit on the size of files is then just a full disk.
+        signal(SIGXFSZ, SIG_IGN)
         // Or else a socket would get one of these numbers, and the log with it.
         for number in 0...STDERR_FILENO where fcntl(number, F_GETFD) < 0 { _ = open("/dev/null", O_RDWR) }
         Acceptor.raiseDescriptorLimit()
@@ -74,6 +76,7 @@ public final class Service {
         socketPath = settings.socket
         loop = try EventLoop()
         platform = try SystemPlatform(loop: loop, log: log, settings: keeper)
+        try platform.claimFolder(for: settings)
         listeners = try Listeners(path: settings.socket, manager: manager)
         daemon = Daemon(settings: settings, platform: platform, ownUser: geteuid())
     }
@@ -141,6 +144,14 @@ public final class Service {
     // MARK: Settings
 
     private func apply(_ settings: ProxySettings) throws(ProxyError) {
+        do {
+            try platform.claimFolder(for: settings)
+        } catch {
+            throw ProxyError(.badRequest, error.description)
+        }
+        if settings.stateDirectory != platform.disk?.folder {
+            log.write(.warning, "a new \"stateDirectory\" takes effect only at a restart")
+        }
         try serveMetrics(at: settings.metricsListen)
         if settings.socket != socketPath { log.write(.warning, "a new \"socket\" takes effect only at a restart") }
     }

@@ -2,6 +2,7 @@ import CoreSupport
 import Delivery
 import FoundationEssentials
 import Glibc
+import JournalStore
 import ProxyCore
 import ProxyProtocol
 import Sessions
@@ -12,6 +13,7 @@ final class SystemPlatform: Platform {
     let links: Links
     let clients: ClientSockets
     var crashNotes: MemoryFile?
+    private(set) var disk: (any DiskIO)?
     /// Applies the settings that are the runtime's own.
     var onReload: (ProxySettings) throws(ProxyError) -> Void = { _ in }
 
@@ -26,6 +28,22 @@ final class SystemPlatform: Platform {
         self.log = log
         links = try Links(loop: loop)
         clients = ClientSockets(loop: loop)
+    }
+
+    /// Takes the settings' `stateDirectory`, unless there is one already.
+    func claimFolder(for settings: ProxySettings) throws(SystemError) {
+        guard disk == nil, let folder = settings.stateDirectory else { return }
+        do {
+            let thread = try DiskThread(folder: folder, creating: !settings.streams.isEmpty)
+            loop.watch(thread.descriptor, for: .readable) { _ in thread.deliverAnswer() }
+            disk = thread
+        } catch {
+            switch error {
+            case .folderInUse:
+                throw SystemError("another rtproxyd is using \(folder.quoted); give each its own stateDirectory")
+            case .system(let code): throw SystemError(cannot: "start the journal's thread", code: code)
+            }
+        }
     }
 
     /// Directs all events to `daemon` from now on.

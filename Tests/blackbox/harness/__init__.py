@@ -3,7 +3,7 @@
 from harness.app import App, Line
 from harness.daemon import Daemon
 from harness.programs import RECORDINGS, ROOT, binary, clean_environment, run
-from harness.toml import server_table
+from harness.toml import server_table, stream_table
 from harness.waiting import PATIENCE, wait_until
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "clean_environment",
     "run",
     "server_table",
+    "stream_table",
     "wait_until",
 ]

@@ -13,6 +13,9 @@ public struct ProxySettings {
     public var limits = Limits()
     /// In the order of the file, which is the order in which they get session slots.
     public var servers: [ServerSettings] = []
+    public var streams: [StreamSettings] = []
+    /// The folder of the journal.
+    public var stateDirectory: String?
     /// What loads but is probably a mistake, a sentence each.
     public var warnings: [String] = []
     /// The operations of all protocols, configured or not.
@@ -31,6 +34,10 @@ public struct ProxySettings {
         sessionLimit = try SessionLimit(reading: &options)
         limits = try Limits(reading: &options)
         var serverTables = try options.table("servers") ?? OptionReader([:])
+        var streamTables = try options.table("streams") ?? OptionReader([:])
+        stateDirectory = try options.read("stateDirectory", as: "the path of a folder") { value in
+            value.string.map(\.trimmed).flatMap { $0.isEmpty || $0.utf8.contains(0) ? nil : $0 }
+        }.map { $0.hasPrefix("/") ? $0 : directory + "/" + $0 }
         try options.finish()
         for name in serverTables.object.members.map(\.key) {
             guard let table = try serverTables.table(name) else { continue }
@@ -40,6 +47,10 @@ public struct ProxySettings {
             common.maxCacheSize = limits.cacheSize
             common.directory = directory
             servers.append(try ServerSettings(reading: table, common: common, protocols: protocols))
+        }
+        for name in streamTables.object.members.map(\.key) {
+            guard let table = try streamTables.table(name) else { continue }
+            streams.append(try StreamSettings(name, reading: table, servers: servers.map(\.name)))
         }
     }
 

@@ -52,6 +52,10 @@ public struct ServerSettings {
 
     public var protocolName: String { vendor.kind.protocolName }
 
+    func lacking(_ what: String, advice: String = "") -> ProxyError {
+        ProxyError(.unsupported, "\(name.quoted) speaks \(protocolName), which has no \(what)\(advice)")
+    }
+
     /// Whether a reload keeps the server, and only gives it the other settings.
     func isOfSameServer(as other: ServerSettings) -> Bool { name == other.name && protocolName == other.protocolName }
 

@@ -8,6 +8,8 @@ public struct Update {
         /// An event's own cursor, which has no optional parts. Unlike a `Cursor` it takes no allocation.
         case event(epoch: String, feed: Int, number: Int)
         indirect case cursor(Cursor)
+        /// A row that is read from the journal.
+        indirect case journaledRow(RowCommand, key: ExactString, at: Cursor)
     }
 
     public let row: FieldRow
@@ -28,7 +30,7 @@ public struct Update {
     public var cursor: Cursor? {
         switch detail {
         case .event(let epoch, let feed, let number): Cursor(epoch: epoch, feed: feed, number: number)
-        case .cursor(let cursor): cursor
+        case .cursor(let cursor), .journaledRow(_, _, let cursor): cursor
         case .row, nil: nil
         }
     }

@@ -84,7 +84,7 @@ public final class KeptMessage {
     public let body: WrittenObject
     public let cursor: Cursor
 
-    init(_ message: ChannelMessage, on channel: String, at cursor: Cursor) {
+    public init(_ message: ChannelMessage, on channel: String, at cursor: Cursor) {
         self.channel = message.channel ?? channel
         (name, messageID, origin) = (message.name, message.messageID.map { ExactString($0) }, message.origin)
         (body, self.cursor) = (message.body, cursor)

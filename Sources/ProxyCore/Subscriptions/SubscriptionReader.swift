@@ -1,14 +1,15 @@
 import CoreSupport
 import ProxyProtocol
-import Sessions
 import Sharing
-import Subscriptions
 import UpstreamAPI
 
 /// Reads the keys of a `subscribe` or a `get`.
-enum SubscriptionReader {
-    static func read(_ reader: inout OptionReader, for server: Server, limits: Limits, isGet: Bool) throws(ProxyError)
-        -> SubscriptionRequest
+public enum SubscriptionReader {
+    /// Has the upstream check the names, and read its own keys.
+    public typealias Scope = (FeedRequest, inout OptionReader) throws(ProxyError) -> FeedScope
+
+    public static func read(_ reader: inout OptionReader, scope readScope: Scope, limits: Limits, isGet: Bool)
+        throws(ProxyError) -> SubscriptionRequest
     {
         var options = SubscriptionOptions()
         options.onOverflow = try reader.choice("onOverflow") ?? .gap
@@ -18,14 +19,14 @@ enum SubscriptionReader {
         options.staleAfter = try reader.positiveDuration("staleAfter")
         if let name = try reader.string("channel") {
             try readChannelOptions(&reader, into: &options)
-            let scope = try server.requests.scope(for: .channel(ChannelRequest(name: name)), options: &reader)
+            let scope = try readScope(.channel(ChannelRequest(name: name)), &reader)
             let rewind = isGet ? options.rewind ?? .count(1) : options.since == nil ? options.rewind : nil
             let channel = ChannelRequest(name: name, options: scope.options, rewind: rewind)
             return SubscriptionRequest(feed: .channel(channel), scope: scope, options: options)
         }
         var table = try readTable(&reader, limits: limits)
         try readTableOptions(&reader, mode: table.mode, into: &options)
-        let scope = try server.requests.scope(for: .table(table), options: &reader)
+        let scope = try readScope(.table(table), &reader)
         (table.options, table.hasSnapshot) = (scope.options, options.wantsSnapshot || isGet)
         guard scope.secondLevel?.fields.count ?? 0 <= limits.fieldsPerSubscription else {
             throw ProxyError(.limit, "the second level has more fields than maxFieldsPerSubscription")
