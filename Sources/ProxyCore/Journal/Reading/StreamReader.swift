@@ -220,6 +220,7 @@ public final class StreamReader: PacedReader {
             phase = .following
             return true
         }
+        sendOwedGap()
         if walk.position >= (consumer == nil ? stream.end : stream.committed).position, let trouble {
             tellTrouble(trouble)
         } else {
@@ -229,8 +230,12 @@ public final class StreamReader: PacedReader {
         return true
     }
 
-    private func showState() {
+    /// It goes first: the lines after it have the same cursor, and an ack of one of those would skip it.
+    private func sendOwedGap() {
         if let reason = owedGap.take() { send(Notice(.gap(Gap(reason: reason)), time: walk.segmentTime)) }
+    }
+
+    private func showState() {
         output.makeAllFresh()
         phase = .showing(
             StateEvents.all(
@@ -285,6 +290,7 @@ public final class StreamReader: PacedReader {
                 lastGiven = walk.position
             case .jumped(let reason):
                 (owedGap, hasPast, lastGiven) = (reason, true, walk.position)
+                sendOwedGap()
                 tellStatus()
                 showState()
                 return true

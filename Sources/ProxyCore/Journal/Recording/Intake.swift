@@ -60,9 +60,15 @@ final class Intake: ClientIO {
             onStatus(status)
             if status.state == .live || status.state == .stale { payDebts(at: notice.time, into: writer) }
             note(status, at: notice.time, into: writer)
+        case .gap(let gap, _) where gap.reason == .slow:
+            // The stale spell tells a reader who stops within the lost time, and the gap one who starts there.
+            let status = writer.state.status?.value
+            let error = ProxyError(.disk, "the journal's disk could not keep up, so events are lost")
+            note(SubscriptionStatus(.stale, error: error), at: writer.end.time, into: writer)
+            writer.append(Notice(.gap(Gap(reason: .disk, lost: gap.lost)), time: notice.time))
+            if let status { note(status, at: notice.time, into: writer) }
         case .gap(var gap, _):
             if gap.reason == .expired { gap.reason = debts.gap.take() ?? .expired }
-            if gap.reason == .slow { gap.reason = .disk }
             writer.append(Notice(.gap(gap), time: notice.time))
         default: writer.append(notice)
         }
