@@ -15,6 +15,7 @@ func check(_ arguments: Arguments) -> ExitStatus {
         let count = settings.servers.count
         print("\(Log.escaped(arguments.configuration)) is valid: \(count) server\(count == 1 ? "" : "s")")
         for finding in settings.warnings + settings.sessionLimitFindings { print(Log.escaped(finding)) }
+        if let lack = FileSettings.lackOfFolder(in: settings) { print(lack.message) }
         return .success
     } catch {
         complain(Log.escaped(error.message))

@@ -8,7 +8,7 @@ import threading
 import pytest
 from aiohttp import web
 from container import output
-from harness import App, server_table, wait_until
+from harness import App, server_table, stream_table, wait_until
 
 # The first test may have to build the container's root.
 pytestmark = pytest.mark.timeout(900)
@@ -65,6 +65,20 @@ def test_members_get_what_their_rules_allow_and_outsiders_nothing(machine, feed)
     journal = wait_until(lambda: machine.ok("journalctl -q -u rtproxyd -o json RTPROXY_SERVER=prices"))
     assert json.loads(journal.splitlines()[0])["RTPROXY_CATEGORY"]
     assert "s3cret" not in machine.ok("journalctl -u rtproxyd")
+
+
+def test_the_journal_works_in_the_sandbox_and_outlasts_a_restart(machine, feed):
+    feed.publish("item1", bid="3.06")
+    configure(machine, feed, stream_table("quotes", server="prices", items=["item1"], fields=["bid"]))
+    wait_until(lambda: '"bid":"3.06"' in machine.run("rtctl export quotes").stdout, "the first update")
+    machine.ok("systemctl restart rtproxyd")
+    feed.publish("item1", bid="3.07")
+    wait_until(lambda: '"bid":"3.07"' in machine.run("rtctl export quotes").stdout, "the second update")
+    assert '"bid":"3.06"' in machine.ok("rtctl export quotes", "trader")
+    assert machine.ok("stat -c %a:%U /var/lib/rtproxy /var/lib/rtproxy/journal.db").split() == [
+        "700:rtproxyd",
+        "600:rtproxyd",
+    ]
 
 
 def test_the_credentials_command_example_runs_in_the_sandbox(machine, feed, inside, tls, app):

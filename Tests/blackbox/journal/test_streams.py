@@ -261,7 +261,6 @@ def test_access_rules_and_owners(start_prices, folder):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        (trades(), "stateDirectory"),
         (STATE + trades(server="price"), 'stream "trades": "server" cannot be "price"'),
         (STATE + trades(keepfor="1d"), ':7: stream "trades": unknown key "keepfor"'),
         (STATE + trades(since="a.1.1"), "for the readers"),
@@ -275,3 +274,13 @@ def test_a_bad_stream_is_refused_with_its_cause(folder, config, cause):
     result = run("rtproxyd", "--check", "--config", folder / "c.toml")
     assert result.returncode == 78
     assert cause in result.stderr
+
+
+def test_a_stream_needs_a_folder_which_only_the_unit_may_supply(folder):
+    (folder / "c.toml").write_text(
+        trades() + '[servers.prices]\nprotocol = "lightstreamer"\naddress = "http://127.0.0.1:1"\n'
+    )
+    checked = run("rtproxyd", "--check", "--config", folder / "c.toml")
+    assert (checked.returncode, "stateDirectory" in checked.stdout) == (0, True)
+    started = run("rtproxyd", "--config", folder / "c.toml", "--socket", folder / "s.sock")
+    assert (started.returncode, "stateDirectory" in started.stderr) == (78, True)

@@ -11,11 +11,6 @@ public enum StreamKeys {
     /// For a configuration that is being loaded, whose servers do not run yet.
     public static func check(_ settings: ProxySettings) throws(ProxyError) {
         for stream in settings.streams {
-            guard settings.stateDirectory != nil else {
-                throw ProxyError(
-                    .badRequest, "a stream needs a folder: set \"stateDirectory\" at the top of the file",
-                    keyPath: stream.keys.path)
-            }
             guard let server = settings.servers.first(where: { $0.name == stream.server }) else { continue }
             _ = try read(stream, scope: ScopeReader(trying: server).scope, limits: settings.limits)
         }
