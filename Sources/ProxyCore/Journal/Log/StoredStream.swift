@@ -54,6 +54,9 @@ public final class StoredStream {
     /// The end of all that has been recorded.
     var end: Mark { writer?.end ?? committed }
 
+    /// Whether its oldest event is the gap that stands for a damaged journal.
+    var beginsWithLoss: Bool { layout.followsLoss && oldest.start.serial == 0 }
+
     var size: Int { committed.offset - oldest.start.offset }
 
     /// It leaves the name alone, since a purge may have just taken that away.

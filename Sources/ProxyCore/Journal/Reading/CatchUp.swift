@@ -41,6 +41,7 @@ public final class CatchUp: PacedReader {
     private var sharesFeed = false
     /// The stream was being recorded at the cursor, and its events from then on are all there.
     private var isCovered = false
+    private var hasJumped = false
     private var announced: SubscriptionStatus?
 
     init(
@@ -139,7 +140,7 @@ public final class CatchUp: PacedReader {
             case .event(let record):
                 guard take(record, from: walk, to: output) else { return goLive() }
             case .jumped:
-                isCovered = false
+                (isCovered, hasJumped) = (false, true)
                 if hasFoundPlace { sendGap(.expired, to: output) }
             case .waiting: return walk.failure == nil && journal.disk.slowness == nil ? false : goLive()
             case .atEnd: if journal.flushedEnd(of: stream) == walk.position { return goLive() }
@@ -152,7 +153,7 @@ public final class CatchUp: PacedReader {
     private func take(_ record: Record, from walk: EventWalk, to output: ReaderOutput) -> Bool {
         let (state, hasOwnSource) = (walk.state, walk.hasOwnSource)
         if !hasFoundPlace, let before = state.source {
-            isCovered = isCovered || before.epoch != place.epoch || before.number <= place.number
+            isCovered = isCovered || (before.epoch == place.epoch ? before.number <= place.number : !hasJumped)
         }
         walk.pass(record)
         let change = record.kind == .update ? state.apply(update: record) : nil

@@ -61,7 +61,7 @@ public final class Readers {
             request, of: stream, selection: selection, consumer: consumer,
             isResuming: known != nil || wish.since != nil, for: app,
             as: sub ?? app.takeSubNumber(), in: journal)
-        if known == nil, consumer != nil, stream.layout.followsLoss, stream.oldest.start.serial == 0,
+        if known == nil, consumer != nil, stream.beginsWithLoss,
             wish.from != .start
         {
             reader.suspectLoss()

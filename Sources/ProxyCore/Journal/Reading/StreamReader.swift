@@ -122,7 +122,7 @@ public final class StreamReader: PacedReader {
             default: .oldest
             }
         if let since = request.since, stream.position(of: since) == nil {
-            (owedGap, request.since, request.from) = (layout.followsLoss ? nil : .expired, nil, .start)
+            (owedGap, request.since, request.from) = (stream.beginsWithLoss ? nil : .expired, nil, .start)
             hasPast = true
         }
         if layoutVersion >= 0 { walk.stop() }
