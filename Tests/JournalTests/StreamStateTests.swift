@@ -44,7 +44,7 @@ final class StreamStateTests: XCTestCase {
             if deletes { model["\(item) \(key)"] = nil }
             guard step.isMultiple(of: 100) else { continue }
             let copy = StreamState(layout)
-            state.restate { Record(in: $0, at: 0).map(copy.apply) }
+            state.restate { bytes in Array(bytes).withRecord(copy.apply) }
             XCTAssertEqual(rows(of: copy), model)
         }
     }
