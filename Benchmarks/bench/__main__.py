@@ -12,13 +12,14 @@ from collections import defaultdict
 from bench import report
 from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS
+from bench.journal import SEEK_ROWS, STORE_ROWS
 from bench.paths import COST, PATH_ROWS
 from bench.programs import PROGRAMS, SOURCES, Tools
 from bench.rig import RigError, running
 from bench.rows import FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Pace, Results
 
 ROOT = SOURCES.parent
-ROWS = FAN_OUT_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS
+ROWS = FAN_OUT_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS | STORE_ROWS | SEEK_ROWS
 ALL_ROWS = [*ROWS, *CLIENTS, *STALLS, *RESTARTS]
 
 

@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.feeds import SERVER, Feed
+from bench.feeds import SERVER, STREAM, Feed
 
 SOURCES = Path(__file__).resolve().parents[1]
 PEERS = ("redis", "valkey", "nats", "mosquitto")
@@ -58,18 +58,21 @@ class Launch:
 
 
 def prepare(program: str, feed: Feed, tools: Tools, folder: Path, upstream_port: int) -> Launch:
-    """Writes the program's configuration. The peers keep nothing on disk, and their limits let them lose nothing."""
+    """Writes the program's configuration. The peers store only streams, and their limits let them lose nothing."""
     path = str(folder / "socket")
     config = folder / "config"
     match program:
         case "rtproxyd":
-            config.write_text(_daemon_configuration(feed, folder, upstream_port))
+            stream = f'stateDirectory = "{folder}/state"\n[streams.{STREAM}]\nkeepSize = "64GiB"\n{feed.stream}'
+            config.write_text((stream if feed.stream else "") + _daemon_configuration(feed, folder, upstream_port))
             return Launch([tools.daemon, "--config", config, "--socket", path], path)
         case "redis" | "valkey":
+            # A rewrite of the file would run in another process, whose time is not counted.
+            synced = "appendonly yes\nappendfsync always\nauto-aof-rewrite-percentage 0\n"
             config.write_text(
                 f'port 0\nunixsocket {path}\nsave ""\ndir {folder}\nclient-output-buffer-limit pubsub 0 0 0\n'
                 # A hash then stays in its compact form, which is the fastest to read whole.
-                "hash-max-listpack-value 4096\n"
+                f"hash-max-listpack-value 4096\n{synced if feed.protocol == 'redis-stream' else ''}"
             )
             return Launch([tools.peer(program), config], path)
         case "nats":

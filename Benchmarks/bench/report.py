@@ -12,9 +12,10 @@ from pathlib import Path
 from bench import chart
 from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS, Measurements
+from bench.journal import CATCHING_UP, SEEK_ROWS, STORE_ROWS, STORING
 from bench.paths import COST, PATH_ROWS
 from bench.programs import PEERS, PROGRAMS, TITLES, Tools
-from bench.rows import EFFICIENCY, FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Results
+from bench.rows import EFFICIENCY, FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Results
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,23 @@ def _scale(results: Results) -> str:
     return _table(["", *keys], lines)
 
 
+def _journal(results: Results) -> str:
+    rates = []
+    for key in (STORING, CATCHING_UP):
+        for name, row in STORE_ROWS.items():
+            own, redis = (results[name][program][key] for program in row.programs)
+            rates.append(
+                [f"{key.capitalize()}: {row.title}", rounded(own), rounded(redis), f"**{rounded(own / redis)}x**"]
+            )
+    seeks = {row.title: results[name]["rtproxyd"] for name, row in SEEK_ROWS.items()}
+    return f"{_table(['', 'rtproxyd', 'Redis', 'Against Redis'], rates)}\n\n{_figures(seeks)}"
+
+
 def _alone(rows: Measurements, results: Results) -> str:
-    figures = {title: results[name]["rtproxyd"] for name, (title, _) in rows.items()}
+    return _figures({title: results[name]["rtproxyd"] for name, (title, _) in rows.items()})
+
+
+def _figures(figures: Mapping[str, Figures]) -> str:
     keys = list(next(iter(figures.values())))
     return _table(["", *keys], ([title, *map(rounded, row.values())] for title, row in figures.items()))
 
@@ -123,6 +139,12 @@ SECTIONS = {
         "Millions of deliveries per CPU second of the program in the middle:", list(FAN_OUT_ROWS), _fan_out
     ),
     "paths": Section("CPU time for one event and one reader, where less is better:", list(PATH_ROWS), _paths),
+    "journal": Section(
+        "The journal beside Redis streams with `appendfsync always`, in thousands of events per CPU second; "
+        "then the wait for the first event from a place in a large journal:",
+        [*STORE_ROWS, *SEEK_ROWS],
+        _journal,
+    ),
     "clients": Section("A client's CPU time for one event, where less is better:", list(CLIENTS), _clients),
     "costs": Section("Latency, memory and rest, where less is better:", ["1000", *REST_ROWS], _costs),
     "scale": Section(

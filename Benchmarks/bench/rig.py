@@ -42,8 +42,10 @@ class Step:
 
 
 class Rig:
-    def __init__(self, pid: int, load: subprocess.Popen[str]) -> None:
+    def __init__(self, program: str, pid: int, address: str, load: subprocess.Popen[str]) -> None:
+        self.program = program
         self.pid = pid
+        self.address = address
         self._load = load
         self._answer()
         self._descriptors = 0
@@ -58,9 +60,12 @@ class Rig:
     def latency(self, updates: int, seconds: float) -> Step:
         return self._command(f"latency {updates} {seconds}")
 
+    def pour(self, updates: int) -> None:
+        self._command(f"pour {updates}")
+
     def leave(self) -> None:
         self._command("leave")
-        _wait_until(lambda: self._open_descriptors() <= self._descriptors, "the readers' sockets to be closed")
+        wait_until(lambda: self._open_descriptors() <= self._descriptors, "the readers' sockets to be closed")
 
     def cpu_seconds(self) -> float:
         """User and system time of all threads, from the clock that clock_getcpuclockid(3) would give."""
@@ -113,7 +118,7 @@ def running(
         # A profiler writes its results only if it is asked to stop.
         stack.callback(middle.terminate if wrapper else middle.kill)
         try:
-            _wait_until(lambda: middle.poll() is not None or _listens(launch.address), "it to listen")
+            wait_until(lambda: middle.poll() is not None or _listens(launch.address), "it to listen")
             if middle.returncode is not None:
                 raise RigError(f"it ended with status {middle.returncode}")
             feed.write(folder / "feed")
@@ -130,7 +135,7 @@ def running(
             )
             stack.enter_context(load)
             stack.callback(load.kill)
-            yield Rig(middle.pid, load)
+            yield Rig(program, middle.pid, launch.address, load)
         except RigError as error:
             raise RigError(f"{program}: {error}\n{(folder / 'log').read_text()[-2000:]}") from None
 
@@ -145,7 +150,7 @@ def _listens(address: str) -> bool:
         return probe.connect_ex(address if is_path else ("127.0.0.1", int(address))) == 0
 
 
-def _wait_until(condition: Callable[[], bool], what: str) -> None:
+def wait_until(condition: Callable[[], bool], what: str) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         if time.monotonic() > deadline:

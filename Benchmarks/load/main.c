@@ -7,12 +7,14 @@
 //   join                               connect and subscribe the readers
 //   feed COUNT SECONDS WINDOW BURST    publish until either limit, in multiples of BURST, at most WINDOW ahead
 //   latency COUNT SECONDS              publish one update at a time
+//   pour COUNT                         publish with no readers, for the program to store
 //   leave                              close the readers
 //
 // A reader that gets anything but exactly its next update ends the program with status 1.
 #include "load.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -204,6 +206,17 @@ static void print_latencies(long count, double seconds) {
     printf("],");
 }
 
+static void pour(long count) {
+    static bool has_wire;
+    while (protocol->vendor == &tlcp && tlcp_open_subscriptions() == 0) serve_ready_sockets(true);
+    if (!has_wire) make_wire(protocol->publish);
+    has_wire = true;
+    published += count;
+    while (!send_wire(publisher, published))
+        if (poll(&(struct pollfd){publisher, POLLOUT, 0}, 1, PATIENCE_SECONDS * 1000) == 0)
+            fail("nothing was taken for %d s", PATIENCE_SECONDS);
+}
+
 static void leave(void) {
     for (long index = 0; index < reader_count; index++) close(readers[index].socket);
     while (tlcp_open_subscriptions() > 0) serve_ready_sockets(true);
@@ -234,6 +247,7 @@ int main(int count, char **arguments) {
         printf("{");
         if (!strcmp(command, "join\n")) join();
         else if (!strcmp(command, "leave\n")) leave();
+        else if (!has_joined && protocol->publish && sscanf(command, "pour %ld", &updates) == 1) pour(updates);
         else if (has_joined && sscanf(command, "latency %ld %lf", &updates, &seconds) == 2)
             print_latencies(updates, seconds);
         else if (has_joined && sscanf(command, "feed %ld %lf %ld %ld", &updates, &seconds, &window, &burst) == 4 &&

@@ -76,6 +76,12 @@ static void redis_publish(Buffer *buffer, long update) {
     append_text(buffer, "\r\n");
 }
 
+static void redis_add(Buffer *buffer, long update) {
+    append_text(buffer, "*5\r\n$4\r\nXADD\r\n$1\r\nq\r\n$1\r\n*\r\n$1\r\ne\r\n$%zu\r\n", line_size(update));
+    append_line(buffer, update);
+    append_text(buffer, "\r\n");
+}
+
 /// An array of three: the kind, the channel, and a payload or a count of subscriptions.
 static Frame redis_parse(const char *bytes, size_t count) {
     size_t position = strlen("*3\r\n"), size = 0;
@@ -200,6 +206,7 @@ const Protocol *protocol_named(const char *name) {
         {"replay", say_nothing, rtproxy_subscribe, NULL, parse_line, NULL},
         {"copy", copy_greet, copy_subscribe, copy_publish, parse_line, NULL},
         {"redis", redis_greet, redis_subscribe, redis_publish, redis_parse, NULL},
+        {"redis-stream", redis_greet, redis_subscribe, redis_add, redis_parse, NULL},
         {"redis-hash", say_nothing, hash_store, append_line, hash_parse, NULL},
         {"nats", nats_greet, nats_subscribe, nats_publish, nats_parse, NULL},
         {"mosquitto", mqtt_greet, mqtt_subscribe, mqtt_publish, mqtt_parse, NULL},

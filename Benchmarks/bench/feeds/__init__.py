@@ -13,6 +13,7 @@ LAP = "@@LAP@@"
 """In what is sent, seven digits that count the feed's repetitions."""
 LIVE = '"state":"live"'
 SERVER = "feed"
+STREAM = "q"
 WINDOW = 2000
 
 
@@ -40,6 +41,8 @@ class Feed:
     """The load generator's name for it; empty for a peer's publish and subscribe."""
     recording: str = ""
     loops: bool = True
+    stream: str = ""
+    """The keys of a stream that stores the feed, as TOML."""
 
     def write(self, path: Path) -> None:
         """In the order in which load/feed.c reads."""

@@ -1,6 +1,7 @@
 """What the peers get in the place of the daemon's feeds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bench.feeds import ANY, Feed, tables
 
@@ -9,6 +10,11 @@ def lines(updates: Sequence[tables.Update]) -> Feed:
     """The finished events."""
     finished = [update.line().replace(ANY, "1", 1).replace(ANY, "1800000000000") for update in updates]
     return Feed(finished, [finished], ready="ready", snapshots=[""] * len(tables.snapshot(updates)))
+
+
+def stored(updates: Sequence[tables.Update]) -> Feed:
+    """The finished events, as the entries of a Redis stream."""
+    return replace(lines(updates), protocol="redis-stream")
 
 
 def hashes(updates: Sequence[tables.Update]) -> Feed:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from standins.lightstreamer.wire import encode_values
 
-from bench.feeds import ANY, ITEMS, WINDOW, Feed, compact, request
+from bench.feeds import ANY, ITEMS, SERVER, WINDOW, Feed, compact, request
 from bench.feeds.quotes import Row, Rows
 
 _UPDATE = '"event":"update"'
@@ -66,6 +66,12 @@ def distinct(updates: Sequence[Update]) -> Feed:
 
 def raw(updates: Sequence[Update]) -> Feed:
     return _feed(updates, "RAW", lambda update: update.line(cursor=ANY))
+
+
+def stored(updates: Sequence[Update], mode: str) -> Feed:
+    keys = {"server": SERVER, "mode": mode, "items": list(snapshot(updates)), "fields": list(updates[0].new)}
+    stream = "".join(f"{key} = {compact(value)}\n" for key, value in keys.items())
+    return replace(_feed(updates, mode, Update.line), stream=stream)
 
 
 def own_fields(updates: Sequence[Update], readers: int) -> Feed:
