@@ -20,6 +20,13 @@ PRICE_APPS = {
     "price alert": "prices item1 --fields last_price",
 }
 CHANNEL_APPS = {"Ably": "chat chat", "dataBridges": "jobs builds"}
+STREAM = """
+[streams.trades]
+server = "prices"
+mode = "DISTINCT"
+items = ["trades"]
+fields = ["item", "side", "qty", "price"]
+"""
 COMMANDS_TO_TRY = [
     "status",
     "top",
@@ -28,6 +35,9 @@ COMMANDS_TO_TRY = [
     "send prices 'BUY item1 10'",
     "send chat chat 'Hello from the shell'",
     "call jobs math add '2 3'",
+    "streams",
+    "export trades --from 10m --csv",
+    "subscribe --stream trades --consumer bot",
 ]
 
 
@@ -96,10 +106,57 @@ def show_apps(cleanup: contextlib.ExitStack, rtctl: list[str], apps: dict[str, s
     wait_until(lambda: not any(subscriber.left_to_show for subscriber in subscribers), "the apps' events")
 
 
+def show_command(rtctl: list[str], command: str) -> None:
+    print(f"$ rtctl {command}", flush=True)
+    subprocess.run([*rtctl, command], check=True, timeout=PATIENCE)
+
+
+def trade(daemon: Daemon, quantities: range) -> None:
+    """Returns once the stream has written these trades."""
+    with daemon.app() as app:
+        app.ok("subscribe", stream="trades")
+        app.event("subscription", state="live")
+        for quantity in quantities:
+            app.ok("send", server="prices", data=f"BUY item1 {quantity}")
+        app.event("update", lambda event: event["fields"]["qty"] == str(quantities[-1]))
+
+
+@contextlib.contextmanager
+def bot(rtctl: list[str], last_quantity: int) -> Iterator[None]:
+    """Runs a consumer, shows its trades up to that one, and stops it."""
+    with child(*rtctl, "subscribe", "--stream", "trades", "--consumer", "bot", "--json") as process:
+        assert process.stdout
+        process.stdout.readline()
+        yield
+        for event in map(json.loads, process.stdout):
+            if event["event"] == "update":
+                print(f"  {'bot':<13}{describe(event)}", flush=True)
+                if event["fields"]["qty"] == str(last_quantity):
+                    break
+        # It acknowledges what it has written before it ends, so its output stays open until then.
+        process.terminate()
+        process.wait(PATIENCE)
+
+
+def show_journal(daemon: Daemon, rtctl: list[str]) -> None:
+    say(f"A reload adds a stream, which the daemon writes to disk by itself:{STREAM.rstrip()}")
+    daemon.config_path.write_text(daemon.config_path.read_text() + STREAM)
+    daemon.app().ok("reload")
+    say("A bot reads it as a consumer, while we buy 1, 2 and 3 shares:")
+    with bot(rtctl, last_quantity=3):
+        trade(daemon, range(1, 4))
+    say("The bot is stopped, and misses our buying 4, 5 and 6:")
+    trade(daemon, range(4, 7))
+    show_command(rtctl, "consumers")
+    say("It starts again, catches up, and goes on live with 7:")
+    with bot(rtctl, last_quantity=7):
+        trade(daemon, range(7, 8))
+
+
 def run(cleanup: contextlib.ExitStack) -> None:
     say("Starting stand-ins for Lightstreamer, Ably and dataBridges, and rtproxyd.")
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rtproxy-demo-")))
-    daemon = Daemon(folder, start_servers(cleanup))
+    daemon = Daemon(folder, start_servers(cleanup), env={"STATE_DIRECTORY": str(folder)})
     cleanup.callback(daemon.stop)
     daemon.start()
     rtctl = [binary("rtctl"), "--socket", str(daemon.socket_path)]
@@ -108,8 +165,9 @@ def run(cleanup: contextlib.ExitStack) -> None:
     show_apps(cleanup, rtctl, PRICE_APPS, count=6)
     say("Two more listen to channels, through the same socket:")
     show_apps(cleanup, rtctl, CHANNEL_APPS, count=2)
-    say("The three price apps cost one upstream session and one subscription:\n$ rtctl status")
-    subprocess.run([*rtctl, "status"], check=True, timeout=PATIENCE)
+    say("The three price apps cost one upstream session and one subscription:")
+    show_command(rtctl, "status")
+    show_journal(daemon, rtctl)
 
     is_interactive = sys.stdin.isatty() and sys.stdout.isatty()
     say("Try these in another terminal:" if is_interactive else "On a terminal the demo keeps running, to try:")

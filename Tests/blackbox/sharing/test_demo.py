@@ -26,6 +26,10 @@ def test_off_a_terminal_it_shows_everything_and_ends_by_itself(folder):
     assert re.search(r"Ably +chat", result.stdout) and re.search(r"dataBridges +builds", result.stdout)
     prices = json.loads(result.stdout.split("$ rtctl status\n")[1].splitlines()[0])["servers"][0]
     assert (prices["sessions"], prices["subscriptions"], prices["upstreamSubscriptions"]) == (1, 3, 1)
+    before, after = result.stdout.split("$ rtctl consumers\n")
+    assert json.loads(after.splitlines()[0])["consumers"][0]["lag"] >= 3
+    bought = [re.findall(r"bot .* qty=(\d) ", part) for part in (before, after)]
+    assert bought == [list("123"), list("4567")]
     assert not list(folder.iterdir())
 
 
