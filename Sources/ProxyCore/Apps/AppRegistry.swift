@@ -122,6 +122,8 @@ public final class AppRegistry: ServerObserver {
         }
     }
 
+    public func identity(of peer: Peer) -> Identity { Identity(peer: peer, isAdministrator: isAdministrator(peer)) }
+
     private func isAdministrator(_ peer: Peer) -> Bool {
         peer.user == 0 || peer.user == administrators.user || administrators.group.map(peer.groups.contains) == true
     }

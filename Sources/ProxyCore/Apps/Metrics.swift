@@ -61,6 +61,7 @@ public struct Metrics {
             $0.hub.pool.subscriptions.count
         }
         perServer("waiting_sends", "gauge", "Sends without an outcome yet.") { $0.waitingSends }
+        perServer("durable_sends", "gauge", "Durable sends without an outcome yet.") { $0.durableSends }
         perServer("connects", "counter", "Times the server became connected.") { $0.hub.totals.connects }
         perServer("events_received", "counter", "Events from the server.") { $0.hub.totals.received }
         perServer("events_offered", "counter", "Events meant for apps, the lost ones included.") {

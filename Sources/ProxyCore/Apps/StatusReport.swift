@@ -107,7 +107,7 @@ public struct StatusReport {
             ("sessions", status.state == .connected ? 1 : 0), ("subscriptions", server.hub.subscriptionCount),
             ("upstreamSubscriptions", server.hub.pool.subscriptions.count), ("waitingSends", server.waitingSends),
             ("received", totals.received), ("delivered", max(totals.offered - totals.lost, 0)), ("lost", totals.lost),
-            ("connects", totals.connects),
+            ("connects", totals.connects), ("durableSends", server.durableSends),
         ]
         var members = identity + server.describe(status, after: nil)
         members = members + ["since": JSON(server.stateChangedAt), "stale": .bool(!status.isFlowing)]

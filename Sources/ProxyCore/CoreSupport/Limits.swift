@@ -15,6 +15,8 @@ public struct Limits: Equatable, Sendable {
     public var connectionsPerUser = 10_000
     public var waitingSends = 10_000
     public var waitingSendSize = 16 << 20
+    public var durableSends = 100_000
+    public var durableSendSize = 64 << 20
     public var frameSize = 16 << 20
     public var keptEvents = 1_000
     public var keptEventSize = 1 << 20
@@ -32,6 +34,7 @@ public struct Limits: Equatable, Sendable {
             ("maxConnections", \.connections),
             ("maxConnectionsPerUser", \.connectionsPerUser),
             ("maxWaitingSends", \.waitingSends),
+            ("maxDurableSends", \.durableSends),
             ("maxKeptEvents", \.keptEvents),
             ("maxCacheEntries", \.cacheEntries),
         ]
@@ -40,6 +43,7 @@ public struct Limits: Equatable, Sendable {
             ("totalBuffer", \.totalBuffer),
             ("maxRequestSize", \.requestSize),
             ("maxWaitingSendSize", \.waitingSendSize),
+            ("maxDurableSendSize", \.durableSendSize),
             ("maxFrameSize", \.frameSize),
             ("maxKeptEventSize", \.keptEventSize),
             ("maxCacheSize", \.cacheSize),

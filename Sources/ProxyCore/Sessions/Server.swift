@@ -54,6 +54,7 @@ public final class Server {
 
     public var requests: ServerRequests { ServerRequests(server: self) }
     public var waitingSends: Int { session.operations.waitingSends }
+    public var durableSends: Int { services.backlog?.countOfSends(to: self) ?? 0 }
 
     public func statusDetails(for app: Identity) -> JSONObject {
         session.upstream.statusDetails { access.mayKnow($0, app) }
@@ -190,6 +191,7 @@ public final class Server {
                 level, .session, server: name, new.state.rawValue + (new.detail.map { " (\($0))" } ?? "") + cause)
         }
         services.observer?.server(self, announces: "state", describe(new, after: old.state), about: .these([]))
+        services.backlog?.statusChanged(of: self)
         let isNewRefusal = new.error != old.error && new.error?.code == .refused
         if new.isFlowing != old.isFlowing || wasFirstAttempt != isMakingFirstAttempt || isNewRefusal {
             hub.refreshDemands()

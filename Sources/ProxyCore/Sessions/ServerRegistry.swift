@@ -36,6 +36,7 @@ public final class ServerRegistry {
     public subscript(name: String) -> Server? { all.first { $0.name == name } }
 
     public func tell(_ observer: any ServerObserver) { services.observer = observer }
+    public func tell(backlog: any SendBacklog) { services.backlog = backlog }
 
     private var sessions: [UpstreamSession] {
         var sessions: [UpstreamSession] = []

@@ -43,6 +43,16 @@ public struct ServerRequests {
         }
     }
 
+    /// Wakes an on-demand server, and keeps it connected until that client has left.
+    public func keepAwake(for client: ClientID) {
+        if session.operators.insert(client).inserted { try? server.noteDemand() }
+    }
+
+    /// Ends those of the sends that have not been written.
+    public func withdraw(_ operations: Set<OperationID>, because error: ProxyError) {
+        if !operations.isEmpty { session.operating?.withdraw(operations, because: error) }
+    }
+
     /// The access behind all that the app holds at the upstream.
     public func lastingAccess(of client: ClientID) -> [AccessNeed] {
         session.operators.contains(client) ? session.operating?.lastingAccess(of: client) ?? [] : []

@@ -26,6 +26,12 @@ public protocol ServerObserver: AnyObject {
     func account(of client: ClientID) -> Account?
 }
 
+/// Sends that wait outside the sessions until their server is ready.
+public protocol SendBacklog: AnyObject {
+    func countOfSends(to server: Server) -> Int
+    func statusChanged(of server: Server)
+}
+
 /// What all servers share.
 final class SessionServices {
     let environment: Environment
@@ -36,6 +42,7 @@ final class SessionServices {
     /// No new session may begin.
     var isStopping = false
     weak var observer: (any ServerObserver)?
+    weak var backlog: (any SendBacklog)?
     /// A session slot may have become free.
     var slotsChanged: () -> Void = {}
     /// Whether a server's name may be told to any app.

@@ -21,12 +21,29 @@ public struct Operation {
     public let name: String
     /// The request, with `id`, `op` and `server` already read. Call `finish` on a copy before acting.
     public let arguments: OptionReader
+    /// The core keeps this send on disk and tries it again. Until it is written, it may fail as `not_connected` for any
+    /// cause that time cures. Not even a copy may be written after its `timeout`.
+    public var isDurable = false
 
     public init(id: OperationID, client: ClientID, name: String, arguments: OptionReader) {
         self.id = id
         self.client = client
         self.name = name
         self.arguments = arguments
+    }
+}
+
+/// What the core needs to know of a send in order to keep it on disk.
+public struct Durability {
+    /// Arguments to store with the request, so that each attempt is the same message. They hold no secret.
+    public let fixedArguments: JSONObject
+    /// For how long after the first attempt the server drops a repeat, if it does.
+    public let repeatWindow: Duration?
+    /// If a send can fail as not sent while a later one goes out, they must differ in this.
+    public let route: String?
+
+    public init(fixedArguments: JSONObject = [:], repeatWindow: Duration? = nil, route: String? = nil) {
+        (self.fixedArguments, self.repeatWindow, self.route) = (fixedArguments, repeatWindow, route)
     }
 }
 
@@ -48,6 +65,8 @@ public struct PreparedOperation {
     public let effect: Effect?
     /// The memory of what it keeps as parsed JSON while it waits, besides the size of its request.
     public var parsedSize = 0
+    /// For a send that `isDurable`.
+    public var durability: Durability?
     /// Whether it counts toward `maxWaitingSends` and `maxWaitingSendSize`.
     public let isSend: Bool
     /// Whether an on-demand server connects for it.

@@ -180,10 +180,15 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         switch operation.name {
         case "send":
             let request = try SendRequest(operation, in: environment)
-            return PreparedOperation(.grant(.send, request.outgoing.channel.accessNames), isSend: true) {
+            var prepared = PreparedOperation(.grant(.send, request.outgoing.channel.accessNames), isSend: true) {
                 [self] isWaking throws(ProxyError) in
                 try publishQueue.send(request, for: operation, isServerWaking: isWaking) { channels[$0] != nil }
             }
+            if operation.isDurable {
+                prepared.durability = Durability(
+                    fixedArguments: ["messageId": .string(request.messageID)], repeatWindow: PublishQueue.resendWindow)
+            }
+            return prepared
         case "presence":
             let request = try PresenceRequest(operation, identity: connection.identity, in: environment)
             let access = AccessNeed.grant(request.action == .get ? .subscribe : .send, request.channel.accessNames)

@@ -168,7 +168,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
                 case .offline(let destination): channels.exited(destination, reason: reason)
                 case .listeningDelayed(let destination, let error): channels.delay(destination, error)
                 case .listeningRefused(let destination, let error): channels.refuse(destination, error)
-                case .holdsRefused(let destination, let error): queue.refuse(destination, error)
+                case .holdsRefused(let destination, let refusal): queue.refuse(destination, refusal)
                 }
             }
         } while queue.pump()

@@ -56,7 +56,10 @@ struct OperationHandler {
             kind: .publish, subject: event, payload: Payload.read(from: &options), fence: channel.name,
             sequence: sequence?.isEmpty == true ? nil : sequence)
         let run = try enqueuing(.post(message), at: channel, operation, &options)
-        return PreparedOperation(.grant(.send, channel.accessNames), isSend: true, run: run)
+        var prepared = PreparedOperation(.grant(.send, channel.accessNames), isSend: true, run: run)
+        // One channel's join can fail while the next is online.
+        if operation.isDurable { prepared.durability = Durability(route: channel.name) }
+        return prepared
     }
 
     private func call(_ operation: Operation, _ options: inout OptionReader) throws(ProxyError) -> PreparedOperation {
@@ -112,7 +115,7 @@ struct OperationHandler {
         let timeout = try options.positiveDuration("timeout") ?? .seconds(30)
         return { isServerWaking throws(ProxyError) in
             var item = RequestQueue.Item(job: job, operation: operation.id, destination: destination)
-            item.outlastsSession = waits ?? isServerWaking
+            (item.outlastsSession, item.isDurable) = (waits ?? isServerWaking, operation.isDurable)
             if destination.isSystem, item.message != nil, channels.listeners[destination] == nil {
                 throw VendorError("DBLIB_CHANNEL_CONNECT", "INVALID_CHANNELNAME").error(
                     .badRequest,

@@ -22,6 +22,7 @@ final class RequestQueue {
         var destination: Destination?
         /// Whether it waits for a later session rather than fail with this one.
         var outlastsSession = false
+        var isDurable = false
 
         var message: Message? {
             switch job {
@@ -85,7 +86,12 @@ final class RequestQueue {
         else {
             throw ProxyError(.limit, "16 MiB of calls and replies are waiting for maxSendRate; this one was not sent")
         }
-        if let destination = item.destination { try memberships.hold(destination, own: own.count - 1) }
+        do {
+            if let destination = item.destination { try memberships.hold(destination, own: own.count - 1) }
+        } catch  where item.isDurable {
+            // The channel is resting after a refusal that will pass, or there are too many just now.
+            throw notSent(item, error.message)
+        }
         tracker.add(item, size: size, in: lane, deadline: timeout.map { context.now + $0 })
     }
 
@@ -125,8 +131,13 @@ final class RequestQueue {
         tracker.giveUpAll(because: error) { !$0.isWritten && $0.payload.operation.map(operations.contains) == true }
     }
 
-    func refuse(_ destination: Destination, _ error: ProxyError) {
-        tracker.giveUpAll(because: error) { $0.payload.destination == destination }
+    func refuse(_ destination: Destination, _ refusal: Refusal) {
+        if refusal.isPassing {
+            tracker.giveUpAll(because: ProxyError(.notConnected, refusal.error.message)) {
+                $0.payload.isDurable && $0.payload.destination == destination
+            }
+        }
+        tracker.giveUpAll(because: refusal.error) { $0.payload.destination == destination }
     }
 
     /// The app's sends and replies still go out, but its calls end, since nobody awaits their answers.

@@ -163,9 +163,11 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
         switch operation.name {
         case "send":
             let message = try Message(operation, now: context.now)
-            return PreparedOperation(.grant(.send, .unbounded), isSend: true) { [messages] in
+            var prepared = PreparedOperation(.grant(.send, .unbounded), isSend: true) { [messages] in
                 messages.send(message, isServerWaking: $0)
             }
+            if operation.isDurable { prepared.durability = Durability() }
+            return prepared
         case "ping":
             return PreparedOperation(.anyGrant) { [bandwidth] isWaking throws(ProxyError) in
                 try bandwidth.ping(operation, isServerWaking: isWaking)

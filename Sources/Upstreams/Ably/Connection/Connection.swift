@@ -114,6 +114,15 @@ final class Connection {
         handle(.connect)
     }
 
+    /// Ends a connection that is open, and makes a new one with the same credentials.
+    func abandon(because cause: String) {
+        write(Frame(.close))
+        hangUp()
+        session = nil
+        handle(.lost(ProxyError(.notConnected, cause)))
+        handle(.connect)
+    }
+
     func recover(_ saved: Session?) {
         (session, isRecovering) = (saved, true)
         saved?.key.map(environment.conceal)

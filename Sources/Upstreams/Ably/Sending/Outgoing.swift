@@ -9,6 +9,8 @@ struct Outgoing: Codable {
     /// The size that Ably counts against `maxMessageSize`.
     var size: Int
     var waitsForConnection = true
+    /// From then on it may not be written again.
+    var expiresAt: Instant?
 
     var action: Frame.Action { isPresence ? .presence : .message }
 
@@ -57,7 +59,7 @@ struct SendRequest {
         if let clientID { item = item.adding("clientId", .string(clientID)) }
         if let extras { item = item.adding("extras", extras) }
         let size = payload.size + (name?.utf8.count ?? 0) + (clientID?.utf8.count ?? 0) + (extras?.bytes.count ?? 0)
-        outgoing = Outgoing(channel: channel, item: item, size: size)
+        outgoing = Outgoing(channel: channel, item: item, size: size, expiresAt: operation.isDurable ? deadline : nil)
     }
 
     /// Sixteen random letters of base64, and the message's place in its frame.

@@ -37,7 +37,7 @@ final class PublishQueue {
     private static let maxUnacknowledged = 1000
     private static let maxHeldSize = 64 << 20
     /// Ably knows a message's id for two minutes; past that, a new connection could publish it twice.
-    private static let resendWindow = Duration.seconds(110)
+    static let resendWindow = Duration.seconds(110)
 
     var state = State()
     /// Whether a frame may go. Holding it back while its channel attaches lets a subscriber see its own first message.
@@ -197,6 +197,11 @@ final class PublishQueue {
     private func resendNext() -> Bool {
         guard let serial = resendFrom.take(), let written = state.unacknowledged.first(where: { $0.serial >= serial })
         else { return false }
+        if let expiresAt = written.outgoing.expiresAt, expiresAt <= environment.now {
+            // A resumed connection may skip no serial, and a new one begins without this frame.
+            connection.abandon(because: "a send has expired on the old connection")
+            return false
+        }
         if written.serial != state.unacknowledged.last?.serial { resendFrom = written.serial + 1 }
         write(written)
         return true

@@ -12,7 +12,7 @@ final class MembershipTable {
         /// The subscription is given up. The core asks for it again if it has worked.
         case listeningRefused(Destination, ProxyError)
         /// The requests that wait for the destination must fail.
-        case holdsRefused(Destination, ProxyError)
+        case holdsRefused(Destination, Refusal)
     }
 
     /// The most memberships of channels and RPC servers that nobody listens to.
@@ -256,14 +256,14 @@ final class MembershipTable {
                 attempt: (membership.trouble?.count ?? 0) + 1, chance: context.randomFraction())
             membership.refused(at: context.now, restingFor: wait, remembering: error)
             if wasListening { changes.append(.listeningDelayed(membership.destination, error)) }
-            return changes.append(.holdsRefused(membership.destination, error))
+            return changes.append(.holdsRefused(membership.destination, refusal))
         }
         if wasListening {
             membership.isListened = false
             changes.append(.listeningRefused(membership.destination, error))
         }
         // A send may be allowed where listening is not, and the other way round.
-        if membership.wanted == mode { changes.append(.holdsRefused(membership.destination, error)) }
+        if membership.wanted == mode { changes.append(.holdsRefused(membership.destination, refusal)) }
         // Rest for an instant, so that the refused requests release the membership before it could join again.
         membership.refused(at: context.now, restingFor: .microseconds(1), remembering: nil)
     }
