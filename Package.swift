@@ -27,8 +27,9 @@ let core = [
     ("Subscriptions", lowest + ["Sharing", "Delivery"]),
     ("Apps", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions"]),
     ("Journal", upToApps + ["JournalStore", "Codecs", "CXXHash"]),
-    ("JSONLines", upToApps + ["Journal", "Codecs"]),
-    ("ProxyCore", upToApps + ["Journal", "JournalStore", "JSONLines", "Codecs"]),
+    ("DurableSends", upToApps + ["Journal", "JournalStore", "Codecs"]),
+    ("JSONLines", upToApps + ["Journal", "DurableSends", "Codecs"]),
+    ("ProxyCore", upToApps + ["Journal", "JournalStore", "DurableSends", "JSONLines", "Codecs"]),
 ]
 let wholeCore = core.map(\.0)
 

@@ -20,6 +20,11 @@ enum Schema {
         CREATE TABLE consumers (
             stream TEXT, name TEXT, uid INTEGER, cursor TEXT, start_time INTEGER, acked INTEGER,
             PRIMARY KEY (stream, name)) WITHOUT ROWID;
+        CREATE TABLE sends (
+            number INTEGER PRIMARY KEY, id TEXT, server TEXT, protocol TEXT, uid INTEGER, gids TEXT, epoch TEXT,
+            client INTEGER, deadline INTEGER, accepted INTEGER, attempted INTEGER, finished INTEGER, outcome TEXT);
+        CREATE INDEX sends_by_finish ON sends (finished) WHERE finished NOT NULL;
+        CREATE TABLE send_requests (number INTEGER PRIMARY KEY, digest BLOB, request BLOB);
         PRAGMA application_id = 0x7274706A;
         PRAGMA user_version = 1;
         """

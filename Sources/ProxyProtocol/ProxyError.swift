@@ -4,6 +4,7 @@ public enum ErrorCode: String, Sendable, Codable, CaseIterable {
     case unknownServer = "unknown_server"
     case unknownSub = "unknown_sub"
     case unknownStream = "unknown_stream"
+    case unknownSend = "unknown_send"
     case unsupported
     case forbidden
     case tooLarge = "too_large"

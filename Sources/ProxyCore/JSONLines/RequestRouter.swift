@@ -1,5 +1,6 @@
 import Apps
 import CoreSupport
+import DurableSends
 import Journal
 import ProxyProtocol
 import Sessions
@@ -36,14 +37,16 @@ final class RequestRouter {
     private let report: StatusReport
     private let journal: Journal
     private let environment: Environment
+    private let durable: DurableSendRequests
     private unowned let control: any SettingsControl
     private var routes: [String: Route] = [:]
     /// As they are suggested to an app that has used another.
     private var names: [String] = []
 
-    init(report: StatusReport, journal: Journal, control: any SettingsControl) {
+    init(report: StatusReport, journal: Journal, sends: DurableSends, control: any SettingsControl) {
         (servers, apps, environment) = (report.servers, report.apps, report.environment)
         (self.report, self.journal, self.control) = (report, journal, control)
+        durable = DurableSendRequests(sends: sends, servers: servers, environment: environment)
         let streams = StreamRequests(journal: journal, environment: environment)
         let (feeds, admin) = (
             FeedRequests(servers: servers, journal: journal, environment: environment),
@@ -63,6 +66,7 @@ final class RequestRouter {
             ),
             ("unsubscribe", false, feeds.unsubscribe),
             ("get", false, feeds.get),
+            ("send-status", false, durable.status),
             ("metrics", false, { [unowned self] request throws(ProxyError) in try metrics(&request) }),
             ("ack", false, streams.acknowledge),
             ("streams", false, streams.listStreams),
@@ -156,6 +160,9 @@ final class RequestRouter {
     }
 
     private func pass(_ request: inout Request, as kind: OperationKind) throws(ProxyError) {
+        if request.arguments.isGiven("durable"), try request.arguments.bool("durable") == true {
+            return try durable.send(&request)
+        }
         let namesServer = request.namesServer
         let id = OperationID(environment.nextNumber())
         let operation = Operation(id: id, client: request.app.id, name: kind.name, arguments: request.arguments)

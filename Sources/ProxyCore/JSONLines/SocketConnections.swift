@@ -2,6 +2,7 @@ import Apps
 import Codecs
 import CoreSupport
 import Delivery
+import DurableSends
 import Journal
 import ProxyProtocol
 import Subscriptions
@@ -41,12 +42,13 @@ public final class SocketConnections {
     /// Apps with requests that wait until they have read their replies.
     private var paused: Set<ClientID> = []
 
-    public init(report: StatusReport, journal: Journal, control: any SettingsControl) {
+    public init(report: StatusReport, journal: Journal, sends: DurableSends, control: any SettingsControl) {
         (apps, environment) = (report.apps, report.environment)
-        router = RequestRouter(report: report, journal: journal, control: control)
+        router = RequestRouter(report: report, journal: journal, sends: sends, control: control)
         apps.onLeft = { [unowned self] id in
             connections.removeValue(forKey: id)?.charge.close()
             paused.remove(id)
+            sends.clientLeft(id)
         }
     }
 

@@ -1,6 +1,7 @@
 import Apps
 import Codecs
 import CoreSupport
+import DurableSends
 import JSONLines
 import Journal
 import ProxyProtocol
@@ -22,7 +23,8 @@ public final class Daemon: SettingsControl {
     private let apps: AppRegistry
     private let report: StatusReport
     private let journal: Journal
-    private lazy var socket = SocketConnections(report: report, journal: journal, control: self)
+    private lazy var sends = DurableSends(journal: journal, servers: servers, apps: apps, environment: environment)
+    private lazy var socket = SocketConnections(report: report, journal: journal, sends: sends, control: self)
     private var phase = Phase.running
     private var isGraceOver = false
 
@@ -46,7 +48,11 @@ public final class Daemon: SettingsControl {
     public var heldResources: [String: Int] { report.heldResources }
 
     public func start() {
-        journal.start { [unowned self] in if phase == .running { servers.start() } }
+        journal.start { [unowned self] in
+            guard phase == .running else { return }
+            servers.start()
+            sends.start()
+        }
         environment.settle()
     }
 
@@ -122,6 +128,7 @@ public final class Daemon: SettingsControl {
         (settings, environment.limits) = (new, new.limits)
         servers.apply(new)
         apps.applyRules(adminGroup: new.adminGroup)
+        sends.applyRules()
         journal.apply(new, device: platform.disk)
         environment.settle()
         environment.log(.info, .actions, "the configuration was reloaded")
@@ -132,8 +139,8 @@ public final class Daemon: SettingsControl {
     public var isFinished: Bool {
         switch phase {
         case .running, .finishingOperations: false
-        case .stopping: isGraceOver || (servers.areAllAtRest && journal.isAtRest)
-        case .handingOver: isGraceOver || (servers.isReadyForHandOver && journal.isAtRest)
+        case .stopping: isGraceOver || (servers.areAllAtRest && sends.isIdle && journal.isAtRest)
+        case .handingOver: isGraceOver || (servers.isReadyForHandOver && sends.isIdle && journal.isAtRest)
         }
     }
 
@@ -142,8 +149,10 @@ public final class Daemon: SettingsControl {
         phase = .stopping
         apps.output.stopReadingRequests()
         startGracePeriod()
-        servers.stop()
-        journal.stop()
+        sends.stop { [self] in
+            servers.stop()
+            journal.stop()
+        }
         environment.settle()
     }
 
@@ -151,6 +160,7 @@ public final class Daemon: SettingsControl {
     public func prepareHandOver() {
         phase = .finishingOperations
         apps.output.stopReadingRequests()
+        sends.stop()
         environment.after(Self.operationsPatience) { [unowned self] in bringSessionsToRest() }
     }
 
@@ -174,6 +184,7 @@ public final class Daemon: SettingsControl {
     /// Writes the state for the next process, and returns the apps whose sockets that needs. This daemon is of no use
     /// afterwards.
     public func handOver(to sink: @escaping StateWriter.Sink) -> [ClientID] {
+        sends.prepareToSave()
         var clients: [ClientID] = []
         StateFile.write(to: sink) { writer in
             let state = handOverSteps.save(to: writer)
