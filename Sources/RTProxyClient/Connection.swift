@@ -87,6 +87,9 @@ final class Connection: @unchecked Sendable {
         return news ?? (queue.sync { wire.hasEnded } ? nil : ([], []))
     }
 
+    /// For a connection on which nobody would take them, such as the outcomes of durable sends.
+    func ignoreEvents() { queue.sync { wire.keepsEvents = false } }
+
     private func forget(_ id: Int) { queue.sync { wire.forget(id) } }
 
     /// Nil once the connection has ended or the deadline has passed.

@@ -93,13 +93,21 @@ public actor ProxyClient {
         return try await request("get", table + options).decode(Reply.self).updates
     }
 
-    /// Returns once the upstream has accepted `data`.
+    /// Returns once the upstream has accepted `data`. With `durableFor`, returns a `sendId` once the daemon has it on
+    /// disk, where it may wait that long.
     @discardableResult
     public func send(
-        _ server: String, channel: String? = nil, name: String? = nil, data: JSON, options: JSONObject = [:]
+        _ server: String, channel: String? = nil, name: String? = nil, data: JSON, durableFor: Duration? = nil,
+        options: JSONObject = [:]
     ) async throws -> Line {
         let address = Self.member("server", server) + Self.member("channel", channel) + Self.member("name", name)
-        return try await request("send", address + ["data": data] + options)
+        let durability: JSONObject = durableFor.map { ["durable": true, "timeout": JSON($0.seconds)] } ?? [:]
+        return try await request("send", address + ["data": data] + durability + options)
+    }
+
+    /// A durable send's `state` and `error`. With `wait`, returns once it is `sent` or `failed`.
+    public func sendStatus(_ sendID: String, wait: Bool = false) async throws -> Line {
+        try await request("send-status", ["sendId": JSON(sendID), "wait": JSON(wait)])
     }
 
     /// Any operation. Returns its reply; for one that has parts, use `parts`.
@@ -108,6 +116,7 @@ public actor ProxyClient {
         let request: JSONObject = ["op": .string(op)] + options
         if let connection, let id = try? connection.write(request) { return try await connection.reply(to: id) }
         let fresh = try connect()
+        fresh.ignoreEvents()
         connection = fresh
         return try await fresh.reply(to: fresh.write(request))
     }

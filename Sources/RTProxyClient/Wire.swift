@@ -8,6 +8,7 @@ struct Wire: ~Copyable {
     }
 
     var hasEnded = false
+    var keepsEvents = true
     private var scanner = JSONScanner()
     private var events: [Result<Delivery, ClientError>] = []
     private var pending: [Int: Pending] = [:]
@@ -32,7 +33,7 @@ struct Wire: ~Copyable {
     mutating func received(_ line: JSONView.Bytes) {
         guard !hasEnded else { return }
         switch try? scanner.scan(line, Incoming.init) {
-        case .event(let event, let line): events.append(.success(Delivery(event: event, line: line)))
+        case .event(let event, let line): if keepsEvents { events.append(.success(Delivery(event: event, line: line))) }
         case .subscriptionFailed(let error): events.append(.failure(error))
         case .answer(let answer):
             guard let id = answer.id else { return refusedUnread(answer) }

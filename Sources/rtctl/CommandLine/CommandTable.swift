@@ -55,12 +55,17 @@ extension Command {
                 failure and names the line. With --window, the lines already in flight may still arrive, and each one \
                 that fails is named. Exit status 4 means that a message may have arrived.
                 """,
-            options: [.name, .sequence, .queue, .timeout, .jsonData, .window, .with],
+            options: [.name, .sequence, .queue, .durable, .timeout, .jsonData, .window, .with],
             examples: [
                 "rtctl send prices 'BUY 10'", "tail -f alerts.log | rtctl send chat news - --name alert",
                 "cat backlog.txt | rtctl send chat news - --window 100",
+                "rtctl send chat readings 21.5 --durable --timeout 8h",
             ],
             run: Messages.send),
+        Command(
+            name: "send-status", operands: "SEND_ID", summary: "Show what has become of a durable send",
+            details: "The exit status is 1 if it has failed, and 4 if it may have arrived.", options: [.wait],
+            examples: ["rtctl send-status s-2x81kq0fz3m7c.41 --wait"], run: SendStatus.show),
         Command(
             name: "call", operands: "SERVER TARGET FUNCTION [DATA]", summary: "Call a function of an RPC server",
             options: [.channel, .queue, .timeout, .with], examples: ["rtctl call jobs maths add '[1,2]'"],

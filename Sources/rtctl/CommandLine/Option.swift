@@ -11,6 +11,7 @@ enum Option: String, CaseIterable {
     case count, timeout, csv, table, output, interval
     case name, sequence, queue, channel, member, data, limit, forwards, window, with
     case jsonData = "json-data"
+    case durable, wait
     case stream, from, until, consumer, recording
 
     static let global: [Option] = [.socket, .json, .text, .help, .version]
@@ -32,7 +33,7 @@ enum Option: String, CaseIterable {
         case .data: "DATA"
         case .with: "KEY=VALUE"
         case .json, .text, .help, .version, .snapshot, .noSnapshot, .presence, .changedOnly, .allowStale, .csv, .table,
-            .queue, .channel, .forwards, .jsonData, .recording:
+            .queue, .channel, .forwards, .jsonData, .durable, .wait, .recording:
             nil
         }
     }
@@ -66,6 +67,8 @@ enum Option: String, CaseIterable {
         case .name: "the event name of the message"
         case .sequence: "the sequence to send in"
         case .queue: "wait for a connection instead of failing"
+        case .durable: "keep it on disk until it is sent or --timeout has passed, and print its id"
+        case .wait: "wait for the outcome"
         case .window: "with -, keep up to N lines in flight (default: 1)"
         case .channel: "TARGET is a channel, not an RPC server"
         case .member: "the member to act as"

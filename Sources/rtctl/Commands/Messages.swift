@@ -9,7 +9,11 @@ enum Messages {
                 "server": operands[0].json, "channel": operands.count == 3 ? operands[1].json : nil,
                 "name": invocation[.name]?.json, "sequence": invocation[.sequence]?.json,
                 "queue": invocation.flag(.queue), "timeout": try invocation.seconds(.timeout),
+                "durable": invocation.flag(.durable),
             ])
+        guard !invocation.has(.durable) || request["timeout"] != nil else {
+            throw Failure.usage("--durable needs --timeout: how long the message may wait, such as 8h.")
+        }
         let data = operands[operands.count - 1]
         guard data != "-" else {
             var sender = try LineSender(invocation, request)
@@ -25,11 +29,15 @@ enum Messages {
     /// Reports a send that was accepted.
     static func show(_ answer: DaemonLink.Answer, for invocation: Invocation) throws {
         invocation.show(answer) { reply in
-            let response = reply.string("response")
-            let outcome = reply["acknowledged"] == false ? "sent, with no acknowledgement" : "accepted"
-            invocation.output.print([Styled(outcome, .green), Styled(response.isEmpty ? "" : ": " + response)])
+            invocation.output.print(reply["sendId"].map { [Styled($0.plain)] } ?? description(ofAccepted: reply))
         }
         try invocation.output.flush()
+    }
+
+    static func description(ofAccepted reply: JSON, as word: String = "accepted") -> [Styled] {
+        let response = reply.string("response")
+        let outcome = reply["acknowledged"] == false ? "sent, with no acknowledgement" : word
+        return [Styled(outcome, .green), Styled(response.isEmpty ? "" : ": " + response)]
     }
 
     static func call(_ invocation: Invocation) throws {

@@ -67,6 +67,17 @@ def value(stream):
 LIVE, STALE = rtproxy.SubscriptionState("live"), rtproxy.SubscriptionState("stale")
 
 
+def test_a_durable_send_and_its_status(start_prices, lightstreamer, connect, folder):
+    lightstreamer.configure(down=True)
+    client = connect(start_prices(f'stateDirectory = "{folder / "state"}"', wait=False))
+    good, bad = (client.send("prices", x, durable=True, timeout=timedelta(hours=1))["sendId"] for x in ("a", "deny"))
+    assert client.send_status(good)["state"] == "queued"
+    lightstreamer.configure(down=False)
+    assert client.send_status(bad, wait=True)["error"]["code"] == "refused"
+    assert client.send_status(good)["state"] == "sent"
+    assert not client._connection.wire.events
+
+
 def test_subscribe_get_and_close(prices, lightstreamer, connect):
     lightstreamer.publish("a", n="1", m=None)
     client = connect(prices)

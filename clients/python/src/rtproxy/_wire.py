@@ -42,6 +42,7 @@ class Wire:
     def __init__(self) -> None:
         self.events: deque[Object] = deque()
         self.ended = False
+        self.keeps_events = True
         self._pending: dict[int, Pending] = {}
         self._last_id = 0
         self._partial = bytearray()
@@ -88,7 +89,8 @@ class Wire:
             if not is_usual:
                 line = json.loads(encoded)
             if "event" in line:
-                self.events.append(line)
+                if self.keeps_events:
+                    self.events.append(line)
             elif line.get("id") is None:
                 self._refused_unread(line)
             elif pending := self._pending.get(line["id"]):

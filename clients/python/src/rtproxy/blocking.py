@@ -252,6 +252,7 @@ class Client:
                 with contextlib.suppress(Error):
                     return self._connection, self._connection.write(request)
             self._connection = self._connect()
+            self._connection.wire.keeps_events = False  # Nobody would take the outcomes of durable sends.
             return self._connection, self._connection.write(request)
 
     def request(self, op: str, **options: Any) -> Object:
@@ -273,8 +274,15 @@ class Client:
         return [update_in(row) for row in reply["updates"]]
 
     def send(self, server: str, data: Any, **options: Any) -> Object:
-        """Returns once the upstream has accepted `data`. It is never sent twice."""
+        """Returns once the upstream has accepted `data`. It is never sent twice.
+
+        With `durable=True` and a `timeout` it returns a `sendId`, once the daemon has it on disk.
+        """
         return self.request("send", server=server, data=data, **options)
+
+    def send_status(self, send_id: str, *, wait: bool = False) -> Object:
+        """A durable send's `state` and `error`. With `wait`, returns once it is "sent" or "failed"."""
+        return self.request("send-status", sendId=send_id, wait=wait)
 
     def subscribe(
         self, server: str, items: Sequence[str] | None = None, fields: Sequence[str] | None = None, **options: Any
