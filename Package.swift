@@ -79,7 +79,8 @@ let fuzz: Target =
 
 let testTools: [Target] = [
     .target(name: "TestSupport", dependencies: named(upstreamBase), path: "Tests/TestSupport"),
-    .executableTarget(name: "simulate", dependencies: named(wholeCore + upstreams), path: "Tests/Simulation"),
+    .executableTarget(
+        name: "simulate", dependencies: named(wholeCore + upstreams + ["JournalStore"]), path: "Tests/Simulation"),
     .target(name: "CoreTestSupport", dependencies: named(wholeCore), path: "Tests/CoreTestSupport"),
     .executableTarget(name: "bench-client", dependencies: ["RTProxyClient"], path: "Benchmarks/clients/swift"),
     fuzz,

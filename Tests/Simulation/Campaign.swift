@@ -11,9 +11,13 @@ struct Campaign {
     private static let batchSize = 250
     /// One seed in this many runs twice, and must put out the very same bytes.
     private static let replayInterval = 16
+    /// One seed in this many also has a story with the journal.
+    private static let journalInterval = 20
 
     let seeds: Range<Int>
     let failsFast: Bool
+    /// Runs the story with the journal for every seed, and no other.
+    let isJournalOnly: Bool
 
     func run() -> Bool {
         let size = MemoryLayout<Progress>.size
@@ -39,7 +43,7 @@ struct Campaign {
     private func runBatch(upTo end: Int, _ progress: UnsafeMutablePointer<Progress>) -> Never {
         while progress.pointee.seed < end, !failsFast || progress.pointee.failed == 0 {
             alarm(120)
-            report(Self.violation(of: progress.pointee.seed), progress)
+            report(violation(of: progress.pointee.seed), progress)
         }
         _exit(0)
     }
@@ -51,14 +55,24 @@ struct Campaign {
         progress.pointee.seed += 1
     }
 
-    private static func violation(of seed: Int) -> String? {
-        let scenario = Scenario(seed: seed, isTraced: false)
-        scenario.run()
+    private func violation(of seed: Int) -> String? {
+        if !isJournalOnly, let violation = Self.violation(of: seed, hasJournal: false) { return violation }
+        guard isJournalOnly || seed.isMultiple(of: Self.journalInterval) else { return nil }
+        return Self.violation(of: seed, hasJournal: true).map { "with --journal, \($0)" }
+    }
+
+    private static func violation(of seed: Int, hasJournal: Bool) -> String? {
+        let world = play(seed, hasJournal: hasJournal, isTraced: false)
         if seed.isMultiple(of: replayInterval) {
-            let again = Scenario(seed: seed, isTraced: false)
-            again.run()
-            scenario.world.require(again.world.digest == scenario.world.digest, .replay, "a second run differs")
+            let again = play(seed, hasJournal: hasJournal, isTraced: false)
+            world.require(again.digest == world.digest, .replay, "a second run differs")
         }
-        return scenario.world.violation
+        return world.violation
+    }
+
+    static func play(_ seed: Int, hasJournal: Bool, isTraced: Bool) -> World {
+        let scenario = Scenario(seed: seed, isTraced: isTraced, hasJournal: hasJournal)
+        if hasJournal { JournalScenario(around: scenario).run() } else { scenario.run() }
+        return scenario.world
     }
 }

@@ -7,12 +7,12 @@ final class Scenario {
     let machine: Machine
     let dice: Dice
     /// The kinds of subscription that this seed uses, by account.
-    private var offers: [(account: Account, kind: Topic.Kind)] = []
+    private(set) var offers: [(account: Account, kind: Topic.Kind)] = []
 
-    init(seed: Int, isTraced: Bool) {
+    init(seed: Int, isTraced: Bool, hasJournal: Bool) {
         world = World(seed: seed, isTraced: isTraced)
         dice = world.dice
-        machine = Machine(world: world, plan: Plan(dice: dice))
+        machine = Machine(world: world, plan: Plan(dice: dice, hasJournal: hasJournal))
         for account in machine.accounts {
             let isTable = account.server is LightstreamerServer
             let kinds: [Topic.Kind] = isTable ? dice.some(of: [.merge, .distinct, .raw, .command]) : [.channel]
@@ -37,7 +37,7 @@ final class Scenario {
 
     // MARK: Trouble
 
-    private func makeTrouble() {
+    func makeTrouble() {
         let duration = machine.plan.duration
         repeatWhileTroubled(times: dice.roll(20...90), publishSome)
         repeatWhileTroubled(times: dice.roll(8...40), useAnApp)
@@ -55,7 +55,7 @@ final class Scenario {
     }
 
     /// Some come close together, so that one meets the effects of another.
-    private func repeatWhileTroubled(times: Int, _ action: @escaping () -> Void) {
+    func repeatWhileTroubled(times: Int, _ action: @escaping () -> Void) {
         world.every(0...2 * machine.plan.duration / times) { [self] in
             guard world.isTroubled else { return false }
             action()
@@ -159,7 +159,7 @@ final class Scenario {
         return subscriptions.lazy.compactMap { $0.arrears(at: self.world.now, excusingGaps: excusingGaps) }.first
     }
 
-    private func calmDown() {
+    func calmDown() {
         world.trace("the trouble ends")
         world.isTroubled = false
         for app in machine.apps where app.isGreedy { app.die() }
@@ -178,7 +178,7 @@ final class Scenario {
         wait(seconds: 2000, for: .keepsTrying) { arrears(excusingGaps: true) }
     }
 
-    private func publishOnceMore() {
+    func publishOnceMore() {
         for server in machine.servers {
             for topic in server.topics where subscriptions.contains(where: { $0.wish.names.contains(topic.name) }) {
                 repeat { server.publish(on: topic) } while topic.events[topic.latest]["name"] == "tock"
@@ -236,7 +236,7 @@ final class Scenario {
         wait(seconds: 1, for: .socketProtocol) { arrears(excusingGaps: false) }
     }
 
-    private func stop() {
+    func stop() {
         machine.end(by: .stop, thenStarts: false)
         machine.run(for: 6000)
         for app in machine.apps { app.witness.checkSends() }

@@ -3,11 +3,14 @@ import Glibc
 let usage = """
     Usage: simulate [--from SEED] [--count N] [--fail-fast]   run seeds; without --count, for ever
            simulate --seed SEED                               replay one, printing all that happens
+    With --journal first, each seed has streams and a bad disk.
     """
 
 func run() -> Int32 {
     var arguments = CommandLine.arguments.dropFirst()
     var (first, count, failsFast) = (1, Int.max / 2, false)
+    let hasJournal = arguments.first == "--journal"
+    if hasJournal { arguments.removeFirst() }
     while let option = arguments.popFirst() {
         if option == "--fail-fast" {
             failsFast = true
@@ -17,16 +20,15 @@ func run() -> Int32 {
         case ("--from", let seed?): first = seed
         case ("--count", let number?): count = number
         case ("--seed", let seed?):
-            let scenario = Scenario(seed: seed, isTraced: true)
-            scenario.run()
-            print("seed \(seed): \(scenario.world.violation ?? "passed")")
-            return scenario.world.violation == nil ? 0 : 1
+            let world = Campaign.play(seed, hasJournal: hasJournal, isTraced: true)
+            print("seed \(seed): \(world.violation ?? "passed")")
+            return world.violation == nil ? 0 : 1
         default:
             print(usage)
             return 2
         }
     }
-    return Campaign(seeds: first..<first + count, failsFast: failsFast).run() ? 0 : 1
+    return Campaign(seeds: first..<first + count, failsFast: failsFast, isJournalOnly: hasJournal).run() ? 0 : 1
 }
 
 exit(run())

@@ -110,7 +110,11 @@ final class SubscriptionModel {
         let isExplained =
             switch error?["code"]?.string {
             // What has worked is retried for 15 minutes, and no refusal here lasts that long.
-            case "refused": wish.isBad || (wish.topics.contains(where: \.wasRevoked) && !hasBeenLive)
+            // A catch-up from the journal is live before the server has been asked.
+            case "refused":
+                wish.isBad
+                    || (wish.topics.contains(where: \.wasRevoked)
+                        && (!hasBeenLive || isResumed && machine.plan.hasJournal))
             case "limit": wish.account.feedLimit != nil
             case "session_limit": machine.plan.hasRivalAccounts
             case "forbidden": mayBeRevoked
@@ -145,6 +149,7 @@ final class SubscriptionModel {
             case "reconnect": wish.account.sessions > 1 || wish.kind == .channel && !machine.plan.faults.isEmpty
             case "restart": machine.processes > 1
             case "expired": isResumed || (machine.plan.dropsKeptEvents && (wish.wantsSnapshot || wish.rewind != nil))
+            case "disk": isResumed && machine.plan.hasJournal
             case "upstream": !machine.plan.faults.isEmpty || wish.rewind != nil
             default: false
             }

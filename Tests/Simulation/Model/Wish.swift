@@ -46,6 +46,13 @@ struct Wish {
         if dice.chance(3) { fields.append("bad") }
     }
 
+    /// Every event and every field.
+    init(plain kind: Topic.Kind, of names: [String], at account: Account) {
+        (self.account, self.kind, self.names) = (account, kind, names)
+        if kind != .channel { fields = (kind == .command ? ["key", "command"] : []) + ["n", "a", "b", "c"] }
+        wantsSnapshot = kind == .merge || kind == .command
+    }
+
     var topics: [Topic] { names.compactMap(account.server.topic) }
     /// A second level can reach any item.
     var need: Need { Need(account: account, grant: "subscribe", names: secondLevelFields.isEmpty ? names : nil) }

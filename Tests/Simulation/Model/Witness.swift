@@ -17,6 +17,7 @@ final class Witness {
     private(set) var subscriptions: [SubscriptionModel] = []
     private(set) var roles: [Role] = []
     private(set) var askedToBeCutOff = false
+    var streamReaders: [Int: ReaderModel] = [:]
     private unowned let app: App
     private let machine: Machine
     private let world: World
@@ -72,6 +73,7 @@ final class Witness {
         if line["sub"] == nil, let role = roles.first(where: { $0.account.name == line["server"]?.string }) {
             return role.read(event, line)
         }
+        if let reader = line["sub"]?.int.flatMap({ streamReaders[$0] }) { return reader.read(line) }
         guard let subscription = line["sub"]?.int.flatMap({ bySub[$0] }), !subscription.isOver else {
             return world.fail(.socketProtocol, "app \(app.id) got an event of no subscription: \(line)")
         }

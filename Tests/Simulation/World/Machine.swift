@@ -2,6 +2,7 @@ import Ably
 import CoreSupport
 import DataBridges
 import Delivery
+import JournalStore
 import Lightstreamer
 import ProxyCore
 import ProxyProtocol
@@ -14,6 +15,7 @@ final class Machine: Platform {
 
     let world: World
     var plan: Plan
+    var journal: (disk: SimulatedDisk, streams: JSONObject)?
     let rules = AccessRules()
     let hostName = "simulated"
     private(set) var servers: [Server] = []
@@ -98,6 +100,7 @@ final class Machine: Platform {
         let clients = kind == .handOver ? daemon?.handOver { state += $0 } : nil
         let inheritance = clients.map { (state: state, clients: $0) }
         (daemon, ending, deadline, commands) = (nil, nil, nil, [])
+        journal?.disk.processEnded()
         if kind == .stop { crashNotes = [] }
         for connection in openConnections { connection.daemonClosed() }
         if inheritance == nil { for app in apps { app.processChanged(keepingSocket: false) } }
@@ -116,11 +119,13 @@ final class Machine: Platform {
 
     private var configuration: JSONObject {
         plan.settings + ["servers": .object(JSONObject(accounts.map { ($0.name, .object($0.settings)) }))]
+            + (journal.map { ["stateDirectory": JSON($0.disk.folder), "streams": .object($0.streams)] } ?? [:])
     }
 
     // MARK: Platform
 
     var now: Instant { Instant(microseconds: Int64(world.now) * 1000) }
+    var disk: (any DiskIO)? { journal?.disk }
     var wallTime: Int { world.wallTime }
     var preciseNow: Instant {
         workTime += plan.microsecondsForEachStep

@@ -16,6 +16,7 @@ enum Promise: String {
     case functions = "client functions"
     case presence = "apps' own presence"
     case push = "push notifications"
+    case journal = "the journal"
     case budgets = "budgets return to zero"
     case sessionLimit = "the session limit"
     case socketProtocol = "the socket protocol"
