@@ -281,11 +281,15 @@ public final class StreamReader: PacedReader {
                     change.hasChangedAny || isFresh || !skipsUnchanged
                 else { continue }
                 let (flags, row) = (change.flags, change.row)
+                let command: RowCommand = flags.contains(.adds) ? .add : flags.contains(.deletes) ? .delete : .update
+                // Showing the state has made it ADD, and a record holds only the fields that changed.
+                if row.key != nil, let column = walk.state.column(of: stream.layout.commandField) {
+                    row.values.set(column, to: command.rawValue)
+                }
                 let update = Update(
                     row: row.values, time: row.time, isSnapshot: flags.contains(.snapshot),
                     isAllChanged: row.key == nil && (isFresh || flags.contains(.snapshot)),
-                    detail: detail(
-                        for: row, command: flags.contains(.adds) ? .add : flags.contains(.deletes) ? .delete : .update))
+                    detail: detail(for: row, command: command))
                 output.send(update, of: change.item)
                 lastGiven = walk.position
             case .jumped(let reason):
