@@ -16,6 +16,9 @@ final class StateAnnouncer {
 
     /// Calls `announce` now, a moment later or not at all. `mayWait` spares a new subscription its `pending`.
     func report(_ status: SubscriptionStatus, mayWait: Bool, to announce: @escaping (SubscriptionStatus) -> Void) {
+        var status = status
+        // One that has caught up from the journal has had data before its feed is confirmed.
+        if status.state == .pending, announced?.state ?? .pending != .pending { status.state = .stale }
         let isSameTrouble =
             status.state != .live && status.state == announced?.state && status.isQuiet == announced?.isQuiet
         guard isSameTrouble || (mayWait && announced == nil) else { return flush(status, to: announce) }
