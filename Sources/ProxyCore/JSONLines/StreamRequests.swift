@@ -94,7 +94,7 @@ struct StreamRequests {
     ) throws(ProxyError) {
         let (app, charge) = (request.app, Charge(Self.sizeOfRequest + request.size, to: request.app.account))
         if let refusal = app.account.overdraft { throw refusal }
-        let answer = request.responder.awaitAnswers(charge: charge)
+        let answer = journal.openRequests.track(request.responder.awaitAnswers(charge: charge))
         journal.whenOpen { [isSubscribe = request.name == "subscribe"] in
             do throws(ProxyError) {
                 if isSubscribe, app.queue.isClosed { throw ProxyError(.notConnected, "the connection has closed") }

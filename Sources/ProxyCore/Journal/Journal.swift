@@ -15,6 +15,7 @@ public final class Journal {
     private static let mostUnwritten = 64 << 20
 
     public let disk: Disk
+    public let openRequests = OpenRequests()
     /// The journal was damaged or deleted, and a new one begins.
     public var onLost: () -> Void = {}
     public private(set) lazy var readers = Readers(journal: self)

@@ -35,6 +35,7 @@ struct HandOver {
     func save(to writer: StateWriter) -> State {
         environment.finishAllWork()
         for app in apps.all.sortedValues { app.failWaitingGets() }
+        journal.openRequests.failAll()
         for server in servers.all { server.hub.pool.prepareHandOver() }
         environment.settle()
         let sessions = servers.all.map { $0.handOver(to: writer) }
