@@ -33,7 +33,7 @@ public final class Journal {
     private var waitingForOpening: [() -> Void] = []
     /// How often the journal has been lost in this process.
     private var losses = 0
-    private var isEnding = false
+    private(set) var isEnding = false
     private var isClosingDue = false
 
     public init(

@@ -91,7 +91,8 @@ public final class Readers {
 
     func stream(named name: String, for app: App) throws(ProxyError) -> StoredStream {
         if let stream = journal.catalog[name] { return stream }
-        if journal.hasFolder, !journal.isLoaded {
+        // A daemon that ends before its journal is open makes no new streams.
+        if journal.hasFolder, !journal.isLoaded || journal.isEnding {
             throw wording(of: journal.trouble ?? ProxyError(.disk, "the journal is not open yet"), for: app)
         }
         let names = journal.catalog.all.filter { mayRead($0, app) }.map(\.name)
