@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from harness.tables import numbered
 from journal_steps import STATE, kill, read, recording, trades, written
 
-KILLS = int(os.environ.get("RTPROXY_KILLS", "50"))
+KILLS = int(os.environ.get("RTPROXY_KILLS", "200"))
 SEED = int(os.environ.get("RTPROXY_SEED", "1"))
 
 
@@ -178,5 +178,5 @@ def test_nothing_is_lost_changed_or_repeated(lightstreamer, start_prices):
     check_cursors(lives, journal)
     check_consumer(lives, journal)
     check_holes(journal, ticker.count)
-    outcomes = check_sends(lives, app, lightstreamer)
+    outcomes = check_sends(lives, daemon.app(), lightstreamer)
     print(f"{KILLS} kills, {len(journal)} events, {sum(len(x.acks_answered) for x in lives)} acks, sends: {outcomes}")
