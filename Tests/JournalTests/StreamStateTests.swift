@@ -11,7 +11,8 @@ final class StreamStateTests: XCTestCase {
         let feed = FeedRequest.table(
             TableRequest(mode: mode, items: .list(["a", "b"]), fields: .list(["x", "y", "z"])))
         let layout = StreamLayout(of: StreamLayout.Subject(feed), followsLoss: false)
-        layout.adopt(SubscriptionRequest(feed: feed, scope: FeedScope(), options: SubscriptionOptions()), at: "s")
+        layout.adopt(
+            SubscriptionRequest(feed: feed, scope: FeedScope(), options: SubscriptionOptions()), at: "s", after: 0)
         return layout
     }
 

@@ -160,7 +160,7 @@ public final class Journal {
                 catalog[settings.name].flatMap { $0.layout.subject == subject ? $0 : nil }
                 ?? catalog.add(settings.name, layout: StreamLayout(of: subject, followsLoss: afterLoss))
             if recorder.stream !== stream { recorder.attach(to: stream) }
-            stream.layout.adopt(wish, at: settings.server)
+            stream.layout.adopt(wish, at: settings.server, after: flushedEnd(of: stream).number)
             let writer = stream.writer ?? makeWriter(for: stream)
             writer.room = min(Self.mostUnwritten, environment.ledger.limit / 8) / recorders.count
             writer.keepSize = settings.keepSize

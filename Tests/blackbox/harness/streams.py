@@ -26,6 +26,8 @@ class Journal:
     """A running daemon with `STREAMS`, and the stand-in that feeds it."""
 
     def __init__(self, start_prices: Callable[..., Daemon], server: Any, folder: object) -> None:
+        # Nothing ends the session of a daemon that a test has killed.
+        server.configure(one_session_per_user=False)
         self.daemon, self.server = start_prices(f'stateDirectory = "{folder}"\n{STREAMS}'), server
         self.wait_until_live()
 

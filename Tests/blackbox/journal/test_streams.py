@@ -95,6 +95,11 @@ def test_a_command_table_is_right_from_every_place_and_across_a_crash(lightstrea
     app = recording(daemon)
     for event in read(app):
         assert table(app, read(app, since=event["cursor"])[0]["sub"]) == {"a": {"qty": "3"}}, event
+    change("UPDATE", "a", "5")
+    settle(app)
+    app.ok("subscribe", stream="trades")
+    change("UPDATE", "a", "6")
+    assert app.event("update", lambda event: event["fields"]["qty"] == "6")["fields"]["command"] == "UPDATE"
 
 
 @pytest.mark.parametrize(("mode", "expected"), [("DISTINCT", []), ("MERGE", ["=7"])])
@@ -174,6 +179,52 @@ def test_a_reload_changes_and_removes_a_stream_and_only_a_purge_deletes(lightstr
     app.ok("purge", stream="trades~1")
     crash(daemon, lightstreamer)
     assert [entry["name"] for entry in daemon.app().ok("streams")["streams"]] == ["trades"]
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [('["trades", "other"]', '["trades"]'), ('["n", "m"]', '["n"]')])
+def test_a_name_that_is_removed_and_added_again_leaves_gaps_and_no_wrong_value(
+    lightstreamer, start_prices, wide, narrow
+):
+    daemon = start_prices("maxKeptEvents = 1\n" + STATE + trades(items=["trades", "other"], fields=["n", "m"]))
+    app = recording(daemon)
+    sub = distinct(app, "trades other", "n m")
+
+    def publish(n):
+        lightstreamer.publish("other", n=n, m=n)
+        cursor = app.event("update", sub=sub)["cursor"]
+        written(app)
+        return cursor
+
+    cursor = publish("1")
+    daemon.reload_with(wide, narrow)
+    publish("2")
+    assert words(read(app))[:2] == ["1", "gap reconnect"]
+    daemon.reload_with(narrow, wide)
+    for n in ("3", "4"):
+        publish(n)
+    assert words(read(app))[-3:] == ["gap reconnect", "3", "4"]
+    bot = daemon.app()
+    distinct(bot, "trades other", "n m", since=cursor)
+    bot.event("update", fields={"n": "4", "m": "4"})
+    assert [word for word in words(bot.seen()) if word != "gap reconnect"] == ["gap expired", "3", "4"]
+
+
+def test_since_uses_the_stream_that_reaches_furthest_and_gives_no_needless_gap(lightstreamer, start_prices):
+    daemon = start_prices("maxKeptEvents = 2\n" + STATE + trades())
+    app = recording(daemon)
+    distinct(app)
+    lightstreamer.publish_all("trades", numbered(0, 6))
+    cursor = app.event("update")["cursor"]
+    written(app)
+    daemon.reload_with(trades(), trades().replace("streams.trades", "streams.newer") + trades())
+    written(recording(daemon, "newer"), "newer")
+    crash(daemon, lightstreamer)
+    recording(daemon)
+    distinct(bot := daemon.app(), since=cursor)
+    bot.event("gap")
+    lightstreamer.publish("trades", n="6")
+    bot.event("update", fields={"n": "6"})
+    assert words(bot.seen()) == [*counted(1, 6), "gap restart", "6"]
 
 
 def test_size_and_age_limit_a_stream_but_not_its_state(lightstreamer, start_prices):
@@ -263,6 +314,7 @@ def test_access_rules_and_owners(start_prices, folder):
     [
         (STATE + trades(server="price"), 'stream "trades": "server" cannot be "price"'),
         (STATE + trades(keepfor="1d"), ':7: stream "trades": unknown key "keepfor"'),
+        (STATE + trades(mode="MERGE", snapshot=False), "cannot know its state"),
         (STATE + trades(since="a.1.1"), "for the readers"),
         (STATE + stream_table("news", server="prices", channel="news"), "has no channels"),
     ],

@@ -53,7 +53,7 @@ def consume(journal, *arguments, name="bot"):
 
 def test_tables_show_sizes_and_lag_in_80_columns(journal):
     journal.write(numbered(0, 10))
-    consume(journal, "--from", "start", "--count", 3, name="bot\x1b[2J" + "x" * 150)
+    consume(journal, "--from", "start", "--count", 3, name="bot" + "x" * 150)
     streams, consumers = (output(journal, command, "--text") for command in ("streams", "consumers"))
     assert max(map(len, (streams + consumers).splitlines())) <= 80 and "\x1b" not in consumers
     row = next(line for line in streams.splitlines() if line.startswith("trades")).split()

@@ -27,6 +27,8 @@ public final class StreamLayout: Codable {
         private(set) var all: [ExactString] = []
         /// The positions of those that are configured, in their order.
         private(set) var shown: [Int] = []
+        /// For each name, the number of the stream's last event before it was last added.
+        private(set) var addedAfter: [Int] = []
         private var positions: [ExactString: Int] = [:]
 
         init() {}
@@ -35,6 +37,7 @@ public final class StreamLayout: Codable {
             var lists = try decoder.unkeyedContainer()
             all = try lists.decode([ExactString].self)
             shown = try lists.decode([Int].self).filter(all.indices.contains)
+            addedAfter = Array((try lists.decode([Int].self) + repeatElement(0, count: all.count)).prefix(all.count))
             positions = Dictionary(zip(all, 0...)) { first, _ in first }
         }
 
@@ -42,6 +45,7 @@ public final class StreamLayout: Codable {
             var lists = encoder.unkeyedContainer()
             try lists.encode(all)
             try lists.encode(shown)
+            try lists.encode(addedAfter)
         }
 
         var shownNames: [String] { shown.map { all[$0].text } }
@@ -54,11 +58,14 @@ public final class StreamLayout: Codable {
             positions[ExactString(name)] = all.count
             shown.append(all.count)
             all.append(ExactString(name))
+            addedAfter.append(0)
             return all.count - 1
         }
 
-        fileprivate mutating func show(_ names: [String]) {
+        fileprivate mutating func show(_ names: [String], after number: Int) {
+            let old = Set(shown)
             let positions = names.map { add($0) }
+            for position in positions where !old.contains(position) { addedAfter[position] = number }
             shown = positions
         }
     }
@@ -78,12 +85,14 @@ public final class StreamLayout: Codable {
 
     init(of subject: Subject, followsLoss: Bool) { (self.subject, self.followsLoss) = (subject, followsLoss) }
 
-    func adopt(_ wish: SubscriptionRequest, at server: String) {
+    func adopt(_ wish: SubscriptionRequest, at server: String, after number: Int) {
         let old = (self.server, hasPresence, items.shown, fields.shown)
         (self.server, hasPresence) = (server, wish.options.wantsPresence)
-        if let names = wish.table?.items.list { items.show(names.map(\.text)) }
+        if let names = wish.table?.items.list { items.show(names.map(\.text), after: number) }
         if let table = wish.table, let names = table.fields.list {
-            fields.show(table.fields.labels(count: names.count, secondLevel: wish.scope.secondLevel?.fields ?? []))
+            fields.show(
+                table.fields.labels(count: names.count, secondLevel: wish.scope.secondLevel?.fields ?? []),
+                after: number)
         }
         if old != (server, hasPresence, items.shown, fields.shown) { version += 1 }
     }

@@ -43,7 +43,9 @@ final class EventWalk {
         onReady: @escaping () -> Void
     ) {
         (self.stream, self.environment, self.onReady) = (stream, environment, onReady)
-        makeState = { StreamState(stream.layout, fields: selection?.fields, items: selection?.items) }
+        makeState = {
+            StreamState(stream.layout, fields: selection?.fields, items: selection.map { $0.items + $0.formerItems })
+        }
         state = makeState()
         batches = BatchWalk(in: stream, to: goal, takesUnwritten: takesUnwritten, disk: disk)
         batches.onReady = { [weak self] in self?.onReady?() }

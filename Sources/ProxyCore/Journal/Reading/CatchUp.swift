@@ -42,6 +42,8 @@ public final class CatchUp: PacedReader {
     /// The stream was being recorded at the cursor, and its events from then on are all there.
     private var isCovered = false
     private var hasJumped = false
+    /// Up to the event with this number the stream lacked some of the items or fields.
+    private var usableAfter = 0
     private var announced: SubscriptionStatus?
 
     init(
@@ -62,6 +64,8 @@ public final class CatchUp: PacedReader {
                 goLive()
                 return
             }
+            let (items, fields) = (stream.layout.items.addedAfter, stream.layout.fields.addedAfter)
+            usableAfter = (selection.items.map { items[$0] } + selection.fields.map { fields[$0] }).max() ?? 0
             let goal: BatchWalk.Goal =
                 mark.map { .time($0.time - Self.clockTolerance) } ?? .source(epoch: place.epoch, number: place.number)
             let walk = EventWalk(
@@ -130,6 +134,18 @@ public final class CatchUp: PacedReader {
         return false
     }
 
+    /// A table's stream that is up to date vouches for the time since its last event, as the caches may not.
+    private func goLiveFromEnd(of stream: StoredStream) -> Bool {
+        if hasFoundPlace, request.table != nil, let recorder = journal.recorder(of: stream), recorder.isFlushed,
+            recorder.status.state == .live, case let latest = latestPlace, latest.opening == nil,
+            latest.epoch == journal.environment.state.epoch
+        {
+            place = latest
+            place.number = journal.environment.lastNumber
+        }
+        return goLive()
+    }
+
     private func run(steps: Int) -> Bool {
         guard let (stream, walk, output) = reading else { return false }
         guard demand.failure == nil, journal.recorder(of: stream) != nil else { return goLive() }
@@ -143,7 +159,7 @@ public final class CatchUp: PacedReader {
                 (isCovered, hasJumped) = (false, true)
                 if hasFoundPlace { sendGap(.expired, to: output) }
             case .waiting: return walk.failure == nil && journal.disk.slowness == nil ? false : goLive()
-            case .atEnd: if journal.flushedEnd(of: stream) == walk.position { return goLive() }
+            case .atEnd: if journal.flushedEnd(of: stream) == walk.position { return goLiveFromEnd(of: stream) }
             }
         }
         return true
@@ -165,6 +181,10 @@ public final class CatchUp: PacedReader {
                 return false
             }
             guard isPast else { return true }
+            guard walk.position.number > usableAfter else {
+                (isCovered, hasJumped) = (false, true)
+                return true
+            }
             begin(output)
         }
         if let change, let source = state.lastEvent, !change.flags.contains(.snapshot) {

@@ -86,7 +86,13 @@ public final class Readers {
         guard request.server ?? stream.layout.server == stream.layout.server else {
             throw ProxyError(.badRequest, "the stream \(stream.name.quoted) is of another server; leave \"server\" out")
         }
-        return (stream, try Selection(items: request.items, fields: request.fields, in: stream))
+        var selection = try Selection(items: request.items, fields: request.fields, in: stream)
+        if request.items == nil {
+            let names = stream.layout.items.all
+            selection.formerItems = Set(names.indices).subtracting(selection.items).sorted()
+                .filter { mayRead(stream, items: [names[$0]], app) }
+        }
+        return (stream, selection)
     }
 
     func stream(named name: String, for app: App) throws(ProxyError) -> StoredStream {
@@ -220,7 +226,7 @@ public final class Readers {
         func covers(_ offered: TableRequest.Names, _ wanted: TableRequest.Names) -> Bool {
             offered == wanted || (offered.list != nil && wanted.list.map(Set(offered.list ?? []).isSuperset) == true)
         }
-        return journal.recorders.first { recorder in
+        let covering = journal.recorders.filter { recorder in
             guard recorder.settings.server == server, let wish = recorder.wish,
                 wish.scope.options == request.scope.options
             else { return false }
@@ -234,6 +240,7 @@ public final class Readers {
             default: return false
             }
         }
+        return covering.min { $0.stream?.oldest.startedAt ?? .max < $1.stream?.oldest.startedAt ?? .max }
     }
 
     // MARK: Changes

@@ -11,7 +11,9 @@ enum StateEvents {
     }
 
     /// With `clearsFirst`, the reader may hold rows or members from before. The state must not change meanwhile.
-    static func all(of state: StreamState, items: [Int], in layout: StreamLayout, clearsFirst: Bool, time: Int)
+    static func all(
+        of state: StreamState, for selection: Selection, in layout: StreamLayout, clearsFirst: Bool, time: Int
+    )
         -> AnyIterator<Event>
     {
         func notice(_ event: SubscriptionEvent, if isDue: Bool) -> AnySequence<Event> {
@@ -31,6 +33,10 @@ enum StateEvents {
                 notice(.snapshotEnd(item: name), if: table.hasWholeSnapshot),
             ]
         }
+        // The table of an item that was removed is emptied at that moment. Its row in MERGE only grows old.
+        let items =
+            selection.items
+            + selection.formerItems.filter { $0 < state.tables.count && state.tables[$0].rows.count > 0 }
         guard let channel = layout.subject.channel else {
             return AnyIterator(items.lazy.flatMap(events).joined().makeIterator())
         }

@@ -239,7 +239,7 @@ public final class StreamReader: PacedReader {
         output.makeAllFresh()
         phase = .showing(
             StateEvents.all(
-                of: walk.state, items: selection.items, in: stream.layout, clearsFirst: hasPast, time: walk.segmentTime)
+                of: walk.state, for: selection, in: stream.layout, clearsFirst: hasPast, time: walk.segmentTime)
         )
     }
 
@@ -265,6 +265,7 @@ public final class StreamReader: PacedReader {
 
     private func follow(steps: Int) -> Bool {
         let (walk, output, until) = (walk, output, request.until ?? .max)
+        let commandColumn = walk.state.column(of: stream.layout.commandField)
         let skipsUnchanged = stream.layout.subject.mode == .merge && request.fields != nil
         for _ in 0..<steps {
             guard output.hasRoom() else { return false }
@@ -282,10 +283,8 @@ public final class StreamReader: PacedReader {
                 else { continue }
                 let (flags, row) = (change.flags, change.row)
                 let command: RowCommand = flags.contains(.adds) ? .add : flags.contains(.deletes) ? .delete : .update
-                // Showing the state has made it ADD, and a record holds only the fields that changed.
-                if row.key != nil, let column = walk.state.column(of: stream.layout.commandField) {
-                    row.values.set(column, to: command.rawValue)
-                }
+                // A snapshot has shown the row as an ADD, whatever was stored.
+                if let commandColumn { row.values.set(commandColumn, to: command.rawValue) }
                 let update = Update(
                     row: row.values, time: row.time, isSnapshot: flags.contains(.snapshot),
                     isAllChanged: row.key == nil && (isFresh || flags.contains(.snapshot)),
@@ -314,8 +313,9 @@ public final class StreamReader: PacedReader {
             return output.send(.message(message, time: stored.time, isRewound: stored.isRewound))
         }
         guard let notice = Notice(record) else { return }
+        let told = walk.state.status?.value ?? SubscriptionStatus(.pending)
         walk.state.apply(notice)
-        if case .status = notice.event { return tellStatus() }
+        if case .status(let status) = notice.event { return status == told ? () : tellStatus() }
         if send(notice) { lastGiven = walk.position }
     }
 

@@ -63,6 +63,8 @@ public struct StreamRequest: Codable {
 struct Selection: Equatable {
     let items: [Int]
     let fields: [Int]
+    /// No longer configured, though their events may be yet to be read.
+    var formerItems: [Int] = []
 
     init(items: [ExactString]?, fields: [ExactString]?, in stream: StoredStream) throws(ProxyError) {
         func positions(of wanted: [ExactString]?, among names: StreamLayout.Names, _ kind: String) throws(ProxyError)

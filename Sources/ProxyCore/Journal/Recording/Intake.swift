@@ -14,6 +14,10 @@ final class Intake: ClientIO {
         /// Its tables and members replace those that the stream has.
         var isNew = false
         var hasCursor = false
+        /// Its request is another, so there is a gap even if it goes on from a cursor.
+        var isChanged = false
+        /// False from the end of one subscription until the next is made.
+        var isSubscribed = false
     }
 
     var writer: StreamWriter?
@@ -34,6 +38,9 @@ final class Intake: ClientIO {
             while let record = Record(in: bytes, at: position) {
                 position &+= record.bytes.count
                 if !exchange(&followsSource, with: record.kind == .source) { writer.beginSegmentIfDue() }
+                if debts.isChanged, record.kind == .update || record.kind == .message {
+                    markChange(in: writer, at: record.time)
+                }
                 switch record.kind {
                 case .update:
                     guard let change = state.apply(update: record) else { continue }
@@ -48,11 +55,19 @@ final class Intake: ClientIO {
             }
             size += piece.count
         }
+        if debts.isChanged { markChange(in: writer, at: writer.end.time) }
         return size
     }
 
     func watch(_ client: ClientID, reading: Bool, writing: Bool) {}
     func close(_ client: ClientID) {}
+
+    /// By now a new subscription has given its own gap, if it has one.
+    private func markChange(in writer: StreamWriter, at time: Int) {
+        guard debts.isSubscribed, !debts.isNew else { return }
+        debts.isChanged = false
+        if let reason = debts.gap.take() { writer.append(Notice(.gap(Gap(reason: reason)), time: time)) }
+    }
 
     private func take(_ notice: Notice, into writer: StreamWriter) {
         switch notice.event {
@@ -92,7 +107,7 @@ final class Intake: ClientIO {
         if !debts.hasCursor, let reason = debts.gap.take() {
             writer.append(Notice(.gap(Gap(reason: reason)), time: time))
         }
-        for item in layout.items.shown
+        for item in layout.items.all.indices
         where item < writer.state.tables.count && writer.state.tables[item].rows.count > 0 {
             writer.append(Notice(.snapshotClear(item: layout.items.all[item].text), time: time))
         }

@@ -142,6 +142,7 @@ final class Recorder {
         guard let old else { return subscribe() }
         old.end()
         intake.debts.gap = intake.debts.gap ?? reason
+        (intake.debts.isChanged, intake.debts.isSubscribed) = (reason != nil, false)
         environment.later(subscribe)
     }
 
@@ -171,7 +172,7 @@ final class Recorder {
             options.since?.fields = fieldsDigest
             if writer.hasLostState { (options.wantsSnapshot, options.rewind) = (false, nil) }
         }
-        (intake.debts.isNew, intake.debts.hasCursor) = (true, options.since != nil)
+        (intake.debts.isNew, intake.debts.isSubscribed, intake.debts.hasCursor) = (true, true, options.since != nil)
         let new = app.subscribe(SubscriptionRequest(feed: wish.feed, scope: wish.scope, options: options), with: demand)
         fieldsDigest = new.view.key.fieldsDigest
         new.open()

@@ -32,6 +32,10 @@ public enum StreamKeys {
             throw error
         }
         try keys.finish()
+        if let mode = wish.table?.mode, mode == .merge || mode == .command, !wish.options.wantsSnapshot {
+            throw keys.error(
+                "snapshot", "must be true: without one, a stream in \(mode.rawValue) cannot know its state")
+        }
         // In DISTINCT a frequency only delays events, which a journal has no use for.
         guard var table = wish.table, table.mode == .distinct, table.frequency != .unfiltered else { return wish }
         table.frequency = .unlimited
