@@ -203,7 +203,9 @@ public final class Journal {
     // MARK: Ending
 
     /// Whether all that can be written is on disk.
-    public var isAtRest: Bool { !disk.hasWrites && areStreamsWritten && waitingForOpening.isEmpty && !isClosingDue }
+    public var isAtRest: Bool {
+        !disk.hasWrites && areStreamsWritten && (isEnding || !isOpening || trouble != nil) && !isClosingDue
+    }
 
     private var areStreamsWritten: Bool {
         catalog.all.allSatisfy { $0.writer.map { $0.unwritten == 0 || $0.failure != nil } ?? true }
@@ -221,7 +223,6 @@ public final class Journal {
 
     /// Events from now on wait for the next process.
     public func prepareHandOver() {
-        isEnding = true
         for retention in exchange(&retentions, with: [:]).values { retention.stop() }
         for recorder in recorders {
             recorder.flush()

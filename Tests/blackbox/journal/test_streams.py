@@ -202,11 +202,13 @@ def test_a_name_that_is_removed_and_added_again_leaves_gaps_and_no_wrong_value(
     daemon.reload_with(narrow, wide)
     for n in ("3", "4"):
         publish(n)
-    assert words(read(app))[-3:] == ["gap reconnect", "3", "4"]
+    # Whether the event in between is there depends on what the daemon still had in memory.
+    assert [word for word in words(read(app)) if word != "2"] == ["1", "gap reconnect", "gap reconnect", "3", "4"]
     bot = daemon.app()
     distinct(bot, "trades other", "n m", since=cursor)
     bot.event("update", fields={"n": "4", "m": "4"})
-    assert [word for word in words(bot.seen()) if word != "gap reconnect"] == ["gap expired", "3", "4"]
+    assert [word for word in words(bot.seen()) if word not in ("2", "gap reconnect")] == ["gap expired", "3", "4"]
+    assert all(update["fields"]["m"] for update in bot.seen("update"))
 
 
 def test_since_uses_the_stream_that_reaches_furthest_and_gives_no_needless_gap(lightstreamer, start_prices):

@@ -215,11 +215,11 @@ final class Recorder {
 
     /// Nil unless all that the stream has taken is on disk. The next process then starts as after a crash.
     func save(to writer: StateWriter, chunks: SavedChunks) -> Saved? {
-        guard let stream, stream.writer?.isDrained == true, subscription != nil,
+        let hasUnwritten = intake.writer.map { $0.unwritten > 0 } ?? false
+        guard !hasUnwritten, subscription != nil, let identity = stream?.identity ?? inheritedIdentity, let layout,
             let saved = app.save(to: writer, chunks: chunks)
         else { return nil }
-        return Saved(
-            name: settings.name, identity: stream.identity, layout: stream.layout, debts: intake.debts, app: saved)
+        return Saved(name: settings.name, identity: identity, layout: layout, debts: intake.debts, app: saved)
     }
 
     func sendAllThatIsOwed() { app.sendAllThatIsOwed(allowance: environment.limits.clientBuffer) }
