@@ -155,6 +155,7 @@ def test_an_exported_recording_plays_from_the_state_at_its_start(journal, start_
     assert played == [("ADD", "a"), ("ADD", "b"), ("DELETE", "a")]
     assert not app.status("r").get("warning")
     header, *later = lines(output(journal, "export", "book", "--since", events[0]["cursor"], "--recording"))
+    later = [event for event in later if event["event"] != "snapshot-clear"]
     assert [event["cursor"] for event in later] == [event["cursor"] for event in events]
     assert header["startedAt"] == events[-2]["time"] and later[-2]["at"] == 0
 
