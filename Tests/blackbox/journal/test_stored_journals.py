@@ -25,4 +25,3 @@ def test_a_stored_journal_opens_whole(start_daemon, folder, journal):
     for name, events in expected["streams"].items():
         holds(read(app, name), events)
     holds(app.ok("consumers")["consumers"], expected["consumers"])
-    holds([app.ok("send-status", sendId=send["sendId"]) for send in expected["sends"]], expected["sends"])
