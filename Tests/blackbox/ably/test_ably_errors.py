@@ -94,6 +94,8 @@ def test_a_channel_that_has_worked_comes_back_with_its_capability(ably, start):
     ably.authority.key_capability = {"other": ["*"]}
     ably.ask_for_new_token()
     app.event("subscription", lambda event: code_of(event) == 40160, state="stale")
+    # A request for a token that comes while the last renewal is unanswered would be taken as the same one.
+    app.ok("ping", server=ROOM["server"])
     ably.authority.key_capability = {"*": ["*"]}
     ably.ask_for_new_token()
     assert app.event("gap")["lost"] is None

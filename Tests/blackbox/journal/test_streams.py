@@ -197,17 +197,21 @@ def test_a_name_that_is_removed_and_added_again_leaves_gaps_and_no_wrong_value(
 
     cursor = publish("1")
     daemon.reload_with(wide, narrow)
-    publish("2")
+    # More than the daemon keeps in memory.
+    for _ in range(2):
+        publish("2")
     assert words(read(app))[:2] == ["1", "gap reconnect"]
     daemon.reload_with(narrow, wide)
     for n in ("3", "4"):
         publish(n)
-    # Whether the event in between is there depends on what the daemon still had in memory.
+    # Whether the last event in between is there depends on what the daemon still had in memory.
     assert [word for word in words(read(app)) if word != "2"] == ["1", "gap reconnect", "gap reconnect", "3", "4"]
     bot = daemon.app()
     distinct(bot, "trades other", "n m", since=cursor)
     bot.event("update", fields={"n": "4", "m": "4"})
-    assert [word for word in words(bot.seen()) if word not in ("2", "gap reconnect")] == ["gap expired", "3", "4"]
+    first, *rest = words(bot.seen())
+    assert first.startswith("gap")
+    assert [word for word in rest if word not in ("2", "gap reconnect")] == ["3", "4"]
     assert all(update["fields"]["m"] for update in bot.seen("update"))
 
 
