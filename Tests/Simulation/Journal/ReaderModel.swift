@@ -66,10 +66,14 @@ final class ReaderModel {
         } else if let previous {
             apply(isEvent: cursor != previous.cursor)
             guard cursor != previous.cursor else { return }
-            require(number == previous.number + 1 && run >= previous.run, "it follows \(previous.cursor)")
+            // A stream's first event is not repeated if it says `pending`, as the start has.
+            let isNext = number == previous.number + 1 || (previous.number, number) == (0, 2)
+            require(isNext && run >= previous.run, "it follows \(previous.cursor)")
             compareWithOthers(cursor, number)
-        } else if let consumer {
-            checkStart(of: consumer, at: number)
+        } else {
+            // After word of a bad disk, the first line with a cursor is already part of the state.
+            apply(isEvent: false)
+            if let consumer { checkStart(of: consumer, at: number) }
         }
         if let consumer, !hasLeft, world.dice.chance(ackRate) { acknowledge(cursor, number, as: consumer) }
     }
