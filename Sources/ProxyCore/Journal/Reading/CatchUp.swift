@@ -42,6 +42,8 @@ public final class CatchUp: PacedReader {
     /// The stream was being recorded at the cursor, and its events from then on are all there.
     private var isCovered = false
     private var hasJumped = false
+    /// The stale spell before a `disk` gap stands between that gap and its cursor.
+    private var isSourceForNext = false
     /// Up to the event with this number the stream lacked some of the items or fields.
     private var usableAfter = 0
     private var announced: SubscriptionStatus?
@@ -167,7 +169,7 @@ public final class CatchUp: PacedReader {
 
     /// Returns false if the journal turns out to be of no use for this cursor.
     private func take(_ record: Record, from walk: EventWalk, to output: ReaderOutput) -> Bool {
-        let (state, hasOwnSource) = (walk.state, walk.hasOwnSource)
+        let (state, hasOwnSource) = (walk.state, exchange(&isSourceForNext, with: false) || walk.hasOwnSource)
         if !hasFoundPlace, let before = state.source {
             isCovered = isCovered || (before.epoch == place.epoch ? before.number <= place.number : !hasJumped)
         }
@@ -175,6 +177,7 @@ public final class CatchUp: PacedReader {
         let change = record.kind == .update ? state.apply(update: record) : nil
         let message = record.kind == .message ? StoredMessage(record) : nil
         let notice = record.kind == .notice ? Notice(record) : nil
+        if case .status(let status)? = notice?.event, status.error?.code == .disk { isSourceForNext = hasOwnSource }
         if let message { state.note(message.source) }
         if !hasFoundPlace {
             guard let isPast = isPastPlace(state, message: message, notice: notice, hasOwnSource: hasOwnSource) else {

@@ -166,6 +166,7 @@ public final class StreamReader: PacedReader {
 
     /// Returns whether there is more to do at once.
     private func run(steps: Int) -> Bool {
+        guard !journal.isEnding else { return false }
         guard stream.layout.version == layoutVersion else {
             reconsider()
             return false
