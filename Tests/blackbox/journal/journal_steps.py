@@ -60,7 +60,7 @@ def counted(start: int, stop: int) -> list[str]:
 
 
 def kill(daemon: Daemon, lightstreamer: Any) -> None:
-    """The server allows one session, and without systemd nothing ends that of a dead daemon."""
+    """Without systemd nothing ends the session of a dead daemon."""
     daemon.stop(signal.SIGKILL)
     lightstreamer.lose_sessions()
 

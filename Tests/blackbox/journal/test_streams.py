@@ -133,7 +133,7 @@ def test_each_protocol_across_a_crash(upstream, start_daemon):
     upstream.assert_delivers(app, "one")
     daemon.stop(signal.SIGKILL)
     if upstream.protocol == "lightstreamer":
-        upstream.server.lose_sessions()
+        upstream.server.configure(one_session_per_user=False)
     upstream.publish("two")
     daemon.start()
     app = recording(daemon, pings=False)
