@@ -79,7 +79,9 @@ def test_a_consumer_that_was_overtaken_or_purged_gets_a_gap(lightstreamer, start
 
 
 def test_a_hand_over_leaves_no_gap_and_keeps_the_readers(lightstreamer, folder):
-    streams = trades() + trades(mode="MERGE", items=["quote"]).replace("streams.trades", "streams.quotes")
+    # A server conflates filtered MERGE updates that come between two connections.
+    quotes = trades(mode="MERGE", items=["quote"], maxFrequency="unfiltered")
+    streams = trades() + quotes.replace("streams.trades", "streams.quotes")
     systemd = FakeSystemd(
         folder, STATE + streams + server_table("prices", protocol="lightstreamer", address=lightstreamer.address)
     )
