@@ -8,6 +8,7 @@ enum SyntaxAdvice {
         if problem.hasPrefix("cannot redefine") { return "this key or table is already defined; keep one" }
         if problem.lowercased().contains("utf-8") { return "the file is not UTF-8; save it in that encoding" }
         if problem.hasPrefix(#"expected '\n' after '\r'"#) { return "save the file with LF or CRLF line ends" }
+        if problem.hasPrefix("leading zero") { return "a number cannot begin with 0; a mode goes in quotes: \"0660\"" }
         if ["value", "boolean", "floating-point", "integer", "date", "time"].contains(where: subject.hasSuffix) {
             return "expected a number, true, false, a list, or text in straight quotes, as in key = \"text\""
         }

@@ -1,5 +1,6 @@
 import Glibc
 import ProxyProtocol
+import Sessions
 import UpstreamAPI
 
 /// The sockets on which apps arrive: the socket unit's, or else one that the daemon binds.
@@ -7,16 +8,51 @@ final class Listeners {
     private let manager: ServiceManager
     private let own: UnixListener?
     private var acceptors: [Acceptor] = []
+    private let log: Log
+    private var access: SocketAccess
 
-    init(path: String, manager: ServiceManager) throws(SystemError) {
-        self.manager = manager
+    init(settings: ProxySettings, manager: ServiceManager, log: Log) throws(SystemError) {
+        (self.manager, self.log, access) = (manager, log, settings.socketAccess)
+        let path = settings.socket
         let kept = manager.take(.ownListener)
         if let kept, manager.listeners.isEmpty, UnixListener.isBound(kept, to: path) {
             own = UnixListener(descriptor: kept, path: path)
+            applyAccess()
         } else {
             if let kept { close(kept) }
-            own = manager.listeners.isEmpty ? try UnixListener.bind(to: path) : nil
+            own = manager.listeners.isEmpty ? try UnixListener.bind(to: path, with: SocketPermissions(access)) : nil
         }
+        if own == nil { warnThatAccessIsSystemds() }
+    }
+
+    /// Call it before `change`, and before any other part of a reload has taken effect.
+    func check(_ new: SocketAccess) throws(ProxyError) {
+        guard own != nil, new != access else { return }
+        do {
+            try SocketPermissions(new).checkMembership()
+        } catch {
+            throw ProxyError(.badRequest, error.description)
+        }
+    }
+
+    /// Apps that are connected stay. A mode that was set from outside holds until the settings change.
+    func change(to new: SocketAccess) {
+        if exchange(&access, with: new) != new { applyAccess() }
+    }
+
+    private func applyAccess() {
+        guard let own else { return warnThatAccessIsSystemds() }
+        do {
+            try SocketPermissions(access).apply(to: own.path)
+        } catch {
+            log.write(.error, "\"socketMode\" and \"socketGroup\" were not applied: \(error)")
+        }
+    }
+
+    private func warnThatAccessIsSystemds() {
+        guard access != SocketAccess() else { return }
+        let advice = "set SocketMode= and SocketGroup= in the socket units instead"
+        log.write(.warning, "\"socketMode\" and \"socketGroup\" do not apply to sockets from systemd; \(advice)")
     }
 
     var description: String { own?.path ?? "the socket from systemd" }

@@ -10,28 +10,36 @@ struct UnixListener {
     let path: String
 
     /// Replaces a leftover socket file, and nothing else.
-    static func bind(to path: String) throws(SystemError) -> UnixListener {
+    static func bind(to path: String, with permissions: SocketPermissions) throws(SystemError) -> UnixListener {
         let action = "listen on \(path)"
         guard (1...longestPath).contains(path.utf8.count) else {
             throw SystemError("cannot \(action): a socket's path must have 1 to \(longestPath) bytes")
         }
         // Two daemons that start at once could each take the other's new socket for a leftover.
-        let folder = open(path.lastIndex(of: "/").map { String(path[...$0]) } ?? ".", O_RDONLY | O_CLOEXEC)
+        let folder = open(Self.folder(of: path), O_RDONLY | O_CLOEXEC)
         defer { close(folder) }
         for _ in 0..<100 where flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK { usleep(10_000) }
 
         try removeLeftover(at: path)
         let descriptor = makeSocket()
-        let previousMask = umask(0o117)
+        let previousMask = umask(~permissions.mode & 0o777)
         defer { umask(previousMask) }
-        guard withAddress(path, { Glibc.bind(descriptor, $0, $1) }) == 0, listen(descriptor, .max) == 0 else {
+        guard withAddress(path, { Glibc.bind(descriptor, $0, $1) }) == 0 else {
             let reason = SystemError.describe(errno)
             throw SystemError("cannot \(action): \(reason); choose another place with --socket")
         }
-        // As the socket unit does. It works only for root or a member of the group.
-        if let group = getgrnam("rtproxy") { chown(path, .max, group.pointee.gr_gid) }
+        do throws(SystemError) {
+            // Nobody can connect before `listen`, so the group that the file is made with never has access.
+            try permissions.setGroup(of: path)
+            guard listen(descriptor, .max) == 0 else { throw SystemError(cannot: action) }
+        } catch {
+            unlink(path)
+            throw error
+        }
         return UnixListener(descriptor: descriptor, path: path)
     }
+
+    static func folder(of path: String) -> String { path.lastIndex(of: "/").map { String(path[...$0]) } ?? "." }
 
     static func isBound(_ descriptor: Int32, to path: String) -> Bool {
         sd_is_socket_unix(descriptor, rt_socket_stream, 1, path, 0) > 0 && access(path, F_OK) == 0

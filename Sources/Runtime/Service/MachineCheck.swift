@@ -11,6 +11,11 @@ public enum MachineCheck {
         guard (1...UnixListener.longestPath).contains(settings.socket.utf8.count), !settings.socket.utf8.contains(0)
         else { throw problem(["socket"], "must be a path of 1 to \(UnixListener.longestPath) bytes") }
         if let address = settings.metricsListen { _ = try ListenAddress(address) }
+        do {
+            _ = try SocketPermissions(settings.socketAccess)
+        } catch {
+            throw ProxyError(.badRequest, error.description, keyPath: ["socketGroup"])
+        }
         for server in settings.servers {
             let table = ["servers", server.name]
             if let file = server.network.caFile, access(file, R_OK) != 0 {

@@ -77,7 +77,7 @@ public final class Service {
         loop = try EventLoop()
         platform = try SystemPlatform(loop: loop, log: log, settings: keeper)
         try platform.claimFolder(for: settings)
-        listeners = try Listeners(path: settings.socket, manager: manager)
+        listeners = try Listeners(settings: settings, manager: manager, log: log)
         daemon = Daemon(settings: settings, platform: platform, ownUser: geteuid())
     }
 
@@ -144,6 +144,7 @@ public final class Service {
     // MARK: Settings
 
     private func apply(_ settings: ProxySettings) throws(ProxyError) {
+        try listeners.check(settings.socketAccess)
         do {
             try platform.claimFolder(for: settings)
         } catch {
@@ -154,6 +155,7 @@ public final class Service {
         }
         try serveMetrics(at: settings.metricsListen)
         if settings.socket != socketPath { log.write(.warning, "a new \"socket\" takes effect only at a restart") }
+        listeners.change(to: settings.socketAccess)
     }
 
     private func serveMetrics(at text: String?) throws(ProxyError) {

@@ -87,7 +87,7 @@ final class SystemPlatform: Platform {
 
     func userID(named name: String) -> UInt32? { UInt32(name) ?? getpwnam(name)?.pointee.pw_uid }
 
-    func groupID(named name: String) -> UInt32? { UInt32(name) ?? getgrnam(name)?.pointee.gr_gid }
+    func groupID(named name: String) -> UInt32? { SocketPermissions.groupID(named: name) }
 
     func keepCrashNotes(_ notes: [UInt8]) {
         do {

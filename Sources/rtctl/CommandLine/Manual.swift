@@ -55,6 +55,7 @@ enum Manual {
         lines += [".SH EXIT STATUS"] + entry("0", "A clean stop.") + entry("78", "The configuration is bad.")
         lines += [".SH FILES"] + entry("/etc/rtproxy/rtproxy.toml", "The configuration.")
         lines += entry("/run/rtproxy.sock", "The socket, open to the group rtproxy.")
+        lines += entry("/run/rtproxy/rtproxy.sock", "The same, in a folder that containers can mount.")
         return (lines + [".SH SEE ALSO", ".BR rtctl (1)"]).joined(separator: "\n")
     }
 

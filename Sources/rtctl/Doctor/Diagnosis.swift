@@ -14,7 +14,8 @@ enum Diagnosis {
         guard mode & S_IWOTH != 0 else { return Finding(.ok, "permissions", described) }
         return Finding(
             .problem, "permissions", "\(described), so every user of this machine can use your sessions",
-            advice: "Set SocketMode=0660 in rtproxyd.socket, and add the users of the feeds to the group rtproxy.")
+            advice: "Set SocketMode=0660 in the socket units, or socketMode = \"0660\" for a daemon started by hand, "
+                + "and add the users of the feeds to the group rtproxy.")
     }
 
     static func network(_ probe: JSON, server: String) -> [Finding] {

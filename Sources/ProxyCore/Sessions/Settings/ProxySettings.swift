@@ -5,6 +5,7 @@ import UpstreamAPI
 /// The whole configuration, checked.
 public struct ProxySettings {
     public var socket = Product.defaultSocketPath
+    public var socketAccess = SocketAccess()
     /// `HOST:PORT` for metrics over HTTP, as written.
     public var metricsListen: String?
     public var adminGroup: String?
@@ -28,6 +29,7 @@ public struct ProxySettings {
         var options = table
         upstreamOperations = protocols.flatMap { ($0 as? any OperatingUpstream.Type)?.operations ?? [] }
         socket = try options.string("socket")?.trimmed ?? socket
+        socketAccess = try SocketAccess(reading: &options)
         metricsListen = try options.string("metricsListen")?.trimmed
         adminGroup = try options.string("adminGroup")?.trimmed
         logLevel = try options.choice("logLevel") ?? logLevel
