@@ -14,6 +14,7 @@ final class HTTPLinkTests: XCTestCase {
         }
 
         func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {}
+        func link(_ link: LinkID, isBehindSince arrival: Instant) {}
     }
 
     private func listenOnAFreePort() throws -> (port: Int, socket: Int32) {

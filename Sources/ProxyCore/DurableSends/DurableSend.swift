@@ -105,9 +105,11 @@ struct SendState {
     enum Word: String { case queued, sending, sent, failed }
 
     let members: JSONObject
+    let error: ProxyError?
 
     /// `reply` is the upstream's.
     init(_ word: Word, error: ProxyError? = nil, reply: JSONObject = [:]) {
+        self.error = error
         members = (["state": .string(word.rawValue), "error": error?.json ?? .null] as JSONObject).followed(by: reply)
     }
 }

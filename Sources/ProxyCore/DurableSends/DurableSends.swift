@@ -3,6 +3,7 @@ import CoreSupport
 import Journal
 import ProxyProtocol
 import Sessions
+import Sharing
 import Subscriptions
 import UpstreamAPI
 
@@ -64,6 +65,13 @@ public final class DurableSends: SendBacklog {
         var arguments = arguments
         for member in durability.fixedArguments.members { arguments[member.key] = member.value }
         let (request, deadline) = (JSON.object(arguments).bytes, environment.wallTime + timeout.milliseconds)
+        let answer: Answer = { [tally = server.hub.tally] result in
+            // One that may have been stored is counted by the process that finds it.
+            if case .failure(let error) = result, error.code != .outcomeUnknown {
+                tally.countSend(.notSent, durable: true)
+            }
+            answer(result)
+        }
         whenReady(failing: answer) { [self] () throws(ProxyError) in
             if let slowness = journal.disk.slowness { throw slowness }
             try quota.checkRoom(for: request.count, of: app.state.peer.user, within: environment.limits)
@@ -166,7 +174,9 @@ public final class DurableSends: SendBacklog {
             send.onAccepted.take()?(nil)
             sweep.start()
         case .marking: send.stage = .marked
-        case .finishing(let outcome): remove(send, outcome: Self.describe(send, outcome))
+        case .finishing(let outcome):
+            services.servers[send.server]?.hub.tally.countSend(SendOutcome(error: outcome.error), durable: true)
+            remove(send, outcome: Self.describe(send, outcome))
         case .queued, .marked, .sending, .gone: break
         }
         progressed(send)

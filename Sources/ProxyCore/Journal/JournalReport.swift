@@ -34,7 +34,7 @@ public struct JournalReport {
     }
 
     public var metrics: [MetricFamily] {
-        guard journal.disk.hasFile || !journal.recorders.isEmpty else { return [] }
+        guard journal.disk.hasFile || !journal.recorders.isEmpty || journal.trouble != nil else { return [] }
         let (streams, consumers) = (visibleStreams, visibleConsumers)
         func perStream(_ name: String, _ type: String, _ help: String, _ value: (StoredStream) -> Int) -> MetricFamily {
             MetricFamily(

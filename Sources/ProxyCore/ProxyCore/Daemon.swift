@@ -66,16 +66,21 @@ public final class Daemon: SettingsControl {
         environment.settle()
         if environment.hasWaitingWork {
             // What is ready does not wait for the work that has been put off.
-            apps.output.finishTurn()
+            writeToApps()
             environment.settle()
             environment.runWorkers()
         }
         apps.keepWithinMemory()
-        apps.output.finishTurn()
+        writeToApps()
         environment.settle()
         environment.beginTurn()
         if socket.resumePaused() || apps.output.hasWork || environment.hasWaitingWork { return environment.now }
         return Instant.earliest(environment.timers.deadline, servers.deadline)
+    }
+
+    private func writeToApps() {
+        apps.output.finishTurn()
+        for server in servers.all { server.hub.noteWrite() }
     }
 
     // MARK: Apps
@@ -102,6 +107,10 @@ public final class Daemon: SettingsControl {
     public func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
         servers.links.deliver(bytes, as: kind, from: link)
         environment.settle()
+    }
+
+    public func link(_ link: LinkID, isBehindSince arrival: Instant) {
+        servers.links.noteBacklog(of: link, since: arrival)
     }
 
     public func networkChanged() {

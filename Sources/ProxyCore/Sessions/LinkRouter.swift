@@ -1,3 +1,4 @@
+import Sharing
 import UpstreamAPI
 
 /// Knows whose each open link is.
@@ -10,7 +11,7 @@ public final class LinkRouter {
 
     private var owners: [LinkID: Owner] = [:]
     /// A busy link delivers many messages in a row.
-    private var latest: (link: LinkID, upstream: any NetworkUpstream)?
+    private var latest: (link: LinkID, upstream: any NetworkUpstream, meter: DeliveryMeter)?
 
     func add(_ link: LinkID, owner: Owner) { owners[link] = owner }
 
@@ -22,10 +23,15 @@ public final class LinkRouter {
     public func deliver(_ bytes: Span<UInt8>, as kind: PayloadKind, from link: LinkID) {
         if latest?.link != link {
             guard case .session(let session)? = owners[link] else { return }
-            latest = session.network.map { (link, $0) }
+            latest = session.network.map { (link, $0, session.deliveries) }
         }
+        latest?.meter.noteArrival()
         let upstream = latest?.upstream
         upstream?.link(link, received: bytes, as: kind)
+    }
+
+    public func noteBacklog(of link: LinkID, since arrival: Instant) {
+        if case .session(let session)? = owners[link] { session.deliveries.noteArrival(at: arrival) }
     }
 
     public func deliver(_ event: LinkEvent, from link: LinkID) {

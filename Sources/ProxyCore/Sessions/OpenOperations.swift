@@ -1,5 +1,6 @@
 import CoreSupport
 import ProxyProtocol
+import Sharing
 import UpstreamAPI
 
 /// What an upstream says to an operation.
@@ -20,6 +21,7 @@ final class OpenOperations {
         let isSend: Bool
         /// Of the request.
         let size: Int
+        let tally: Tally?
         let answer: (OperationAnswer) -> Void
     }
 
@@ -64,7 +66,7 @@ final class OpenOperations {
     }
 
     func add(
-        _ operation: Operation, _ prepared: PreparedOperation, as identity: Identity, size: Int,
+        _ operation: Operation, _ prepared: PreparedOperation, as identity: Identity, size: Int, countIn tally: Tally?,
         answer: @escaping (OperationAnswer) -> Void
     ) throws(ProxyError) {
         let (limits, own) = (environment.limits, byClient[operation.client] ?? Load())
@@ -80,7 +82,7 @@ final class OpenOperations {
         }
         let entry = Entry(
             client: operation.client, identity: identity, access: prepared.access, isSend: prepared.isSend, size: size,
-            answer: answer)
+            tally: tally, answer: answer)
         entries[operation.id] = entry
         count(entry, sign: 1)
     }
@@ -99,6 +101,7 @@ final class OpenOperations {
     func finish(_ id: OperationID, with answer: OperationAnswer) {
         guard let entry = entries.removeValue(forKey: id) else { return }
         count(entry, sign: -1)
+        if case .last(_, let error) = answer { entry.tally?.countSend(SendOutcome(error: error), durable: false) }
         entry.answer(answer)
     }
 

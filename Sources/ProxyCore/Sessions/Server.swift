@@ -68,9 +68,11 @@ public final class Server {
 
     // MARK: Connecting
 
-    /// Connects unless the server waits for demand or for an administrator.
+    /// False while the server waits for demand or for an administrator.
+    public var isWanted: Bool { !isHeldClosed && (settings.connect == .always || isInDemand) }
+
     func start() {
-        if !isHeldClosed, settings.connect == .always || isInDemand { connect() }
+        if isWanted { connect() }
     }
 
     public func connect() {
@@ -183,6 +185,7 @@ public final class Server {
         if new.state != old.state {
             (previousState, stateChangedAt) = (old.state, environment.wallTime)
             if new.state == .connected { hub.totals.connects += 1 }
+            hub.tally.noteChangeOfState()
         }
         if (new.state, new.detail, new.error) != (old.state, old.detail, old.error) {
             let cause = new.error.map { ": " + $0.message } ?? ""

@@ -29,10 +29,13 @@ public struct ServerRequests {
         _ prepared: PreparedOperation, for operation: Operation, as identity: Identity, size: Int,
         answer: @escaping (OperationAnswer) -> Void
     ) {
+        // A durable send may take several attempts, and is counted when it has its outcome.
+        let tally = prepared.isSend && !operation.isDurable ? server.hub.tally : nil
         do {
             if prepared.wakesServer { try server.noteDemand() }
-            try session.operations.add(operation, prepared, as: identity, size: size, answer: answer)
+            try session.operations.add(operation, prepared, as: identity, size: size, countIn: tally, answer: answer)
         } catch {
+            tally?.countSend(.notSent, durable: false)
             return answer(.last([:], error: error))
         }
         session.operators.insert(operation.client)

@@ -7,6 +7,7 @@ import UpstreamAPI
 final class UpstreamSession: UpstreamContext {
     unowned let server: Server
     let operations: OpenOperations
+    let deliveries: DeliveryMeter
     private(set) var state = ConnectionState.initialized
     private(set) var crashNote: String?
     /// The apps that have asked for an operation, and may own something upstream.
@@ -35,6 +36,7 @@ final class UpstreamSession: UpstreamContext {
     init(server: Server) {
         (self.server, services, environment, pool) = (server, server.services, server.environment, server.hub.pool)
         operations = OpenOperations(serverName: server.name, environment: environment)
+        deliveries = server.hub.deliveries
         adopt(server.settings.vendor.makeUpstream(context: self))
     }
 

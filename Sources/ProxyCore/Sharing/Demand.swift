@@ -243,6 +243,7 @@ public final class Demand {
     func replace(_ use: FeedUse) {
         let ranks = use.items?.map(\.rank)
         owedGap = use.feed.state.outage ?? .upstream
+        if hasStarted, use.feed.state.outage == nil { hub.tally.countGap(.upstream) }
         // In MERGE a second gap would seem to void the snapshots that have followed the first.
         if table?.mode != .merge || use.feed.state.outage == nil { hasAnnouncedOutage = false }
         uses.removeAll { $0 === use }

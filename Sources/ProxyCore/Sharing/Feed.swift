@@ -235,7 +235,8 @@ public final class Feed {
         }
         guard !isReleased else { return }
         // A table that is confirmed twice has been subscribed anew, whether or not the upstream said so.
-        let outage = state.outage.take() ?? (table != nil && phase != .unconfirmed ? .reconnect : nil)
+        if table != nil, phase != .unconfirmed { noteOutage(.reconnect) }
+        let outage = state.outage.take()
         let needsCaches = caches.isEmpty || shape != state.shape
         if needsCaches { makeCaches(for: shape) }
         (state.phase, state.error) = (.confirmed, nil)
@@ -287,8 +288,21 @@ public final class Feed {
 
     private func goAway(losing reason: GapReason?) {
         guard phase != .unconfirmed else { return }
-        (state.outage, state.phase) = (state.outage ?? reason, .away)
+        state.phase = .away
+        if let reason { noteOutage(reason) }
         for use in allUses where !use.demand.isOver { use.demand.feedWentAway(use) }
+    }
+
+    /// The first reason holds until the feed is confirmed again.
+    private func noteOutage(_ reason: GapReason) {
+        guard state.outage == nil else { return }
+        state.outage = reason
+        countGap(reason)
+    }
+
+    /// A two-level table only passes on the losses of the feeds that it is made from.
+    private func countGap(_ reason: GapReason) {
+        if join == nil { hub.tally.countGap(reason) }
     }
 
     private func delay(because error: ProxyError) {
@@ -297,6 +311,7 @@ public final class Feed {
     }
 
     private func noteGap(_ gap: Gap, item: Int?) {
+        countGap(gap.reason)
         if let item, table != nil {
             guard let cache = cache(item) else { return }
             return cache.noteGap(Gap(reason: gap.reason, lost: gap.lost, item: cache.name))

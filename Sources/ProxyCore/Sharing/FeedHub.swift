@@ -37,6 +37,8 @@ public final class Totals: Codable {
 public final class FeedHub {
     public struct State: Codable {
         fileprivate var totals: Totals
+        fileprivate var tally: Tally.State?
+        fileprivate var deliveries: DeliveryMeter.State?
         fileprivate var feeds: [Feed.Saved]
         fileprivate var subscriptions: [UpstreamSubscription.Saved]
     }
@@ -47,6 +49,8 @@ public final class FeedHub {
     /// Nil once a reload has removed the server; timers and jobs may still reach the hub then.
     public weak var supplier: (any FeedSupplier)?
     public private(set) var totals = Totals()
+    public let tally: Tally
+    public let deliveries: DeliveryMeter
     /// In no order. A dictionary of this size would stop the loop to grow.
     public private(set) var demands: [Demand] = []
     public private(set) lazy var directory = FeedDirectory(hub: self)
@@ -70,6 +74,7 @@ public final class FeedHub {
         self.name = name
         self.environment = environment
         places = UserPlaces(server: name)
+        (tally, deliveries) = (Tally(environment: environment), DeliveryMeter(environment: environment))
         upstreamCharge = Charge(sharedIn: environment.ledger)
     }
 
@@ -79,6 +84,9 @@ public final class FeedHub {
     public var historyLifetime: Duration? { supplier?.historyLifetime }
     public var isInUse: Bool { !demands.isEmpty || !directory.feeds.isEmpty }
     public var orderedDemands: [Demand] { demands.sorted { $0.number < $1.number } }
+
+    /// Call it when all that is queued has been offered to the apps' sockets.
+    public func noteWrite() { deliveries.noteWrite(totals: totals) }
 
     func add(_ demand: Demand) {
         demand.placeInHub = demands.count
@@ -130,12 +138,15 @@ public final class FeedHub {
     /// Two-level tables are left out, since the next process joins them anew.
     public func save(to writer: StateWriter) -> State {
         State(
-            totals: totals, feeds: directory.feeds.sortedValues.filter { $0.join == nil }.map { $0.save(to: writer) },
+            totals: totals, tally: tally.state, deliveries: deliveries.state,
+            feeds: directory.feeds.sortedValues.filter { $0.join == nil }.map { $0.save(to: writer) },
             subscriptions: pool.subscriptions.sortedValues.map { $0.save(to: writer) })
     }
 
     public func restore(_ state: State, from reader: StateReader) throws(UnreadableState) {
         totals = state.totals
+        tally.state = state.tally ?? tally.state
+        deliveries.restore(state.deliveries, totals: totals)
         // No feed may be turned away, and its demand's other feeds released, before all demands are back.
         admission.isOpen = false
         for saved in state.feeds {

@@ -130,6 +130,22 @@ public final class Subscription: DemandListener, FlowOwner {
         held.append(entry)
     }
 
+    /// For a loss that is this subscription's alone.
+    func countGap(_ reason: GapReason) {
+        switch reason {
+        case .slow where app.isInternal: demand.hub.tally.countGap(.disk)
+        // The journal counts it, under the reason for which the stream had to go on from a cursor.
+        case .expired where app.isInternal: break
+        default: demand.hub.tally.countGap(reason)
+        }
+    }
+
+    /// Such a loss, which the app hears of ahead of the events that are held.
+    func releaseGap(_ reason: GapReason, at cursor: Cursor?) {
+        countGap(reason)
+        held.release(.gap(Gap(reason: reason), cursor))
+    }
+
     /// Call it when an event for this subscription arrives, before it is queued, paced or lost.
     func noteEvent() {
         // The event has the latest number and is still owed, so `live` gets the cursor before it.
@@ -174,6 +190,7 @@ public final class Subscription: DemandListener, FlowOwner {
                 lost > 0
             else { return nil }
             queue.lost += lost
+            countGap(.slow)
             notice = view.bytes(of: .gap(Gap(reason: .slow, lost: lost)))
             return flow
         }
@@ -193,6 +210,7 @@ public final class Subscription: DemandListener, FlowOwner {
     public func flowLost(_ count: Int, isFirstLoss: Bool) {
         place.lostUpTo = environment.lastNumber
         demand.hub.totals.lost += count
+        if !flow.isLagging { countGap(.slow) }
         guard isFirstLoss else { return }
         environment.log(
             .warning, .stream, server: demand.hub.name, "\(app.label) has fallen behind and is losing events")
@@ -275,6 +293,7 @@ public final class Subscription: DemandListener, FlowOwner {
         // Held messages must not overtake earlier ones that will never come.
         if held.isAwaitingHistory { held.discard() }
         held.releaseDue(ignoringPace: true)
+        demand.hub.tally.countFailedSubscription()
         announce(SubscriptionStatus(.failed, error: app.wording(of: error, at: demand.hub)), asOf: 0)
         end()
     }
@@ -321,7 +340,7 @@ public final class Subscription: DemandListener, FlowOwner {
     /// Queues all that only this process knows the app should get.
     func sendAllThatIsOwed() {
         if exchange(&held.isAwaitingHistory, with: false) {
-            held.release(.gap(Gap(reason: .restart), held.lastReleased))
+            releaseGap(.restart, at: held.lastReleased)
         }
         held.releaseDue(ignoringPace: true)
         if interval != nil { for item in items.all { item.flushWaiting() } }

@@ -5,7 +5,7 @@ import UpstreamAPI
 /// events with a wide fan-out each, and requests and other servers must not wait for all of them.
 final class Inflow {
     private enum Arrival {
-        case bytes([UInt8], PayloadKind)
+        case bytes([UInt8], PayloadKind, readAt: Instant)
         case event(LinkEvent)
     }
 
@@ -54,12 +54,13 @@ final class Inflow {
     func close() { (listener, onCaughtUp) = (nil, {}) }
 
     private func keep(_ bytes: UnsafeBufferPointer<UInt8>, as kind: PayloadKind) {
+        let readAt = loop.now
         if waiting.isEmpty { loop.afterTurn(resume) }
         while waitingSize > Self.mostWaiting, waiting.count > 1 {
             loop.readClocks()
             passFirst()
         }
-        waiting.append(.bytes(Array(bytes), kind))
+        waiting.append(.bytes(Array(bytes), kind, readAt: readAt))
         waitingSize += bytes.count
     }
 
@@ -74,7 +75,8 @@ final class Inflow {
     @discardableResult private func passFirst() -> Bool {
         switch waiting[0] {
         case .event(let event): listener?.link(id, reported: event)
-        case .bytes(let bytes, let kind):
+        case .bytes(let bytes, let kind, let readAt):
+            listener?.link(id, isBehindSince: readAt)
             let stop = bytes.withUnsafeBufferPointer { pass($0, as: kind, from: offset) }
             offset = stop ?? 0
             guard stop == nil else { return false }

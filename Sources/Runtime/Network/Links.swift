@@ -6,6 +6,8 @@ protocol LinkListener: AnyObject {
     var appsAwaitingOutput: Int { get }
     func link(_ link: LinkID, reported event: LinkEvent)
     func link(_ link: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind)
+    /// The bytes that follow were read at that time, and have had to wait for their turn.
+    func link(_ link: LinkID, isBehindSince arrival: Instant)
 }
 
 protocol Link: AnyObject {

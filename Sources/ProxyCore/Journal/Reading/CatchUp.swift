@@ -235,7 +235,10 @@ public final class CatchUp: PacedReader {
                     ? .journaled(.status(status), time: nil, at: output.key.stamp(place)) : .status(status))
         }
         // The snapshot or rewind that the cursor was still owed is not in the journal.
-        if !isCovered || place.opening != nil { output.send(.gap(Gap(reason: .expired), at: output.key.stamp(place))) }
+        if !isCovered || place.opening != nil {
+            demand.hub.tally.countGap(.expired)
+            output.send(.gap(Gap(reason: .expired), at: output.key.stamp(place)))
+        }
         hasFoundPlace = true
     }
 
@@ -251,6 +254,7 @@ public final class CatchUp: PacedReader {
     }
 
     private func sendGap(_ reason: GapReason, to output: ReaderOutput) {
+        demand.hub.tally.countGap(reason)
         output.makeAllFresh()
         output.send(.gap(Gap(reason: reason), at: latestPlace))
     }

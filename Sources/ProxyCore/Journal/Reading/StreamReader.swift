@@ -233,7 +233,9 @@ public final class StreamReader: PacedReader {
 
     /// It goes first: the lines after it have the same cursor, and an ack of one of those would skip it.
     private func sendOwedGap() {
-        if let reason = owedGap.take() { send(Notice(.gap(Gap(reason: reason)), time: walk.segmentTime)) }
+        guard let reason = owedGap.take() else { return }
+        journal.servers[stream.layout.server]?.hub.tally.countGap(reason)
+        send(Notice(.gap(Gap(reason: reason)), time: walk.segmentTime))
     }
 
     private func showState() {

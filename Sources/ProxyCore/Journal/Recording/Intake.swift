@@ -26,6 +26,8 @@ final class Intake: ClientIO {
     /// For a hand-over: what comes from now on goes to the next process.
     var isClosed = false
     var onStatus: (SubscriptionStatus) -> Void = { _ in }
+    /// Hears of the gaps that lie between two subscriptions.
+    var onGap: (GapReason) -> Void = { _ in }
 
     func write(_ pieces: UnsafeBufferPointer<OutputPiece>, to client: ClientID) -> Int? {
         guard let writer, !writer.isFull, !isClosed else { return 0 }
@@ -62,11 +64,17 @@ final class Intake: ClientIO {
     func watch(_ client: ClientID, reading: Bool, writing: Bool) {}
     func close(_ client: ClientID) {}
 
+    private func appendOwedGap(to writer: StreamWriter, at time: Int) {
+        guard let reason = debts.gap.take() else { return }
+        onGap(reason)
+        writer.append(Notice(.gap(Gap(reason: reason)), time: time))
+    }
+
     /// By now a new subscription has given its own gap, if it has one.
     private func markChange(in writer: StreamWriter, at time: Int) {
         guard debts.isSubscribed, !debts.isNew else { return }
         debts.isChanged = false
-        if let reason = debts.gap.take() { writer.append(Notice(.gap(Gap(reason: reason)), time: time)) }
+        appendOwedGap(to: writer, at: time)
     }
 
     private func take(_ notice: Notice, into writer: StreamWriter) {
@@ -83,7 +91,10 @@ final class Intake: ClientIO {
             writer.append(Notice(.gap(Gap(reason: .disk, lost: gap.lost)), time: notice.time))
             if let status { note(status, at: notice.time, into: writer) }
         case .gap(var gap, _):
-            if gap.reason == .expired { gap.reason = debts.gap.take() ?? .expired }
+            if gap.reason == .expired {
+                gap.reason = debts.gap.take() ?? .expired
+                onGap(gap.reason)
+            }
             writer.append(Notice(.gap(gap), time: notice.time))
         default: writer.append(notice)
         }
@@ -104,9 +115,7 @@ final class Intake: ClientIO {
 
     private func payDebts(at time: Int, into writer: StreamWriter) {
         guard exchange(&debts.isNew, with: false), let layout else { return }
-        if !debts.hasCursor, let reason = debts.gap.take() {
-            writer.append(Notice(.gap(Gap(reason: reason)), time: time))
-        }
+        if !debts.hasCursor { appendOwedGap(to: writer, at: time) }
         for item in layout.items.all.indices
         where item < writer.state.tables.count && writer.state.tables[item].rows.count > 0 {
             writer.append(Notice(.snapshotClear(item: layout.items.all[item].text), time: time))

@@ -52,6 +52,7 @@ final class Recorder {
         app = App(saved?.app.state ?? state, encoder: encoder, output: apps.output, views: apps.views, sink: intake)
         app.state.name = settings.name
         intake.onStatus = { [unowned self] in noteStatus($0) }
+        intake.onGap = { [unowned self] in servers[self.settings.server]?.hub.tally.countGap($0) }
         wish = try? readWish()
     }
 
@@ -106,7 +107,7 @@ final class Recorder {
         }
         retryTimer.take()?.cancel()
         demand.take()?.end()
-        (stream, intake.writer, intake.onStatus) = (nil, nil, { _ in })
+        (stream, intake.writer, intake.onStatus, intake.onGap) = (nil, nil, { _ in }, { _ in })
         app.close()
     }
 

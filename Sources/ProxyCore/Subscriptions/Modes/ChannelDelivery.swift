@@ -29,7 +29,7 @@ private final class ChannelItem: StreamItem {
         recall(rewind) { [self] events, isComplete in
             let reason: GapReason =
                 subscription.demand.hub.historyLifetime == nil && cache.hasDroppedEvents ? .expired : .upstream
-            if !isComplete { held.release(.gap(Gap(reason: reason), held.lastReleased)) }
+            if !isComplete { subscription.releaseGap(reason, at: held.lastReleased) }
             sendRewound(events)
         }
     }
@@ -68,7 +68,7 @@ private final class ChannelItem: StreamItem {
         recall(search.reach) { [self] events, isComplete in
             var (rewound, following) = search.conclude(from: events, isComplete: isComplete)
             if !rewound.isEmpty, !exchange(&following.isComplete, with: true) {
-                held.release(.gap(Gap(reason: .expired), cursor))
+                subscription.releaseGap(.expired, at: cursor)
             }
             sendRewound(rewound)
             following.send(to: subscription)

@@ -68,7 +68,7 @@ struct Resumption {
 
     /// Sends the events ahead of any that are held, after a gap if some are missing.
     func send(to subscription: Subscription) {
-        if !isComplete { subscription.held.release(.gap(Gap(reason: .expired), gapCursor)) }
+        if !isComplete { subscription.releaseGap(.expired, at: gapCursor) }
         guard let backfill = Replay.backfill(of: runs, as: .after(cursor), ending: snapshots) else { return }
         subscription.held.release(.backfill(backfill))
     }

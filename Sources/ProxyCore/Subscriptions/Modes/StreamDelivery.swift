@@ -18,6 +18,7 @@ struct StreamDelivery: ModeDelivery {
         let runs = owing.map { item in
             let snapshot = item.cache.snapshotEvents(last: length)
             if item.cache.isCutShort(found: snapshot.count, wanted: length) {
+                subscription.countGap(.expired)
                 subscription.send(.gap(Gap(reason: .expired, item: item.name), nil))
             }
             item.owesSnapshot = !item.cache.isReady
