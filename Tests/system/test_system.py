@@ -14,6 +14,7 @@ from harness import App, server_table, stream_table, wait_until
 pytestmark = pytest.mark.timeout(900)
 
 CONFIGURATION = "/etc/rtproxy/rtproxy.toml"
+CONTAINER_SOCKET = "/run/rtproxy/rtproxy.sock"
 
 
 def configure(machine, feed, top="", **options):
@@ -36,6 +37,13 @@ def show(machine, name):
     return machine.ok(f"systemctl show rtproxyd --value -p {name}")
 
 
+def repack(machine, package, tree, suffix, change=""):
+    """Makes /root/other.deb, with that suffix on its version, after a shell command has changed its files."""
+    output("dpkg-deb", "--raw-extract", package, tree)
+    output("sh", "-ec", f"cd '{tree}'; sed -i '/^Version: /s/$/{suffix}/' DEBIAN/control; {change}")
+    output("dpkg-deb", "-Znone", "--build", tree, machine.path("/root/other.deb"))
+
+
 def test_installing_starts_a_sandboxed_service_that_needs_no_swift(machine):
     assert "swift" not in machine.ok("ldd /usr/bin/rtproxyd /usr/bin/rtctl").lower()
     assert machine.ok("systemctl is-active rtproxyd; systemctl is-enabled rtproxyd").split() == ["active", "enabled"]
@@ -46,6 +54,8 @@ def test_installing_starts_a_sandboxed_service_that_needs_no_swift(machine):
     assert re.search(r"^CapBnd:\s+0+$", status, re.M)
     assert re.search(r"^Seccomp:\s+2$", status, re.M)
     machine.ok("systemd-analyze verify --man=no --recursive-errors=no rtproxyd.service rtproxyd.socket")
+    machine.ok("systemd-analyze verify --man=no --recursive-errors=no rtproxyd-containers.socket")
+    machine.ok("cd /usr/share/rtproxy; test -s alerts.yml; test -s dashboard.json")
     print(machine.ok("systemd-analyze security --threshold=15 rtproxyd.service").splitlines()[-1])
 
 
@@ -108,10 +118,7 @@ def test_the_credentials_command_example_runs_in_the_sandbox(machine, feed, insi
 
 
 def test_reloads_restarts_and_upgrades_under_a_live_feed_lose_nothing(machine, feed, app, package, tmp_path):
-    output("dpkg-deb", "--raw-extract", package, tmp_path / "tree")
-    control = tmp_path / "tree/DEBIAN/control"
-    control.write_text(re.sub(r"(?m)^Version: .*", r"\g<0>+next", control.read_text()))
-    output("dpkg-deb", "-Znone", "--build", tmp_path / "tree", machine.path("/root/next.deb"))
+    repack(machine, package, tmp_path / "tree", "+next")
     configure(machine, feed)
     sub = app.subscribe("prices", items=["trades"], fields=["n"], mode="DISTINCT")
     numbers, done = itertools.count(), threading.Event()
@@ -124,7 +131,7 @@ def test_reloads_restarts_and_upgrades_under_a_live_feed_lose_nothing(machine, f
     publisher.start()
     pids = []
     try:
-        for command in ("systemctl reload rtproxyd", "systemctl restart rtproxyd", "dpkg -i /root/next.deb"):
+        for command in ("systemctl reload rtproxyd", "systemctl restart rtproxyd", "dpkg -i /root/other.deb"):
             machine.ok(command)
             pids.append(show(machine, "MainPID"))
             app.barrier()
@@ -141,6 +148,56 @@ def test_reloads_restarts_and_upgrades_under_a_live_feed_lose_nothing(machine, f
     app.read_to_end()
     wait_until(lambda: not feed.sessions(), "the end of the session")
     machine.ok("rtctl status", "trader")
+
+
+def test_a_container_that_mounts_the_folder_outlasts_restarts_stops_and_upgrades(machine):
+    mounts = "-p TemporaryFileSystem=/run -p BindReadOnlyPaths=/run/rtproxy:/mnt"
+    machine.ok(f"systemd-run --collect --unit guest --service-type exec {mounts} sleep infinity")
+    guest = machine.ok("systemctl show guest --value -p MainPID")
+
+    def status(socket="/mnt/rtproxy.sock", group="rtproxy"):
+        user = f"setpriv --reuid 12345 --regid 12345 --groups {group}"
+        return machine.run(f"nsenter -m -t {guest} {user} rtctl --socket {socket} status").returncode
+
+    try:
+        assert (status(), status(group="dashboards"), status("/run/rtproxy.sock")) == (0, 3, 3)
+        with App(machine.path(CONTAINER_SOCKET)) as app:
+            app.barrier()
+            for command in ("systemctl restart rtproxyd", "dpkg -i /root/rtproxy.deb"):
+                machine.ok(command)
+                app.barrier()
+                assert status() == 0, command
+        for command in ("systemctl stop rtproxyd", "systemctl restart rtproxyd.socket"):
+            machine.ok(command)
+            wait_until(lambda: status() == 0, f"an answer after {command}")
+        for unit in ("rtproxyd.socket", "rtproxyd.service"):
+            machine.ok("systemctl stop rtproxyd.socket")
+            wait_until(lambda: not machine.path(CONTAINER_SOCKET).exists(), "the end of the socket")
+            machine.ok(f"systemctl start {unit}")
+            wait_until(lambda: status() == 0, f"an answer after the start of {unit}")
+        with App(machine.path("/run/rtproxy.sock")) as app:
+            app.barrier()
+            machine.ok("systemctl mask --now rtproxyd-containers.socket; systemctl restart rtproxyd")
+            app.barrier()
+            assert status() == 3
+    finally:
+        machine.ok("systemctl stop guest; systemctl unmask rtproxyd-containers.socket")
+
+
+@pytest.mark.parametrize("is_running", [True, False], ids=["running", "only-its-socket"])
+def test_an_upgrade_from_a_package_with_one_socket_adds_the_other(machine, package, tmp_path, is_running):
+    older = """cd "$(dirname "$(find . -name rtproxyd.socket)")"; rm rtproxyd-containers.socket
+        sed -i 's/rtproxyd-containers.socket//' rtproxyd.*"""
+    repack(machine, package, tmp_path / "tree", "~older", older)
+    machine.ok("dpkg --purge rtproxy; dpkg -i /root/other.deb; test ! -e /run/rtproxy")
+    with App(machine.path("/run/rtproxy.sock")) as app:
+        app.barrier()
+        if not is_running:
+            machine.ok("systemctl disable --now rtproxyd; systemctl enable rtproxyd.socket")
+        machine.ok("dpkg -i /root/rtproxy.deb")
+        machine.ok(f"rtctl --socket {CONTAINER_SOCKET} status", "trader")
+        if is_running:
+            app.barrier()
 
 
 def test_a_running_service_outlasts_a_bad_file(machine, feed, app, package):
