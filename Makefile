@@ -18,7 +18,7 @@ help: ## List the targets
 
 test: lint test-swift simulate-debug test-blackbox simulate-ci ## Run the linters, the Swift tests, the black-box tests and the simulation
 
-lint: venv
+lint: venv lint-js
 	swift format lint --strict --parallel --recursive Package.swift $(wildcard Sources Tests Benchmarks examples)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .

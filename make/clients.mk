@@ -1,6 +1,12 @@
 .PHONY: screenshot
 screenshot: release venv ## Make docs/images/live.png again, from a run against the stand-in servers
 	RTPROXY_BIN="$(BIN)" PYTHONPATH=Tests:Tests/blackbox $(PYTHON) docs/images/screenshot.py
+	RTPROXY_BIN="$(BIN)" PYTHONPATH=Tests:Tests/blackbox $(PYTHON) docs/images/page_screenshot.py
+
+.PHONY: lint-js
+lint-js:
+	@$(INSTALL_PACKAGES) Tests/requirements/typescript.apt
+	tsc --project tsconfig.json
 
 .PHONY: bench-client
 bench: bench-client
