@@ -12,15 +12,11 @@ enum Files {
         _ = fcntl(descriptor, F_SETFL, 0)
         var content: [UInt8] = []
         var piece = [UInt8](repeating: 0, count: 16 * 1024)
-        while case let count = Glibc.read(descriptor, &piece, piece.count), count != 0 {
+        while content.count <= limit, case let count = Glibc.read(descriptor, &piece, piece.count), count != 0 {
             guard count > 0 else { throw lastError }
             content += piece[..<count]
-            guard content.count <= limit else { throw ProxyError(.tooLarge, "it is larger than \(limit >> 10) KiB") }
         }
-        guard !content.contains(0), String(validating: content, as: UTF8.self) != nil else {
-            throw ProxyError(.badRequest, "it is not UTF-8 text; save it in that encoding")
-        }
-        return Array(content[...].withoutByteOrderMark)
+        return try FileText.checked(content, limit: limit)
     }
 
     static func folder(of path: String) -> String {

@@ -14,14 +14,11 @@ struct SecretFiles {
         }
         let content: [UInt8]
         do {
-            content = try Files.read(path, limit: 64 * 1024)
+            content = try Files.read(path, limit: FileText.largestSecret)
         } catch {
             throw ProxyError(.badRequest, "cannot read \(path): \(error.message)")
         }
-        // Text copied from a web page may end in a no-break space.
-        var scalars = String(decoding: content, as: UTF8.self).unicodeScalars.drop(while: \.properties.isWhitespace)
-        while scalars.last?.properties.isWhitespace == true { scalars.removeLast() }
-        let secret = String(scalars)
+        let secret = FileText.trimmed(content)
         guard !secret.isEmpty else { throw ProxyError(.badRequest, "\(path) is empty") }
         guard !secret.utf8.contains(where: { $0 == 0x0A || $0 == 0x0D }) else {
             throw ProxyError(.badRequest, "\(path) has several lines; it must hold the secret alone")

@@ -41,6 +41,13 @@ final class JournalToolTests: XCTestCase {
         XCTAssertTrue(later[0].message.contains("4 events"))
     }
 
+    func testWhatBelongsToATokenIsShownByItsName() {
+        let entry: JSON = ["client": 7, "token": "wall", "pid": .null, "uid": .null, "lagging": true]
+        XCTAssertEqual(Inspection.table(ofClients: [entry]).rows[0].prefix(3).map(\.text), ["7", "-", "token:wall"])
+        XCTAssertEqual(JournalReport.table(ofConsumers: [entry]).rows[0][2].text, "token:wall")
+        XCTAssertTrue(Diagnosis.apps([entry])[0].message.hasPrefix(#"client 7 (token "wall") is falling behind"#))
+    }
+
     func testSpaceThatStreamsAlreadyTakeIsNotCountedTwice() {
         let reply: JSON = ["streams": [["keepSize": 100, "size": 70], ["keepSize": 100, "configured": false]]]
         XCTAssertEqual(JournalDiagnosis.journal(reply, freeSpace: 30).map(\.verdict), [.ok])

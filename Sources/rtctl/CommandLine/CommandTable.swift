@@ -195,6 +195,17 @@ extension Command {
         Command(
             name: "resetqueue", operands: "SERVER", summary: "Empty the queue of calls at a dataBridges router",
             examples: ["sudo rtctl resetqueue jobs"], run: Administration.order("was asked to empty its queue")),
+        Command(
+            name: "token", operands: "new [FILE]", otherForms: ["ticket NAME"],
+            summary: "Make a token for HTTP clients, or sign a ticket",
+            details: """
+                new prints a random token, or writes it to a new FILE that only its owner can read. ticket prints a \
+                short-lived stand-in for the token of [tokens.NAME], which may go into a URL. Neither needs the daemon.
+                """,
+            options: [.tokenFile, .ttl], words: ["new", "ticket"],
+            examples: [
+                "rtctl token new dashboard-token", "rtctl token ticket dashboard --token-file dashboard-token --ttl 5m",
+            ], run: Tokens.run),
     ]
 
     private static let documentation = [

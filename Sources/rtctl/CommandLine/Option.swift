@@ -13,6 +13,8 @@ enum Option: String, CaseIterable {
     case jsonData = "json-data"
     case durable, wait
     case stream, from, until, consumer, recording
+    case tokenFile = "token-file"
+    case ttl
 
     static let global: [Option] = [.socket, .json, .text, .help, .version]
 
@@ -20,7 +22,7 @@ enum Option: String, CaseIterable {
     var valueName: String? {
         switch self {
         case .socket: "PATH"
-        case .output: "FILE"
+        case .output, .tokenFile: "FILE"
         case .fields, .names: "A,B"
         case .mode: "MODE"
         case .since: "CURSOR"
@@ -28,7 +30,7 @@ enum Option: String, CaseIterable {
         case .dataAdapter, .sequence, .member, .stream, .consumer: "NAME"
         case .name: "EVENT"
         case .maxFrequency, .count, .limit, .window: "N"
-        case .timeout, .interval, .staleAfter: "TIME"
+        case .timeout, .interval, .staleAfter, .ttl: "TIME"
         case .from, .until: "WHEN"
         case .data: "DATA"
         case .with: "KEY=VALUE"
@@ -81,12 +83,14 @@ enum Option: String, CaseIterable {
         case .until: "end before this time or age, or now"
         case .consumer: "carry on after the last line that was written out under this name"
         case .recording: "write a recording, which a replay server plays"
+        case .tokenFile: "the file that holds the token, or - for standard input"
+        case .ttl: "how long the ticket admits new connections (default: 60s; at most 15m)"
         case .with: "add any other key to the request; VALUE is JSON or text"
         }
     }
 
     var choices: [String] { self == .mode ? ["MERGE", "DISTINCT", "RAW", "COMMAND"] : [] }
-    var takesPath: Bool { self == .socket || self == .output }
+    var takesPath: Bool { self == .socket || self == .output || self == .tokenFile }
     var flag: String { "--\(rawValue)" }
     var synopsis: String { valueName.map { "\(flag) \($0)" } ?? flag }
 }

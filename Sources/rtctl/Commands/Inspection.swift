@@ -81,7 +81,8 @@ enum Inspection {
         let rows = clients.map { client -> [Styled] in
             let backlog = Units.bytes(client["backlog"]?.int ?? 0)
             return [
-                Styled(client.string("client")), Styled(client.string("pid")), Styled(userName(client["uid"])),
+                Styled(client.string("client")), client["pid"].map { Styled($0.plain) } ?? Styled("-", dim: true),
+                Styled(owner(of: client)),
                 Styled(client.string("name")), Styled(client.string("subscriptions")),
                 client["lagging"] == true ? Styled("lagging, \(backlog)", .red) : Styled(backlog),
                 Styled(Units.bytes(client["memory"]?.int ?? 0)),
@@ -93,7 +94,10 @@ enum Inspection {
             rightAligned: [0, 1, 4, 5, 6, 7, 8], rows: rows)
     }
 
-    static func userName(_ uid: JSON?) -> String {
+    /// The user or token that a connection or a consumer belongs to. No user's name has a colon.
+    static func owner(of entry: JSON) -> String { entry["token"].map { "token:\($0.plain)" } ?? userName(entry["uid"]) }
+
+    private static func userName(_ uid: JSON?) -> String {
         guard let entry = uid?.int.flatMap(uid_t.init(exactly:)).flatMap(getpwuid) else { return uid?.plain ?? "" }
         return String(cString: entry.pointee.pw_name)
     }

@@ -99,7 +99,8 @@ enum Diagnosis {
             let isBehind = client["lagging"] == true || backlog >= worryingBacklog
             guard isBehind || lost > 0 else { return nil }
             let name = client["name"].map { " " + $0.plain.quoted } ?? ""
-            let who = "client \(client.string("client"))\(name) (pid \(client.string("pid")))"
+            let origin = client["token"].map { "token \($0.plain.quoted)" } ?? "pid \(client.string("pid"))"
+            let who = "client \(client.string("client"))\(name) (\(origin))"
             let how = isBehind ? "is falling behind, with \(Units.bytes(backlog)) unread" : "has caught up"
             return Finding(
                 isBehind ? .problem : .note, "app", "\(who) \(how), and has lost \(Units.count(lost, "event"))",

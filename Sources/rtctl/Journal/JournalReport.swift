@@ -57,7 +57,7 @@ enum JournalReport {
             let lag = consumer["lag"]?.plain ?? "-"
             return [
                 Styled(consumer.string("stream")), Styled(consumer.string("name")),
-                Styled(Inspection.userName(consumer["uid"])),
+                Styled(Inspection.owner(of: consumer)),
                 consumer["client"].map { Styled($0.plain) } ?? Styled("none", .yellow),
                 consumer["expired"] == true ? Styled("expired", .red) : Styled(lag), age(consumer["ackedAt"]),
             ]

@@ -24,10 +24,12 @@ final class Output {
     }
 
     /// The file stays open until rtctl ends.
-    convenience init(file path: String, flags: Int32) throws {
-        let descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, 0o666)
+    convenience init(file path: String, flags: Int32, mode: mode_t = 0o666) throws {
+        let descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, mode)
         guard descriptor >= 0 else {
-            throw Failure(.failed, "cannot write \(path): \(String(cString: strerror(errno)))")
+            let cause =
+                errno == EEXIST ? "it exists. Remove it, or choose another name." : String(cString: strerror(errno))
+            throw Failure(.failed, "cannot write \(path): \(cause)")
         }
         self.init(descriptor: descriptor)
     }

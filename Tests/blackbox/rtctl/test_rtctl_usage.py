@@ -69,7 +69,7 @@ def test_bad_usage_exits_2_with_a_hint(rtctl, arguments, hint):
 
 
 def test_every_example_in_help_gets_as_far_as_the_daemon(rtctl, commands):
-    for name in set(commands) - {"help", "completions", "man"}:
+    for name in set(commands) - {"help", "completions", "man", "token"}:
         examples = rtctl(name, "--help").stdout.partition("\nExample")[2]
         found = re.findall(rf"rtctl ({name}\b[^&\n]*)", examples)
         assert found, name
@@ -101,7 +101,12 @@ def environment(daemon, folder):
     return clean_environment({"PATH": path, "HOME": str(folder), "RTPROXY_SOCKET": str(daemon.socket_path)})
 
 
-COMPLETIONS = [("rtctl doc", "doctor"), ("rtctl get prices a --fie", "--fields"), ("rtctl --json get pr", "prices")]
+COMPLETIONS = [
+    ("rtctl doc", "doctor"),
+    ("rtctl token tic", "ticket"),
+    ("rtctl get prices a --fie", "--fields"),
+    ("rtctl --json get pr", "prices"),
+]
 
 
 @pytest.mark.parametrize("shell", ["bash", "fish"])
