@@ -104,6 +104,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         handle(connection.wake())
         memberships.wake()
         probes.wake()
+        queue.wake()
         channels.finishListings()
         settle()
     }
@@ -121,6 +122,7 @@ public final class DataBridgesUpstream: NetworkUpstream, ChannelUpstream, Operat
         case .unreadable:
             context.log(.warning, .protocol, "dropped an event from the router that is not valid JSON")
             channels.reportGap()
+        case .discarded: queue.doubtUnconfirmed()
         case .changed(.lost): sessionLost()
         case .changed(.stopped(let cause)):
             queue.failWaiting(cause)

@@ -11,6 +11,8 @@ final class RequestQueue {
             case call(Message, Calls.Call)
             /// A call that has been written.
             case awaitReply(sid: String)
+            /// A durable send that has been written.
+            case awaitReceipt
             case ping
             case listMembers(Destination)
         }
@@ -27,7 +29,7 @@ final class RequestQueue {
         var message: Message? {
             switch job {
             case .post(let message), .call(let message, _): message
-            case .awaitReply, .ping, .listMembers: nil
+            case .awaitReply, .awaitReceipt, .ping, .listMembers: nil
             }
         }
 
@@ -38,7 +40,7 @@ final class RequestQueue {
         }
     }
 
-    /// Only calls await an answer, each under its operation.
+    /// Only calls and durable sends await an answer, each under its operation.
     typealias Tracker = SendTracker<Item, OperationID>
 
     /// Bounds the exceptions that the daemon raises; the core bounds the apps' requests.
@@ -50,9 +52,11 @@ final class RequestQueue {
     private let channels: Channels
     private let calls: Calls
     private let probes: Probes
+    private let receipts: Receipts
     private var context: any UpstreamContext { connection.context }
     private var tracker: Tracker { calls.tracker }
     private var exceptionCount = 0
+    private var waitingDurableCount = 0
     private var resumeAt: Instant?
 
     init(connection: Connection, memberships: MembershipTable, channels: Channels, calls: Calls, probes: Probes) {
@@ -61,6 +65,7 @@ final class RequestQueue {
         self.channels = channels
         self.calls = calls
         self.probes = probes
+        receipts = Receipts(tracker: calls.tracker, probes: probes)
         tracker.onSettled = { [unowned self] in settled($0.payload, $1) }
     }
 
@@ -68,7 +73,14 @@ final class RequestQueue {
         tracker.heldResources.merging(["exceptions": exceptionCount], uniquingKeysWith: +)
     }
 
-    var deadline: Instant? { .earliest(tracker.deadline, resumeAt) }
+    var deadline: Instant? { .earliest(tracker.deadline, resumeAt, receiptsDeadline) }
+    private var receiptsDeadline: Instant? {
+        receipts.deadline(whileMoreWait: resumeAt != nil && waitingDurableCount > 0)
+    }
+
+    func wake() {
+        if let due = receiptsDeadline, due <= context.now { receipts.ask() }
+    }
 
     func add(_ item: Item, in lane: Lane, timeout: Duration?) throws(ProxyError) {
         guard
@@ -92,6 +104,7 @@ final class RequestQueue {
             // The channel is resting after a refusal that will pass, or there are too many just now.
             throw notSent(item, error.message)
         }
+        if item.isDurable { waitingDurableCount += 1 }
         tracker.add(item, size: size, in: lane, deadline: timeout.map { context.now + $0 })
     }
 
@@ -122,6 +135,12 @@ final class RequestQueue {
         tracker.giveUpAll(because: cause) { $0.isWritten || !$0.payload.outlastsSession }
     }
 
+    /// The router does not say which message it has discarded, and still answers the ping behind it.
+    func doubtUnconfirmed() {
+        let cause = ProxyError(.refused, "the router discarded a message for exceeding its rate (lower maxSendRate)")
+        tracker.giveUpAll(because: cause) { if case .awaitReceipt = $0.payload.job { true } else { false } }
+    }
+
     func failWaiting(_ cause: ProxyError) {
         let cause = cause.code == .sessionLimit ? cause : ProxyError(.notConnected, cause.message)
         tracker.giveUpAll(because: cause) { !$0.isWritten }
@@ -145,7 +164,7 @@ final class RequestQueue {
         tracker.giveUpAll(because: ProxyError(.notConnected, "the app has left")) { send in
             switch send.payload.job {
             case .call, .awaitReply: send.lane == .app(client)
-            case .post, .ping, .listMembers: false
+            case .post, .awaitReceipt, .ping, .listMembers: false
             }
         }
     }
@@ -163,7 +182,12 @@ final class RequestQueue {
             if let channel = send.payload.destination, case .app(let client) = send.lane {
                 channels.sent(message, to: channel, by: client)
             }
-            return .done(JSONObject("acknowledged", false))
+            guard send.payload.isDurable, let operation = send.payload.operation else {
+                return .done(JSONObject("acknowledged", false))
+            }
+            release(exchange(&send.payload, with: Item(job: .awaitReceipt, operation: operation)))
+            receipts.noteWritten(operation, at: context.now)
+            return .awaitsAnswer(operation)
         case .call(let message, let call):
             send.payload = Item(job: .awaitReply(sid: calls.start(call, with: message)), operation: call.operation)
             memberships.release(call.destination, needed: send.deadline)
@@ -172,7 +196,7 @@ final class RequestQueue {
             let members = try channels.members(of: channel)
             if let operation = send.payload.operation.take() { context.reply(to: operation, with: members) }
         case .ping: probes.send(for: send.payload.operation.take())
-        case .awaitReply: break
+        case .awaitReply, .awaitReceipt: break
         }
         return .done([:])
     }
@@ -183,14 +207,25 @@ final class RequestQueue {
         case .answered(let members, let error): reply = (members, error)
         case .neverSent(SendOutcome.timeout): reply.error = timedOut(item)
         case .neverSent(let cause): reply.error = cause.code == .notConnected ? notSent(item, cause.message) : cause
-        case .unknown(let cause): if case .awaitReply(let sid) = item.job { reply.error = calls.abandon(sid, cause) }
+        case .unknown(let cause): reply.error = abandon(item, cause)
         }
-        if let destination = item.destination { memberships.release(destination) }
+        release(item)
         if let operation = item.operation {
             context.report(.reply(operation, members: reply.members, error: reply.error))
         } else if case .post = item.job {
             exceptionCount -= 1
         }
+    }
+
+    /// Gives back what an item has held while it waited.
+    private func release(_ item: Item) {
+        if let destination = item.destination { memberships.release(destination) }
+        if item.isDurable { waitingDurableCount -= 1 }
+    }
+
+    private func abandon(_ written: Item, _ cause: ProxyError) -> ProxyError {
+        if case .awaitReply(let sid) = written.job { return calls.abandon(sid, cause) }
+        return ProxyError(.outcomeUnknown, "it was written and may have arrived, but \(cause.message)")
     }
 
     /// Checked here, because the router silently drops the connection over one message that is too large.
@@ -215,7 +250,7 @@ final class RequestQueue {
     private func notSent(_ item: Item, _ cause: String) -> ProxyError {
         let source =
             switch item.job {
-            case .post: item.destination == nil ? "DBLIB_CF_CALL" : "DBLIB_CHANNEL_PUBLISH"
+            case .post, .awaitReceipt: item.destination == nil ? "DBLIB_CF_CALL" : "DBLIB_CHANNEL_PUBLISH"
             case .call, .awaitReply: "DBNET_RPC_CALL"
             case .ping: "DBLIB_RTTPING"
             case .listMembers: "DBLIB_CHANNEL_CONNECT"

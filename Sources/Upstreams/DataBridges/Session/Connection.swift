@@ -9,6 +9,8 @@ final class Connection: SessionOpener {
         case opened
         case message(Arrival)
         case unreadable
+        /// The router has discarded some message for exceeding its rate.
+        case discarded
         indirect case changed(Reconnector.Event)
     }
 
@@ -122,7 +124,7 @@ final class Connection: SessionOpener {
             return .opened
         case .message(let arrival) where arrival.message.kind == .system && arrival.message.subject != "rttpong":
             noticed(VendorError("DBNET_CONNECT", tag: arrival.message.subject ?? "unknown", arrival.message.text))
-            return nil
+            return notice?.code == "ERR_SOCKET_RATELIMIT_EXCEEDED" ? .discarded : nil
         case .message(let arrival): return .message(arrival)
         case .unreadable: return .unreadable
         case .ended(var failure):

@@ -8,6 +8,7 @@ final class Probes {
         let sentAt: Instant
         let deadline: Instant
         let operation: OperationID?
+        let completion: ((ProxyError?) -> Void)?
     }
 
     private(set) var lastRoundTrip: JSON = .null
@@ -21,10 +22,12 @@ final class Probes {
     var deadline: Instant? { open.first?.deadline }
 
     /// Returns the probe's time, which no other open probe has. An app's ping is paced like its other requests.
-    @discardableResult func send(for operation: OperationID? = nil) -> Int {
+    /// One with a `completion` is no measurement, since it may wait behind many messages.
+    @discardableResult func send(for operation: OperationID? = nil, completion: ((ProxyError?) -> Void)? = nil) -> Int {
         let stamp = max(context.wallTime, (open.last?.stamp ?? 0) + 1)
         let deadline = context.now + connection.settings.connectionTimeout
-        open.append(Probe(stamp: stamp, sentAt: context.now, deadline: deadline, operation: operation))
+        open.append(
+            Probe(stamp: stamp, sentAt: context.now, deadline: deadline, operation: operation, completion: completion))
         connection.send(Message(kind: .system, subject: "rttping", time: stamp), paced: operation != nil)
         return stamp
     }
@@ -32,6 +35,10 @@ final class Probes {
     func answered(_ pong: Message) {
         while let probe = open.first, let stamp = pong.time, probe.stamp <= stamp {
             open.popFirst()
+            if let completion = probe.completion {
+                completion(nil)
+                continue
+            }
             lastRoundTrip = JSON(milliseconds: context.now - probe.sentAt)
             context.report(.property(name: "rtt", value: lastRoundTrip))
             if let operation = probe.operation { context.report(.reply(operation, members: ["rtt": lastRoundTrip])) }
@@ -50,6 +57,8 @@ final class Probes {
     }
 
     private func failFirst(_ error: ProxyError) {
-        if let operation = open.popFirst()?.operation { context.report(.reply(operation, error: error)) }
+        let probe = open.popFirst()
+        probe?.completion?(error)
+        if let operation = probe?.operation { context.report(.reply(operation, error: error)) }
     }
 }
