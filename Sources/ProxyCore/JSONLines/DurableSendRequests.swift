@@ -1,5 +1,6 @@
 import CoreSupport
 import DurableSends
+import Journal
 import ProxyProtocol
 import Sessions
 import UpstreamAPI
@@ -10,6 +11,7 @@ struct DurableSendRequests {
     private static let sizeOfRequest = 600
 
     let sends: DurableSends
+    let journal: Journal
     let servers: ServerRegistry
     let environment: Environment
 
@@ -44,10 +46,10 @@ struct DurableSendRequests {
         let charge = Charge(Self.sizeOfRequest + request.size, to: request.app.account)
         if let refusal = request.app.account.refusal { throw refusal }
         let answer = request.responder.awaitAnswers(charge: charge)
-        return { result in
+        return { [journal, app = request.app] result in
             switch result {
             case .success(let members): answer(.last(members, error: nil))
-            case .failure(let error): answer(.last([:], error: error))
+            case .failure(let error): answer(.last([:], error: journal.readers.wording(of: error, for: app)))
             }
         }
     }

@@ -46,7 +46,7 @@ final class RequestRouter {
     init(report: StatusReport, journal: Journal, sends: DurableSends, control: any SettingsControl) {
         (servers, apps, environment) = (report.servers, report.apps, report.environment)
         (self.report, self.journal, self.control) = (report, journal, control)
-        durable = DurableSendRequests(sends: sends, servers: servers, environment: environment)
+        durable = DurableSendRequests(sends: sends, journal: journal, servers: servers, environment: environment)
         let streams = StreamRequests(journal: journal, environment: environment)
         let (feeds, admin) = (
             FeedRequests(servers: servers, journal: journal, environment: environment),

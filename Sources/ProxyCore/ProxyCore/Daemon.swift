@@ -137,8 +137,9 @@ public final class Daemon: SettingsControl {
         (settings, environment.limits) = (new, new.limits)
         servers.apply(new)
         apps.applyRules(adminGroup: new.adminGroup)
-        sends.applyRules()
+        // This may give the journal its folder, in which sends are waiting.
         journal.apply(new, device: platform.disk)
+        sends.applyRules()
         environment.settle()
         environment.log(.info, .actions, "the configuration was reloaded")
     }

@@ -1,4 +1,4 @@
-// Preloaded into the daemon: while $DISK_FAULTS holds a file "full" or "stalled", so is the journal's disk.
+// Preloaded into the daemon: while $DISK_FAULTS holds a file "full", "stalled" or "unsynced", so is the journal's disk.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,5 +18,13 @@ ssize_t pwrite64(int file, const void *bytes, size_t count, off64_t offset) {
     while (is("stalled")) usleep(1000);
     if (!is("full")) return real(file, bytes, count, offset);
     errno = ENOSPC;
+    return -1;
+}
+
+// The commit has been written, so it is reported as failed and may count all the same.
+int fdatasync(int file) {
+    int (*real)(int) = dlsym(RTLD_NEXT, "fdatasync");
+    if (gettid() == getpid() || !is("unsynced")) return real(file);
+    errno = EIO;
     return -1;
 }

@@ -6,14 +6,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import run
+from harness import run, wait_until
 from harness.tables import distinct, numbered, numbers, settle
 from journal_steps import STATE, counted, described, read, recording, trades, words, written
 
 
 @pytest.fixture
 def faults(folder):
-    """The environment in which a file "full" or "stalled" in `folder` is that fault."""
+    """The environment in which a file "full", "stalled" or "unsynced" in `folder` is that fault."""
     library = folder / "faults.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("disk_faults.c")], check=True)
     return {"LD_PRELOAD": str(library), "DISK_FAULTS": str(folder)}
@@ -119,10 +119,7 @@ def test_a_changed_byte_is_a_gap_and_never_a_wrong_value(lightstreamer, start_pr
     lightstreamer.publish_all("trades", [{"n": str(n), "pad": f"<{n}>" * 50} for n in range(2000)])
     written(app)
     daemon.stop()
-    with opened(daemon) as database:
-        for row, records in database.execute("SELECT rowid, records FROM batches").fetchall():
-            changed = records.replace(f"<{victim}>".encode(), f"[{victim}]".encode())
-            database.execute("UPDATE batches SET records = ? WHERE rowid = ?", (changed, row))
+    damage(daemon, f"<{victim}>")
     daemon.start()
     app = recording(daemon)
     lightstreamer.publish("trades", n="2000")
@@ -131,6 +128,71 @@ def test_a_changed_byte_is_a_gap_and_never_a_wrong_value(lightstreamer, start_pr
     cut = told.index("gap disk")
     assert victim not in told
     assert (told[:cut], told[-1]) == (counted(0, cut), "2000")
+
+
+def damage(daemon, text):
+    """Changes that text on the disk of a stopped daemon."""
+    with opened(daemon) as database:
+        for row, records in database.execute("SELECT rowid, records FROM batches").fetchall():
+            changed = records.replace(text.encode(), b"?" * len(text))
+            database.execute("UPDATE batches SET records = ? WHERE rowid = ?", (changed, row))
+
+
+@pytest.fixture
+def after_damage(lightstreamer, start_prices, faults):
+    """A daemon whose stream has lost its last event, and has since recorded the event 1."""
+    daemon = start_prices('maxMemory = "8MiB"\n' + STATE + trades(fields=["n", "pad"], snapshot=True), env=faults)
+    app = recording(daemon)
+    lightstreamer.publish("trades", n="victim")
+    written(app)
+    daemon.stop()
+    damage(daemon, "victim")
+    daemon.start()
+    app = recording(daemon)
+    lightstreamer.publish("trades", n="1")
+    written(app)
+    return daemon
+
+
+def test_after_damage_a_reload_that_changes_nothing_leaves_no_gap(lightstreamer, after_damage):
+    app = after_damage.app()
+    app.ok("reload")
+    lightstreamer.publish("trades", n="2")
+    written(app)
+    assert words(read(app))[-2:] == ["1", "2"]
+
+
+def test_after_damage_a_changed_stream_still_goes_on_from_its_last_event(lightstreamer, after_damage, folder):
+    """While the disk is too far behind, the new subscription is not made, and the event 20 is only in the cache."""
+    app = after_damage.app()
+    (folder / "full").touch()
+    for n in range(2, 20):
+        lightstreamer.publish("trades", n=str(n), pad=f"{n:2}" * 32_000)
+        settle(app)
+    after_damage.reload_with("snapshot = true", 'snapshot = true\nstaleAfter = "1h"')
+    lightstreamer.publish("trades", n="20", pad="")
+    settle(app)
+    (folder / "full").unlink()
+    app.ok("subscribe", stream="trades", fields=["n"], **{"from": "start"})
+    app.event("update", fields={"n": "20"})
+    assert numbers(app.seen("update")) == list(range(1, 21))
+
+
+@pytest.mark.parametrize("fault", ["unsynced", "full"])
+def test_events_whose_deletion_fails_count_as_expired_and_go_later(lightstreamer, start_prices, faults, folder, fault):
+    daemon = start_prices(STATE + trades(fields=["n", "pad"], keepSize="2MiB"), env=faults)
+    app = recording(daemon)
+    read(app, consumer="bot")
+    lightstreamer.publish_all("trades", [{"n": str(n), "pad": f"<{n}>" * 100} for n in range(1000)])
+    written(app)
+    (folder / fault).touch()
+    daemon.reload_with("2MiB", "64KiB")
+    wait_until(lambda: health(app)["state"] == "failing", "the deletion to fail")
+    wait_until(lambda: app.ok("consumers")["consumers"][0]["expired"], "the consumer to have expired")
+    (folder / fault).unlink()
+    lightstreamer.publish("trades", n="1000")
+    wait_until(lambda: health(app)["state"] == "ok" and written(app)["size"] <= 64 << 10, "the deletion")
+    assert "0" not in words(read(app))
 
 
 def test_a_newer_format_is_left_alone(start_prices):

@@ -31,6 +31,8 @@ class Device:
         if self.protocol == "lightstreamer":
             # Without systemd, nobody ends the session that a crash leaves behind.
             self.server.configure(one_session_per_user=False)
+        elif self.protocol == "databridges":
+            self.server.router.rate_limit = None
 
     def config(self, top="", **options):
         quick = {"maxSendRate": 1000, "minUptime": 0.01} if self.protocol == "databridges" else {}
@@ -207,7 +209,6 @@ def test_a_crash_in_a_flood_repeats_nothing_and_hides_no_loss(device):
     app.events(10, "send")
     app = device.restart()
     fates = dict(zip(texts, outcomes(app, send_ids), strict=True))
-    wait_until(lambda: all(text in device.arrived() for text in texts[-1:] if fates[text] == "sent"))
     arrived = device.arrived()
     assert arrived == sorted(set(arrived), key=int)
     assert all(text in arrived for text in texts if fates[text] == "sent")
@@ -251,8 +252,50 @@ def test_those_that_wait_for_the_rate_when_the_session_ends_are_tried_again(devi
     send_ids = device.send(app, *numbers(30))
     app.events(8, "send")
     app.ok("reconnect", server=SERVER)
-    assert set(outcomes(app, send_ids)) == {"sent"}
+    # Those that were written, with no ping answered behind them, are in doubt.
+    assert set(outcomes(app, send_ids)) <= {"sent", "outcome_unknown"}
     device.assert_arrived(app, numbers(30))
+
+
+@only("databridges")
+@pytest.mark.parametrize("ending", ["crash", "cut", "silence"])
+def test_one_that_is_written_and_never_reaches_the_router_is_not_called_sent(device, ending):
+    app = device.start()
+    device.assert_arrived(app, [])
+    device.server.silence()
+    if ending == "silence":
+        device.daemon.reload_with("connectionTimeout = 30", "connectionTimeout = 0.2")
+    send_ids = device.send(app, "lost")
+    if ending != "silence":
+        # An ordinary send is answered once it is written, and goes out behind the durable one.
+        wait_until(lambda: app.status(SERVER)["waitingSends"] == 1, "the write")
+        app.ok(**device.upstream.send_request("behind"))
+    if ending == "crash":
+        app = device.restart()
+    elif ending == "cut":
+        device.server.cut()
+    assert outcomes(app, send_ids) == ["outcome_unknown"]
+    assert device.arrived() == ["last"]
+
+
+@only("databridges")
+def test_one_that_the_router_discards_over_its_rate_is_not_called_sent(device):
+    app = device.start()
+    device.server.router.rate_limit = 0
+    assert outcomes(app, device.send(app, "discarded")) == ["outcome_unknown"]
+    assert "maxSendRate" in app.event("send")["error"]["message"]
+    device.server.router.rate_limit = None
+    device.assert_arrived(app, ["discarded"])
+
+
+@only("databridges")
+def test_many_share_the_ping_that_shows_their_arrival(device):
+    app = device.start(online=False, maxSendRate=1_000_000)
+    send_ids = device.send(app, *numbers(300))
+    device.set_online(True)
+    assert set(outcomes(app, send_ids)) == {"sent"}
+    assert device.arrived() == numbers(300)
+    assert len(device.server.router.messages(Kind.SYSTEM)) < 100
 
 
 @only("databridges")
@@ -370,6 +413,27 @@ def test_on_a_full_disk_exactly_those_that_were_accepted_go_out(device, room):
     device.set_online(True)
     assert set(outcomes(app, accepted.values())) == {"sent"}
     device.assert_arrived(app, list(accepted))
+
+
+@only("lightstreamer")
+def test_only_administrators_learn_the_path_of_a_journal_that_fails(device):
+    (device.state / "journal.db").mkdir(parents=True)
+    admin = device.start()
+    app = device.app_of_nobody()
+    for request in (device.request("a"), {"op": "send-status", "sendId": "s-1.1"}):
+        errors = [asker.error(**request) for asker in (admin, app)]
+        assert [(x["code"], str(device.state) in x["message"]) for x in errors] == [("disk", True), ("disk", False)]
+
+
+@only("lightstreamer")
+def test_a_reload_that_names_the_folder_sends_what_waits_in_it(device):
+    device.send(device.start(online=False), "a")
+    path = device.daemon.config_path
+    path.write_text(path.read_text().replace("stateDirectory", "#stateDirectory"))
+    device.restart()
+    device.set_online(True)
+    device.daemon.reload_with("#stateDirectory", "stateDirectory")
+    assert wait_until(device.arrived, "the stored send") == ["a"]
 
 
 @only("lightstreamer")

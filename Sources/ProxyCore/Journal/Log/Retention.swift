@@ -25,8 +25,9 @@ final class Retention {
     /// Call it when the stream has grown, or could not.
     func check() {
         let cutoff = environment.wallTime - settings.keepFor.milliseconds
-        guard timer != nil, !isBusy, let writer = stream.writer,
-            writer.segment.start.serial > stream.oldest.start.serial,
+        guard timer != nil, !isBusy else { return }
+        guard !stream.hasLeftovers else { return delete(before: stream.oldest) }
+        guard let writer = stream.writer, writer.segment.start.serial > stream.oldest.start.serial,
             stream.size > settings.keepSize || (!isAgeSettled && stream.oldest.startedAt < cutoff)
         else { return }
         isBusy = true
@@ -55,13 +56,14 @@ final class Retention {
     private func delete(before first: Segment) {
         let values = [SQLValue.int(stream.id), .int(first.start.serial)]
         // A reader that finds a batch gone must know why, even if the answer to the deletion is still on its way.
-        let previous = exchange(&stream.oldest, with: first)
+        // One that fails may have reached the disk all the same, so it is never taken back, but made again.
+        (stream.oldest, isBusy) = (first, true)
         disk.write([
             Statement("DELETE FROM batches WHERE stream = ? AND serial <= ?", values),
             Statement("DELETE FROM segments WHERE stream = ? AND serial < ?", values),
         ]) { [self] error in
-            isBusy = false
-            if error == nil { check() } else { stream.oldest = previous }
+            (isBusy, stream.hasLeftovers) = (false, error != nil)
+            if error == nil { check() }
         }
     }
 

@@ -31,6 +31,8 @@ public final class StoredStream {
     var layout: StreamLayout
     var run = 0
     var oldest = Segment()
+    /// A deletion has failed, so the file may still have segments before `oldest`.
+    var hasLeftovers = false
     /// The end of what is on disk.
     var committed = Mark()
     var writer: StreamWriter?

@@ -1,6 +1,7 @@
 import CoreSupport
 import JournalStore
 import ProxyProtocol
+import Sharing
 import Subscriptions
 import UpstreamAPI
 
@@ -22,8 +23,6 @@ final class StreamWriter {
     /// Nothing may be appended until this run's number is on disk, or a crash could repeat its cursors.
     private(set) var isReady = false
     private(set) var failure: ProxyError?
-    /// The stream's last events could not be read, so the state may be behind them.
-    private(set) var hasLostState = false
     private(set) var segment = Segment()
     /// The most that may wait for the disk.
     var room = Int.max
@@ -35,6 +34,8 @@ final class StreamWriter {
     private let environment: Environment
     private let charge: Charge
     private var loading: EventWalk?
+    private var hasMetDamage = false
+    private var loadedSource: Cursor?
     private var batches = Deque<Batch>()
     /// The last of `batches`, until it is given to the disk.
     private var open: Batch?
@@ -55,6 +56,8 @@ final class StreamWriter {
 
     var unwritten: Int { end.offset - stream.committed.offset }
     var isFull: Bool { !isReady || unwritten > room }
+    /// The stream's last events could not be read, so its `source` may be behind them, until a newer one is recorded.
+    var hasLostSource: Bool { hasMetDamage && state.source == loadedSource }
     var isDrained: Bool { isReady && unwritten == 0 }
 
     func batch(_ serial: Int) -> Batch? {
@@ -86,10 +89,11 @@ final class StreamWriter {
             case .event(let record):
                 walk.state.apply(record)
                 walk.pass(record)
-            case .jumped: hasLostState = true
+            case .jumped: hasMetDamage = true
             case .waiting where !walk.isStuckAtDamage: return
             case .waiting, .atEnd:
-                (state, hasLostState) = (walk.state, hasLostState || walk.isStuckAtDamage)
+                (state, loadedSource) = (walk.state, walk.state.source)
+                hasMetDamage = hasMetDamage || walk.isStuckAtDamage
                 loading.take()?.stop()
                 beginRun()
             }

@@ -18,6 +18,8 @@ final class Intake: ClientIO {
         var isChanged = false
         /// False from the end of one subscription until the next is made.
         var isSubscribed = false
+        /// The present one has left out the snapshot or rewind that the configuration asks for.
+        var skipsPast: Bool?
     }
 
     var writer: StreamWriter?

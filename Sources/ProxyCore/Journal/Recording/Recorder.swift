@@ -76,7 +76,7 @@ final class Recorder {
         let isSameServer = (subscription?.demand.hub.name ?? settings.server) == new.server
         settings = new
         wish = try? readWish()
-        guard !isSameServer || !Self.isSame(old, wish) else { return }
+        guard !isSameServer || !isSame(old, wish) else { return }
         replaceSubscription(because: .reconnect)
     }
 
@@ -127,10 +127,13 @@ final class Recorder {
         return try StreamKeys.read(settings, scope: server.requests.scope, limits: environment.limits)
     }
 
-    private static func isSame(_ old: SubscriptionRequest?, _ new: SubscriptionRequest?) -> Bool {
+    private func isSame(_ old: SubscriptionRequest?, _ new: SubscriptionRequest?) -> Bool {
         guard let old, let new else { return false }
         var options = old.options
         options.since = nil
+        if intake.debts.skipsPast == true {
+            (options.wantsSnapshot, options.rewind) = (new.options.wantsSnapshot, new.options.rewind)
+        }
         return old.feed == new.feed && old.scope == new.scope && options == new.options
     }
 
@@ -169,10 +172,12 @@ final class Recorder {
         guard let wish, subscription == nil, let demand = demand.take() else { return }
         var options = wish.options
         if wish.table.map({ $0.mode == .distinct || $0.mode == .raw }) ?? true {
-            options.since = writer.hasLostState ? nil : writer.state.source
+            options.since = writer.hasLostSource ? nil : writer.state.source
             options.since?.fields = fieldsDigest
-            if writer.hasLostState { (options.wantsSnapshot, options.rewind) = (false, nil) }
+            if writer.hasLostSource { (options.wantsSnapshot, options.rewind) = (false, nil) }
         }
+        intake.debts.skipsPast =
+            options.wantsSnapshot != wish.options.wantsSnapshot || options.rewind != wish.options.rewind
         (intake.debts.isNew, intake.debts.isSubscribed, intake.debts.hasCursor) = (true, true, options.since != nil)
         let new = app.subscribe(SubscriptionRequest(feed: wish.feed, scope: wish.scope, options: options), with: demand)
         fieldsDigest = new.view.key.fieldsDigest
