@@ -22,14 +22,15 @@ let core = [
     ("UpstreamAPI", []),
     ("CoreSupport", ["UpstreamAPI"]),
     ("Sharing", lowest),
-    ("Sessions", lowest + ["Sharing"]),
+    ("Sessions", lowest + ["Sharing", "Codecs"]),
     ("Delivery", lowest),
     ("Subscriptions", lowest + ["Sharing", "Delivery"]),
     ("Apps", lowest + ["Sharing", "Sessions", "Delivery", "Subscriptions"]),
     ("Journal", upToApps + ["JournalStore", "Codecs", "CXXHash"]),
     ("DurableSends", upToApps + ["Journal", "JournalStore", "Codecs"]),
     ("JSONLines", upToApps + ["Journal", "DurableSends", "Codecs"]),
-    ("ProxyCore", upToApps + ["Journal", "JournalStore", "DurableSends", "JSONLines", "Codecs"]),
+    ("FrontDoor", upToApps + ["JSONLines", "Codecs", "CWslay", "CStatusPage"]),
+    ("ProxyCore", upToApps + ["Journal", "JournalStore", "DurableSends", "JSONLines", "FrontDoor", "Codecs"]),
 ]
 let wholeCore = core.map(\.0)
 
@@ -47,6 +48,8 @@ let libraries: [Target] = [
     .target(name: "CShims", linkerSettings: [.linkedLibrary("curl"), .linkedLibrary("systemd")]),
     .target(name: "CSimdjson", linkerSettings: [.linkedLibrary("simdjson")]),
     .target(name: "CToml"),
+    .target(name: "CHTTP", linkerSettings: [.linkedLibrary("microhttpd"), .linkedLibrary("gnutls")]),
+    .target(name: "CStatusPage", exclude: ["page"]),
 ]
 
 let modules: [Target] =
@@ -57,7 +60,8 @@ let modules: [Target] =
         daemonModule("Codecs", ["CSimdjson", "CCrypto"]),
         daemonModule("UpstreamSupport", in: "Sources/Upstreams", ["UpstreamAPI", "Codecs"]),
         daemonModule("Configuration", lowest + ["Sessions", "CToml"]),
-        daemonModule("Runtime", wholeCore + ["JournalStore", "Codecs", "CSystemd", "CCurl", "CWslay", "CShims"]),
+        daemonModule(
+            "Runtime", wholeCore + ["JournalStore", "Codecs", "CSystemd", "CCurl", "CWslay", "CHTTP", "CShims"]),
         .target(name: "RTProxyClient", dependencies: ["ProxyProtocol"]),
         .executableTarget(
             name: "rtproxyd",

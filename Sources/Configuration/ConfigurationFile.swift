@@ -96,7 +96,7 @@ public struct ConfigurationFile {
     }
 
     private func locate(_ cause: String, at keys: [String], in document: TOMLDocument) -> ConfigurationError {
-        let kind = keys.count > 2 ? ["servers": "server", "streams": "stream"][keys[0]] : nil
+        let kind = keys.count > 2 ? ["servers": "server", "streams": "stream", "tokens": "token"][keys[0]] : nil
         let place = kind.map { "\($0) \(keys[1].quoted): " } ?? ""
         return ConfigurationError(file: path, line: document.line(of: keys), cause: place + cause)
     }

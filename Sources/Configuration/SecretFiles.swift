@@ -20,9 +20,6 @@ struct SecretFiles {
         }
         let secret = FileText.trimmed(content)
         guard !secret.isEmpty else { throw ProxyError(.badRequest, "\(path) is empty") }
-        guard !secret.utf8.contains(where: { $0 == 0x0A || $0 == 0x0D }) else {
-            throw ProxyError(.badRequest, "\(path) has several lines; it must hold the secret alone")
-        }
         return secret
     }
 

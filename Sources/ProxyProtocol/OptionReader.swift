@@ -185,13 +185,24 @@ public struct OptionReader {
     public mutating func secret(_ key: String) throws(ProxyError) -> String? {
         let fileKey = key + "File"
         let inline = try string(key)
-        guard let file = try string(fileKey) else { return inline }
-        guard inline == nil else { throw error(fileKey, "and \(key.quoted) are both set; keep one") }
-        guard let loadSecret else { throw error(fileKey, "is allowed only in the configuration") }
+        guard inline == nil || value(fileKey) == nil else {
+            throw error(fileKey, "and \(key.quoted) are both set; keep one")
+        }
+        guard let content = try secretFile(fileKey) else { return inline }
+        guard !content.utf8.contains(where: { $0 == 0x0A || $0 == 0x0D }) else {
+            throw error(fileKey, "cannot be used: the file has several lines; it must hold the secret alone")
+        }
+        return content
+    }
+
+    /// The content of the file that `key` names, which is found as a secret's is.
+    public mutating func secretFile(_ key: String) throws(ProxyError) -> String? {
+        guard let file = try string(key) else { return nil }
+        guard let loadSecret else { throw error(key, "is allowed only in the configuration") }
         do {
             return try loadSecret(file)
         } catch {
-            throw self.error(fileKey, "cannot be used: \(error.message)")
+            throw self.error(key, "cannot be used: \(error.message)")
         }
     }
 

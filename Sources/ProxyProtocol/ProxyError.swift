@@ -6,6 +6,8 @@ public enum ErrorCode: String, Sendable, Codable, CaseIterable {
     case unknownStream = "unknown_stream"
     case unknownSend = "unknown_send"
     case unsupported
+    /// The token or ticket is missing, wrong or revoked.
+    case unauthorized
     case forbidden
     case tooLarge = "too_large"
     case limit

@@ -18,7 +18,9 @@ public final class AppRegistry: ServerObserver {
     private let users: any UserDirectory
     private let eviction: Eviction
     private var watchers: [ClientID: App] = [:]
-    private var connectionsByUser: [UInt32: Int] = [:]
+    private var connectionsByUser: [Principal: Int] = [:]
+    /// Those with a token have a limit of their own, so that they cannot crowd out local ones.
+    private var localConnections = 0
     private var administrators: (user: UInt32, group: UInt32?)
 
     /// `ownUser` is the daemon's, who administers it like root and `adminGroup`.
@@ -54,18 +56,19 @@ public final class AppRegistry: ServerObserver {
     /// Why one more connection of that user would be one too many.
     public func refusal(of peer: Peer) -> ProxyError? {
         let limits = environment.limits
-        guard all.count >= limits.connections || connectionsByUser[peer.user, default: 0] >= limits.connectionsPerUser
-        else { return nil }
+        let isFull = peer.user.uid != nil && localConnections >= limits.connections
+        guard isFull || connectionsByUser[peer.user, default: 0] >= limits.connectionsPerUser else { return nil }
         return ProxyError(.limit, "there are too many connections (maxConnections, maxConnectionsPerUser); close some")
     }
 
-    public func add(_ state: App.State, encoder: any EventEncoder) -> App {
-        let app = App(state, encoder: encoder, output: output, views: views)
+    public func add(_ state: App.State, encoder: any EventEncoder, sink: (any ClientIO)? = nil) -> App {
+        let app = App(state, encoder: encoder, output: output, views: views, sink: sink)
         app.isAdministrator = isAdministrator(state.peer)
         app.mayKnow = mayKnow
         all[app.id] = app
         if app.isWatching { watchers[app.id] = app }
         connectionsByUser[state.peer.user, default: 0] += 1
+        if state.peer.user.uid != nil { localConnections += 1 }
         environment.log(.debug, .actions, "\(app.label) connected")
         return app
     }
@@ -83,6 +86,7 @@ public final class AppRegistry: ServerObserver {
             (all[id], watchers[id]) = (nil, nil)
             let user = app.state.peer.user
             connectionsByUser[user] = connectionsByUser[user].flatMap { $0 > 1 ? $0 - 1 : nil }
+            if user.uid != nil { localConnections -= 1 }
             app.endAllRequests()
             servers.clientLeft(id)
             onLeft(id)
@@ -125,7 +129,7 @@ public final class AppRegistry: ServerObserver {
     public func identity(of peer: Peer) -> Identity { Identity(peer: peer, isAdministrator: isAdministrator(peer)) }
 
     private func isAdministrator(_ peer: Peer) -> Bool {
-        peer.user == 0 || peer.user == administrators.user || administrators.group.map(peer.groups.contains) == true
+        [0, administrators.user].contains(peer.user.uid) || administrators.group.map(peer.groups.contains) == true
     }
 
     // MARK: What servers say

@@ -92,8 +92,8 @@ public struct StatusReport {
     }
 
     private func describe(_ app: App) -> JSONObject {
-        [
-            "client": JSON(app.id.number), "pid": JSON(app.state.peer.pid), "uid": JSON(app.state.peer.user),
+        let numbers: JSONObject = ["client": JSON(app.id.number), "pid": app.state.peer.pid.map { JSON($0) } ?? .null]
+        return numbers + app.state.peer.user.members + [
             "name": JSON(app.state.name), "subscriptions": JSON(app.subscriptionCount),
             "backlog": JSON(app.queue.backlog), "memory": JSON(app.memory),
             "lost": JSON(app.queue.lost), "lagging": .bool(app.queue.isLagging), "since": JSON(app.state.connectedAt),

@@ -4,7 +4,7 @@ import UpstreamAPI
 /// What one connection costs the daemon in memory and in processor time.
 public final class Account {
     public let client: ClientID
-    public let user: UInt32
+    public let user: Principal
     /// Runs what the app's subscriptions have to do.
     public let worker: Worker
     /// The bytes of all that it has open, with those that it may yet need.
@@ -16,7 +16,7 @@ public final class Account {
     public var onTooMuchPinned: () -> Void = {}
     fileprivate let ledger: MemoryLedger
 
-    public init(client: ClientID, user: UInt32, environment: Environment) {
+    public init(client: ClientID, user: Principal, environment: Environment) {
         (self.client, self.user, ledger) = (client, user, environment.ledger)
         worker = Worker(in: environment)
     }

@@ -13,6 +13,8 @@ public protocol ClientIO: AnyObject {
 public struct OutputPiece {
     public var start: UnsafePointer<UInt8>
     public var count: Int
+
+    @inlinable public init(start: UnsafePointer<UInt8>, count: Int) { (self.start, self.count) = (start, count) }
 }
 
 /// Tells where the events in some bytes end, so that none is dropped in part.

@@ -50,8 +50,8 @@ public final class ClientQueue {
     private var fruitlessWrites = 0
     private var timeForBackfills = TimeSlice()
     private var interest = (reading: true, writing: false)
-    /// In place of a socket.
-    private let sink: (any ClientIO)?
+    /// In place of the socket, or on the way to it.
+    let sink: (any ClientIO)?
     private unowned(unsafe) let scheduler: OutputScheduler
 
     init(id: ClientID, framing: any EventFraming, sink: (any ClientIO)?, scheduler: OutputScheduler) {

@@ -31,17 +31,18 @@ public final class OutputScheduler {
     public var hasWork: Bool { !queued.isEmpty }
     public var queuedCount: Int { queued.count }
 
-    /// A queue with a `sink` has no socket, and needs no removal.
+    /// The daemon's own queues, whose numbers are below zero, need no removal.
     public func addQueue(for id: ClientID, framing: any EventFraming, sink: (any ClientIO)? = nil) -> ClientQueue {
         let queue = ClientQueue(id: id, framing: framing, sink: sink, scheduler: self)
-        if sink == nil { queues[id] = queue }
+        if id.number >= 0 { queues[id] = queue }
         return queue
     }
 
     /// Closes the socket of a queue that has been closed.
     public func removeQueue(for id: ClientID) {
-        queues.removeValue(forKey: id)?.owner = nil
-        sockets.close(id)
+        let queue = queues.removeValue(forKey: id)
+        queue?.owner = nil
+        (queue?.sink ?? sockets).close(id)
     }
 
     public func stopReadingRequests() {

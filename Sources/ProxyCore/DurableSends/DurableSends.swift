@@ -94,7 +94,7 @@ public final class DurableSends: SendBacklog {
     public func lookUp(_ sendID: String, waits: Bool, for app: App, answer: @escaping Answer) {
         let kept = "outcomes are kept for \(OutcomeSweep.daysKept) days, for the sending user and administrators"
         let unknown = ProxyError(.unknownSend, "there is no such durable send; \(kept)")
-        func maySee(_ user: UInt32) -> Bool { app.isAdministrator || user == app.state.peer.user }
+        func maySee(_ user: Principal) -> Bool { app.isAdministrator || user == app.state.peer.user }
         whenReady(failing: answer) { [self] () throws(ProxyError) in
             guard let id = SendID(sendID.trimmed) else { throw unknown }
             if let send = open[id.number], send.id == id {

@@ -1,3 +1,4 @@
+import Codecs
 import CoreSupport
 import ProxyProtocol
 import Sessions
@@ -11,12 +12,17 @@ import UpstreamAPI
 final class SendLane {
     struct Key: Hashable, Comparable {
         let server: String
-        let user: UInt32
+        let user: Principal
 
         init(_ send: DurableSend) { (server, user) = (send.server, send.peer.user) }
 
         /// To its upstream a lane is an app, with a number that no connection has.
-        var client: ClientID { ClientID(1 << 48 + Int(user)) }
+        var client: ClientID {
+            switch user {
+            case .unix(let uid): ClientID(1 << 48 + Int(uid))
+            case .token(let name): ClientID(Digest.sha256(Array(name.utf8)).prefix(6).reduce(2) { $0 << 8 | Int($1) })
+            }
+        }
 
         static func < (left: Key, right: Key) -> Bool { (left.server, left.user) < (right.server, right.user) }
     }

@@ -7,9 +7,9 @@ struct SendQuota {
     private typealias Load = (count: Int, size: Int)
 
     private var total: Load = (0, 0)
-    private var byUser: [UInt32: Load] = [:]
+    private var byUser: [Principal: Load] = [:]
 
-    func checkRoom(for size: Int, of user: UInt32, within limits: Limits) throws(ProxyError) {
+    func checkRoom(for size: Int, of user: Principal, within limits: Limits) throws(ProxyError) {
         guard size <= min(limits.waitingSendSize, limits.durableSendSize) else {
             throw ProxyError(.tooLarge, "the send is larger than maxWaitingSendSize or maxDurableSendSize")
         }

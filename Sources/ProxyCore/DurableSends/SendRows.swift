@@ -1,5 +1,6 @@
 import Codecs
 import CoreSupport
+import Journal
 import JournalStore
 import ProxyProtocol
 import UpstreamAPI
@@ -7,7 +8,7 @@ import UpstreamAPI
 /// Sends as rows of the journal. A request has a table of its own, so that a change of stage does not rewrite it.
 enum SendRows {
     struct Outcome {
-        let user: UInt32
+        let user: Principal
         let server: String
         let members: JSONObject
     }
@@ -30,7 +31,7 @@ enum SendRows {
             "INSERT OR REPLACE INTO sends VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 .int(send.id.number), .text(send.id.text), .text(send.server), .text(send.protocolName),
-                .int(Int(send.peer.user)), .text(send.peer.groups.map(String.init).joined(separator: " ")),
+                send.peer.user.stored, .text(send.peer.groups.map(String.init).joined(separator: " ")),
                 .text(send.origin.epoch), .int(send.origin.client.number), .int(send.deadline),
                 .int(isAccepted ? 1 : 0), SQLValue(send.attemptedAt), SQLValue(outcome == nil ? nil : wallTime),
                 SQLValue(outcome),
@@ -68,13 +69,13 @@ enum SendRows {
     /// Nil if it was never accepted. A request that is damaged comes back empty.
     static func send(fromOpen row: [SQLValue]) -> DurableSend? {
         guard let id = row[1].text.flatMap(SendID.init), id.number == row[0].int, let server = row[2].text,
-            let protocolName = row[3].text, let user = row[4].int.flatMap(UInt32.init(exactly:)),
+            let protocolName = row[3].text, let user = Principal(stored: row[4]),
             let deadline = row[8].int, row[9].int == 1
         else { return nil }
         let groups = (row[5].text ?? "").split(separator: " ").compactMap { UInt32($0) }
         let request = row[12].blob ?? []
         let send = DurableSend(
-            id: id, server: server, protocolName: protocolName, peer: Peer(pid: 0, user: user, groups: groups),
+            id: id, server: server, protocolName: protocolName, peer: Peer(user, groups: groups),
             origin: DurableSend.Origin(epoch: row[6].text ?? "", client: ClientID(row[7].int ?? 0)), deadline: deadline,
             request: Digest.sha1(request) == row[11].blob ? request : [], stage: .queued)
         (send.attemptedAt, send.isInDoubt) = (row[10].int, row[10].int != nil)
@@ -87,7 +88,7 @@ enum SendRows {
     }
 
     static func outcome(from row: [SQLValue]) -> Outcome? {
-        guard let user = row[0].int.flatMap(UInt32.init(exactly:)), let server = row[1].text,
+        guard let user = Principal(stored: row[0]), let server = row[1].text,
             let members = row[2].text.flatMap({ try? JSONReader.parse($0).object })
         else { return nil }
         return Outcome(user: user, server: server, members: members)

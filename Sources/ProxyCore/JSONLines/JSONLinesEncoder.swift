@@ -111,7 +111,7 @@ public final class JSONLinesEncoder: EventEncoder {
 }
 
 extension JSONObject {
-    var line: [UInt8] {
+    public var line: [UInt8] {
         var out = JSONWriter()
         out.put(json: .object(self))
         out.put("\n")

@@ -2,8 +2,8 @@ import Glibc
 import ProxyProtocol
 
 /// Cuts an app's input into lines, remembering how far it has searched so that a trickle costs linear time.
-struct LineSplitter {
-    enum Piece: Equatable {
+public struct LineSplitter {
+    public enum Piece: Equatable {
         case line([UInt8])
         /// Reported as soon as the limit is passed; the rest of the line is then skipped.
         case tooLong
@@ -16,7 +16,7 @@ struct LineSplitter {
     /// No more will come, so a last line needs no newline.
     var hasEnded = false
 
-    init() {}
+    public init() {}
 
     init(unread: [UInt8], isSkipping: Bool) {
         buffer = unread
@@ -28,10 +28,10 @@ struct LineSplitter {
     var unreadCount: Int { buffer.count - start }
     var footprint: Int { buffer.count + buffer.count / 4 }
 
-    mutating func append(_ bytes: Span<UInt8>) { bytes.withUnsafeBufferPointer { buffer += $0 } }
+    public mutating func append(_ bytes: Span<UInt8>) { bytes.withUnsafeBufferPointer { buffer += $0 } }
 
     /// The next line that is not blank, without its line ending or a byte order mark.
-    mutating func next(limit: Int) -> Piece? {
+    public mutating func next(limit: Int) -> Piece? {
         while let end = nextNewline ?? (hasEnded && start < buffer.count ? buffer.count : nil) {
             var line = buffer[start..<end]
             start = min(end + 1, buffer.count)

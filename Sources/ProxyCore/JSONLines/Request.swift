@@ -34,7 +34,7 @@ struct Request {
     func require(_ need: AccessNeed, on server: Server) throws(ProxyError) {
         guard !server.access.allows(need, to: app.identity) else { return }
         guard need != .administrator else { throw administratorsOnly }
-        let who = "uid \(app.state.peer.user) or its groups"
+        let who = app.state.peer.grantee
         throw ProxyError(.forbidden, "no allow rule of \(server.name.quoted) grants this \(name.quoted) to \(who)")
     }
 
@@ -49,5 +49,5 @@ struct Request {
 
 extension JSON {
     /// The value, if it can be a request's `id`.
-    var requestID: JSON? { if case .number = self { self } else { string.map(JSON.string) } }
+    public var requestID: JSON? { if case .number = self { self } else { string.map(JSON.string) } }
 }

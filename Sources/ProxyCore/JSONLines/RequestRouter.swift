@@ -53,7 +53,7 @@ final class RequestRouter {
             AdminRequests(report: report, control: control)
         )
         let own: [(name: String, isForAdministrators: Bool, handle: Handler)] = [
-            ("hello", false, Self.hello),
+            ("hello", false, { [unowned self] request throws(ProxyError) in try hello(&request) }),
             ("ping", false, { [unowned self] request throws(ProxyError) in try ping(&request) }),
             ("status", false, { [unowned self] request throws(ProxyError) in try status(&request) }),
             ("watch", false, { [unowned self] request throws(ProxyError) in try watch(&request) }),
@@ -126,10 +126,17 @@ final class RequestRouter {
         }
     }
 
-    private static func hello(_ request: inout Request) throws(ProxyError) {
-        let name = try request.arguments.string("name")
+    private func hello(_ request: inout Request) throws(ProxyError) {
+        let (name, token) = (try request.arguments.string("name"), try request.arguments.string("token"))
         try request.arguments.finish()
-        request.app.state.name = name.map { String(String.UnicodeScalarView($0.unicodeScalars.prefix(longestName))) }
+        let user = request.app.state.peer.user
+        guard token == nil || user.uid == nil else { throw request.arguments.error("token", "is only for /v1/socket") }
+        if let token, try control.settings.tokens.pass(forTokenOrTicket: token, at: environment.wallTime).user != user {
+            throw request.arguments.error("token", "cannot change who this connection is: \(user)")
+        }
+        request.app.state.name = name.map {
+            String(String.UnicodeScalarView($0.unicodeScalars.prefix(Self.longestName)))
+        }
         request.responder.reply(["protocol": JSON(Product.protocolVersion), "version": .string(Product.version)])
     }
 

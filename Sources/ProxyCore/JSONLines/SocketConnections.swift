@@ -8,7 +8,7 @@ import ProxyProtocol
 import Subscriptions
 import UpstreamAPI
 
-/// The apps on the Unix socket: it turns their bytes into requests, in turns and as fast as they read the replies.
+/// The apps that speak the socket protocol: it turns their bytes into requests, in turns and as fast as they read the replies.
 public final class SocketConnections {
     public struct Saved: Codable {
         public let app: App.Saved
@@ -52,9 +52,10 @@ public final class SocketConnections {
         }
     }
 
-    public func connected(_ id: ClientID, peer: Peer) {
-        let refusal = apps.refusal(of: peer)
-        let app = add(App.State(id: id, peer: peer, connectedAt: environment.wallTime)).app
+    /// A `sink` wraps the app's lines for a connection that is not the Unix socket.
+    public func connected(_ id: ClientID, peer: Peer, sink: (any ClientIO)? = nil, refusal: ProxyError? = nil) {
+        let refusal = refusal ?? apps.refusal(of: peer)
+        let app = add(App.State(id: id, peer: peer, connectedAt: environment.wallTime), sink: sink).app
         app.queue.updateInterest()
         guard let refusal else { return }
         app.dismiss(refusal)
@@ -95,8 +96,8 @@ public final class SocketConnections {
         return !resumed.isEmpty
     }
 
-    private func add(_ state: App.State) -> Connection {
-        let connection = Connection(app: apps.add(state, encoder: encoder), environment: environment)
+    private func add(_ state: App.State, sink: (any ClientIO)?) -> Connection {
+        let connection = Connection(app: apps.add(state, encoder: encoder, sink: sink), environment: environment)
         connections[state.id] = connection
         return connection
     }
@@ -162,18 +163,25 @@ public final class SocketConnections {
 
     // MARK: Restarts
 
+    /// Those on the Unix socket.
     public func save(to writer: StateWriter, chunks: SavedChunks) -> [Saved] {
-        connections.sortedValues.compactMap { connection in
-            let input = connection.splitter.saved
-            return connection.app.save(to: writer, chunks: chunks).map {
-                Saved(app: $0, unread: writer.store(input.unread), isSkipping: input.isSkipping)
-            }
+        connections.sortedValues.filter { $0.app.state.peer.user.uid != nil }
+            .compactMap { save($0.app.id, to: writer, chunks: chunks) }
+    }
+
+    public func save(_ id: ClientID, to writer: StateWriter, chunks: SavedChunks) -> Saved? {
+        guard let connection = connections[id] else { return nil }
+        let input = connection.splitter.saved
+        return connection.app.save(to: writer, chunks: chunks).map {
+            Saved(app: $0, unread: writer.store(input.unread), isSkipping: input.isSkipping)
         }
     }
 
     /// Returns the app, which has yet to be given its queue and subscriptions.
-    public func restore(_ saved: Saved, from reader: StateReader) throws(UnreadableState) -> App {
-        let connection = add(saved.app.state)
+    public func restore(_ saved: Saved, from reader: StateReader, sink: (any ClientIO)? = nil) throws(UnreadableState)
+        -> App
+    {
+        let connection = add(saved.app.state, sink: sink)
         connection.splitter = LineSplitter(unread: try reader.load(saved.unread), isSkipping: saved.isSkipping)
         paused.insert(connection.app.id)
         return connection.app

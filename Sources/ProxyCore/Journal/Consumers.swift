@@ -9,7 +9,7 @@ public final class Consumer {
 
     public let stream: String
     public let name: String
-    public let user: UInt32
+    public let user: Principal
     /// It has had all events up to here.
     var cursor: Cursor?
     /// In place of a cursor, until a reader has found that time.
@@ -18,7 +18,7 @@ public final class Consumer {
     var isStored = false
     weak var reader: StreamReader?
 
-    init(stream: String, name: String, user: UInt32) { (self.stream, self.name, self.user) = (stream, name, user) }
+    init(stream: String, name: String, user: Principal) { (self.stream, self.name, self.user) = (stream, name, user) }
 
     public static func name(in keys: inout OptionReader) throws(ProxyError) -> String? {
         try keys.read("consumer", as: "a name of 1 to \(longestName) bytes without control characters") { value in
@@ -73,7 +73,7 @@ final class Consumers {
         for consumer in all { store(consumer) }
         for row in rows {
             guard let stream = row[0].text, let name = row[1].text,
-                let user = row[2].int.flatMap(UInt32.init(exactly:)),
+                let user = Principal(stored: row[2]),
                 self[stream, name] == nil
             else { continue }
             let consumer = Consumer(stream: stream, name: name, user: user)
@@ -85,7 +85,7 @@ final class Consumers {
         }
     }
 
-    func add(_ name: String, to stream: String, of user: UInt32) throws(ProxyError) -> Consumer {
+    func add(_ name: String, to stream: String, of user: Principal) throws(ProxyError) -> Consumer {
         guard byKey.values.count(where: { $0.user == user && $0.stream == stream }) < Self.mostForOneUser else {
             throw ProxyError(.limit, "this user has \(Self.mostForOneUser) consumers of \(stream.quoted); remove some")
         }
@@ -96,7 +96,7 @@ final class Consumers {
 
     func store(_ consumer: Consumer, then answer: @escaping (ProxyError?) -> Void = { _ in }) {
         let values: [SQLValue] = [
-            .text(consumer.stream), .text(consumer.name), .int(Int(consumer.user)),
+            .text(consumer.stream), .text(consumer.name), consumer.user.stored,
             SQLValue(consumer.cursor?.description),
             SQLValue(consumer.startTime), SQLValue(consumer.ackedAt),
         ]

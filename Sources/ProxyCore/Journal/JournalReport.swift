@@ -1,4 +1,5 @@
 import Apps
+import CoreSupport
 import ProxyProtocol
 import Subscriptions
 import UpstreamAPI
@@ -75,11 +76,15 @@ public struct JournalReport {
             .sorted { ExactString($0.name) < ExactString($1.name) }
     }
 
+    /// A token never administers, so the status page could otherwise show no lag but its own.
     private var visibleConsumers: [(Consumer, StoredStream)] {
-        journal.consumers.all.filter { consumer in
-            app.map { $0.isAdministrator || $0.state.peer.user == consumer.user } ?? true
-        }
-        .compactMap { consumer in journal.catalog[consumer.stream].map { (consumer, $0) } }
+        let watched = app?.state.peer.user.tokenName == nil ? [] : Set(visibleStreams.map(\.name))
+        return journal.consumers.all.filter { isOwn($0) || watched.contains($0.stream) }
+            .compactMap { consumer in journal.catalog[consumer.stream].map { (consumer, $0) } }
+    }
+
+    private func isOwn(_ consumer: Consumer) -> Bool {
+        app.map { $0.isAdministrator || $0.state.peer.user == consumer.user } ?? true
     }
 
     private static func eventCount(of stream: StoredStream) -> Int {
@@ -115,8 +120,8 @@ public struct JournalReport {
     }
 
     private func describe(_ consumer: Consumer, of stream: StoredStream) -> JSONObject {
-        [
-            "name": .string(consumer.name), "stream": .string(stream.name), "uid": JSON(consumer.user),
+        let names: JSONObject = ["name": .string(consumer.name), "stream": .string(stream.name)]
+        return names + (isOwn(consumer) ? consumer.user.members : ["uid": .null]) + [
             "client": Self.json(consumer.reader?.app.id.number), "cursor": JSON(consumer.cursor?.description),
             "lag": Self.json(consumer.lag(in: stream)), "ackedAt": Self.json(consumer.ackedAt),
             "expired": .bool(consumer.hasExpired(in: stream)),

@@ -2,6 +2,7 @@ import Apps
 import Codecs
 import CoreSupport
 import DurableSends
+import FrontDoor
 import JSONLines
 import Journal
 import ProxyProtocol
@@ -25,6 +26,7 @@ public final class Daemon: SettingsControl {
     private let journal: Journal
     private lazy var sends = DurableSends(journal: journal, servers: servers, apps: apps, environment: environment)
     private lazy var socket = SocketConnections(report: report, journal: journal, sends: sends, control: self)
+    private lazy var door = FrontDoor(settings: settings, apps: apps, connections: socket, sockets: platform)
     private var phase = Phase.running
     private var isGraceOver = false
 
@@ -63,6 +65,7 @@ public final class Daemon: SettingsControl {
         if phase == .finishingOperations, !servers.isBusy, apps.all.values.allSatisfy(\.gets.isEmpty) {
             bringSessionsToRest()
         }
+        if phase != .running, areSessionsAtRest { door.leave(handingOver: phase == .handingOver) }
         environment.settle()
         if environment.hasWaitingWork {
             // What is ready does not wait for the work that has been put off.
@@ -86,12 +89,23 @@ public final class Daemon: SettingsControl {
     // MARK: Apps
 
     public func clientConnected(_ client: ClientID, peer: Peer) { socket.connected(client, peer: peer) }
-    public func client(_ client: ClientID, sent bytes: Span<UInt8>) { socket.received(bytes, from: client) }
-    public func clientFinishedWriting(_ client: ClientID) { socket.finishedWriting(client) }
-    public func clientBecameWritable(_ client: ClientID) { apps.all[client]?.queue.becameWritable() }
+    public func answer(_ request: WebRequest) -> WebAnswer { door.answer(request) }
+
+    public func client(_ client: ClientID, sent bytes: Span<UInt8>) {
+        door.has(client) ? door.received(bytes, from: client) : socket.received(bytes, from: client)
+    }
+
+    /// Over TCP, a client that has gone looks the same.
+    public func clientFinishedWriting(_ client: ClientID) {
+        door.has(client) ? clientHungUp(client) : socket.finishedWriting(client)
+    }
+
+    public func clientBecameWritable(_ client: ClientID) {
+        if door.has(client) { door.becameWritable(client) } else { apps.all[client]?.queue.becameWritable() }
+    }
 
     public func clientHungUp(_ client: ClientID) {
-        socket.hungUp(client)
+        door.has(client) ? door.hungUp(client) : socket.hungUp(client)
         environment.settle()
     }
 
@@ -135,6 +149,7 @@ public final class Daemon: SettingsControl {
         new.shareUnchanged(with: settings)
         if new.logLevel != settings.logLevel { environment.log.setAll(to: new.logLevel) }
         (settings, environment.limits) = (new, new.limits)
+        door.apply(new)
         servers.apply(new)
         apps.applyRules(adminGroup: new.adminGroup)
         // This may give the journal its folder, in which sends are waiting.
@@ -146,7 +161,9 @@ public final class Daemon: SettingsControl {
 
     // MARK: Ending
 
-    public var isFinished: Bool {
+    public var isFinished: Bool { areSessionsAtRest && door.isAtRest }
+
+    private var areSessionsAtRest: Bool {
         switch phase {
         case .running, .finishingOperations: false
         case .stopping: isGraceOver || (servers.areAllAtRest && sends.isIdle && journal.isAtRest)
@@ -198,7 +215,7 @@ public final class Daemon: SettingsControl {
         var clients: [ClientID] = []
         StateFile.write(to: sink) { writer in
             let state = handOverSteps.save(to: writer)
-            clients = state.connections.map(\.app.state.id)
+            clients = state.clients
             return state
         }
         return clients
@@ -211,7 +228,7 @@ public final class Daemon: SettingsControl {
 
     func takeOver(_ state: HandOver.State, from reader: StateReader, clients: [ClientID]) throws {
         try handOverSteps.restore(state, from: reader, clients: Set(clients))
-        let restored = Set(state.connections.map(\.app.state.id))
+        let restored = Set(state.clients)
         for id in clients.sorted() where !restored.contains(id) { platform.close(id) }
     }
 
@@ -222,6 +239,6 @@ public final class Daemon: SettingsControl {
     }
 
     private var handOverSteps: HandOver {
-        HandOver(environment: environment, servers: servers, apps: apps, journal: journal, socket: socket)
+        HandOver(environment: environment, servers: servers, apps: apps, journal: journal, socket: socket, door: door)
     }
 }

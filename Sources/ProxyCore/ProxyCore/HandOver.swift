@@ -1,6 +1,7 @@
 import Apps
 import CoreSupport
 import Delivery
+import FrontDoor
 import JSONLines
 import Journal
 import ProxyProtocol
@@ -22,8 +23,11 @@ struct HandOver {
         var servers: [SavedServer]
         var connections: [SocketConnections.Saved]
         var journal: Journal.State?
+        var door: FrontDoor.State?
         /// What several parts refer to.
         var shared: Range<Int>
+
+        var clients: [ClientID] { (connections + (door?.connections ?? [])).map(\.app.state.id) }
     }
 
     let environment: Environment
@@ -31,6 +35,7 @@ struct HandOver {
     let apps: AppRegistry
     let journal: Journal
     let socket: SocketConnections
+    let door: FrontDoor
 
     func save(to writer: StateWriter) -> State {
         environment.finishAllWork()
@@ -47,13 +52,15 @@ struct HandOver {
         let chunks = SavedChunks()
         let streams = journal.save(to: writer, chunks: chunks)
         let connections = socket.save(to: writer, chunks: chunks)
+        let webClients = door.save(to: writer, chunks: chunks)
         let saved = zip(sessions, servers.all).map { State.SavedServer(session: $0, feeds: $1.hub.save(to: writer)) }
         let shared = writer.section {
             writer.put(all: writer.rows.all, each: writer.put)
             chunks.save(to: writer)
         }
         return State(
-            environment: environment.state, servers: saved, connections: connections, journal: streams, shared: shared)
+            environment: environment.state, servers: saved, connections: connections, journal: streams,
+            door: webClients, shared: shared)
     }
 
     /// `clients` are the apps whose sockets came through.
@@ -74,10 +81,15 @@ struct HandOver {
             kept.first { $0.server.name == name }.map { .success($0.server.hub) } ?? .failure(Server.removal(of: name))
         }
         var placeSteps: [() -> Void] = []
-        for saved in state.connections
-        where clients.contains(saved.app.state.id) && apps.all[saved.app.state.id] == nil {
+        func isWanted(_ id: ClientID) -> Bool { clients.contains(id) && apps.all[id] == nil }
+        for saved in state.connections where isWanted(saved.app.state.id) {
             placeSteps += try socket.restore(saved, from: reader).restore(
                 saved.app, from: reader, chunks: chunks, hub: hub)
+        }
+        if let webClients = state.door {
+            for (app, saved) in try door.restore(webClients, from: reader, wanted: isWanted) {
+                placeSteps += try app.restore(saved, from: reader, chunks: chunks, hub: hub)
+            }
         }
         if let saved = state.journal {
             placeSteps += try journal.restore(saved, from: reader, chunks: chunks, hub: hub)
@@ -90,6 +102,7 @@ struct HandOver {
         for subscription in apps.all.sortedValues.flatMap(\.subscriptions.sortedValues) { subscription.open() }
         journal.reopen()
         for server in servers.all { server.hub.releaseUnusedFeeds() }
+        door.dismissWhoMayNotStay()
         apps.revokeWhatIsNoLongerAllowed()
         environment.settle()
     }

@@ -5,7 +5,7 @@ import UpstreamAPI
 /// A server's `allow` rules, with their users and groups looked up.
 public struct ServerAccess {
     private struct Entry {
-        let user: UInt32?
+        let user: Principal?
         let group: UInt32?
         let rule: AccessRule
     }
@@ -15,8 +15,8 @@ public struct ServerAccess {
 
     init(settings: ServerSettings, users: any UserDirectory, log: Logger) {
         entries = settings.allow?.map { rule in
-            let entry = Entry(
-                user: rule.user.flatMap(users.userID), group: rule.group.flatMap(users.groupID), rule: rule)
+            let user = rule.token.map(Principal.token) ?? rule.user.flatMap(users.userID).map(Principal.unix)
+            let entry = Entry(user: user, group: rule.group.flatMap(users.groupID), rule: rule)
             if entry.user == nil, entry.group == nil {
                 let who = rule.user.map { "user \($0.quoted)" } ?? "group \((rule.group ?? "").quoted)"
                 log(.warning, .actions, server: settings.name, "there is no \(who), so its rule allows nobody")
@@ -53,11 +53,11 @@ public struct ServerAccess {
         return most == .max ? nil : most
     }
 
-    /// Nil if no rules bind the app.
+    /// Nil if no rules bind the app. They always bind a token.
     private func rules(for app: Identity) -> [AccessRule]? {
         guard !app.isAdministrator else { return nil }
-        return entries?.filter { $0.user == app.peer.user || $0.group.map(app.peer.groups.contains) == true }.map(
-            \.rule)
+        guard let entries else { return app.peer.user.tokenName == nil ? nil : [] }
+        return entries.filter { $0.user == app.peer.user || $0.group.map(app.peer.groups.contains) == true }.map(\.rule)
     }
 
     private static func cover(_ reach: AccessNames, _ rules: [AccessRule]) -> Bool {

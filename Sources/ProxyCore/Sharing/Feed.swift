@@ -24,7 +24,7 @@ public final class Feed {
         /// The positions of MERGE items that nobody wanted any more, and that are no longer kept current.
         public var givenUpItems: Set<Int> = []
         /// The user whose request made the feed, if a rule limits that user.
-        var opener: UInt32?
+        var opener: Principal?
     }
 
     struct Saved: Codable {

@@ -4,10 +4,10 @@ import UpstreamAPI
 
 /// Whose subscriptions a demand counts among at its server, and how many an access rule allows that user.
 public struct Quota: Equatable, Codable {
-    let user: UInt32
+    let user: Principal
     let limit: Int?
 
-    public init(user: UInt32, limit: Int?) { (self.user, self.limit) = (user, limit) }
+    public init(user: Principal, limit: Int?) { (self.user, self.limit) = (user, limit) }
 
     var ifLimited: Quota? { limit == nil ? nil : self }
 }
@@ -16,8 +16,8 @@ public struct Quota: Equatable, Codable {
 /// opened: one list may need several, and a stream outlasts its subscription.
 public final class UserPlaces {
     private let server: String
-    private var taken: [UInt32: Int] = [:]
-    private var opened: [UInt32: [FeedID: Feed]] = [:]
+    private var taken: [Principal: Int] = [:]
+    private var opened: [Principal: [FeedID: Feed]] = [:]
 
     init(server: String) { self.server = server }
 
@@ -44,11 +44,11 @@ public final class UserPlaces {
     }
 
     private func refusal(under quota: Quota) -> ProxyError {
-        let rule = "the rules of \(server.quoted) allow uid \(quota.user) \(quota.limit ?? 0) subscriptions"
+        let rule = "the rules of \(server.quoted) allow \(quota.user) \(quota.limit ?? 0) subscriptions"
         return ProxyError(.limit, "\(rule) there (maxSubscriptions); unsubscribe from something first")
     }
 
-    func add(_ count: Int, for user: UInt32) {
+    func add(_ count: Int, for user: Principal) {
         let total = taken[user, default: 0] + count
         taken[user] = total > 0 ? total : nil
     }
@@ -57,7 +57,7 @@ public final class UserPlaces {
 /// Memory that an upstream keeps for an app, with one of its user's places.
 public final class HeldPlace: Holding {
     private let charge: Charge
-    private let user: UInt32
+    private let user: Principal
     private let places: UserPlaces
 
     public init(of account: Account, among places: UserPlaces) {

@@ -46,7 +46,7 @@ public final class App: QueueOwner {
     private let views: ViewTable
     private let charge: Charge
 
-    /// One of the daemon's own has a number below zero, and a `sink` in place of a socket.
+    /// One of the daemon's own has a number below zero. A `sink` gets the output in place of the socket.
     public init(
         _ state: State, encoder: any EventEncoder, output: OutputScheduler, views: ViewTable,
         sink: (any ClientIO)? = nil
@@ -75,9 +75,9 @@ public final class App: QueueOwner {
     }
 
     public var label: String {
-        isInternal
-            ? "the stream \((state.name ?? "").quoted)"
-            : "client \(id) (\(state.name.map { $0.quoted + ", " } ?? "")pid \(state.peer.pid), uid \(state.peer.user))"
+        guard !isInternal else { return "the stream \((state.name ?? "").quoted)" }
+        let traits = [state.name?.quoted, state.peer.pid.map { "pid \($0)" }, state.peer.user.description]
+        return "client \(id) (\(traits.compactMap(\.self).joined(separator: ", ")))"
     }
 
     /// Sends an event that belongs to no subscription.

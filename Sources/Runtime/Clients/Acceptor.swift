@@ -3,8 +3,15 @@ import Glibc
 
 /// Takes connections from a listening socket, but never the descriptors that the upstream links will need.
 final class Acceptor {
-    private static let connectionsPerTurn = 256
+    struct Limits {
+        var perTurn = 256
+        /// Whether half of all descriptors stay for others.
+        var leavesHalf = false
+        /// While it is false, connections wait in the kernel.
+        var hasRoom: () -> Bool = { true }
+    }
 
+    private let limits: Limits
     private let listener: Int32
     private let loop: EventLoop
     private let onConnection: (Int32) -> Void
@@ -15,11 +22,12 @@ final class Acceptor {
 
     /// `onShortage` may write a last word to a connection that is about to be closed.
     init(
-        _ listener: Int32, on loop: EventLoop, onConnection: @escaping (Int32) -> Void,
+        _ listener: Int32, on loop: EventLoop, limits: Limits = Limits(), onConnection: @escaping (Int32) -> Void,
         onShortage: @escaping (Int32) -> Void = { _ in }
     ) {
         self.listener = listener
         self.loop = loop
+        self.limits = limits
         self.onConnection = onConnection
         self.onShortage = onShortage
         _ = fcntl(listener, F_SETFL, O_NONBLOCK)
@@ -37,6 +45,9 @@ final class Acceptor {
         setrlimit(__rlimit_resource_t(RLIMIT_NOFILE.rawValue), &limit)
     }
 
+    /// HTTP clients get only descriptors below this.
+    static var half: rlim_t { descriptorLimit.rlim_cur / 2 }
+
     private static var descriptorLimit: rlimit {
         var limit = rlimit()
         getrlimit(__rlimit_resource_t(RLIMIT_NOFILE.rawValue), &limit)
@@ -48,18 +59,23 @@ final class Acceptor {
     private func acceptWaiting() {
         // The kernel gives out the lowest free number, so a high one shows that few are left.
         let limit = Self.descriptorLimit.rlim_cur
-        let ceiling = limit - min(limit / 8, 256)
-        for _ in 0..<Self.connectionsPerTurn {
+        let ceiling = limits.leavesHalf ? Self.half : limit - min(limit / 8, 256)
+        for _ in 0..<limits.perTurn {
+            guard limits.hasRoom() else { return rest(for: .milliseconds(20)) }
             let connection = rt_accept(listener)
             if connection >= 0 {
                 connection < ceiling ? onConnection(connection) : turnAway(connection)
             } else if errno == EAGAIN {
                 return
             } else if errno != ECONNABORTED, !turnAwayWithSpare() {
-                loop.setInterest(of: listener, to: [])
-                return pause.start(after: .milliseconds(200))
+                return rest(for: .milliseconds(200))
             }
         }
+    }
+
+    private func rest(for time: Duration) {
+        loop.setInterest(of: listener, to: [])
+        pause.start(after: time)
     }
 
     private func turnAwayWithSpare() -> Bool {

@@ -30,6 +30,7 @@ final class ClientSockets {
     private let loop: EventLoop
     private let buffer = UnsafeMutableBufferPointer<UInt8>.allocate(capacity: 32 * 1024)
     private var connections: [ClientID: Connection] = [:]
+    private var secured: [ClientID: TLSStream] = [:]
     /// Descriptors by the low bits of the app's number, which spares each write a hash lookup.
     private var recent = [(id: ClientID, descriptor: Int32)?](repeating: nil, count: recentCount)
     private static let recentCount = 2048
@@ -45,11 +46,18 @@ final class ClientSockets {
         if adopt(descriptor, as: lastID) { daemon?.clientConnected(lastID, peer: peer) }
     }
 
+    /// For a connection whose HTTP request has been read.
+    func takeOver(_ descriptor: Int32, tls: TLSStream?) -> ClientID? {
+        lastID = ClientID(lastID.number + 1)
+        secured[lastID] = tls
+        return adopt(descriptor, as: lastID) ? lastID : nil
+    }
+
     /// False, with the descriptor closed, if it cannot be watched.
     func adopt(_ descriptor: Int32, as id: ClientID) -> Bool {
         let connection = Connection(id: id, descriptor: descriptor)
         guard loop.watch(descriptor, for: .readable, handler: { [unowned self] in serve(connection, $0) }) else {
-            Glibc.close(descriptor)
+            release(connection)
             return false
         }
         connections[id] = connection
@@ -65,15 +73,7 @@ final class ClientSockets {
     func write(_ pieces: UnsafeBufferPointer<OutputPiece>, to id: ClientID) -> Int? {
         guard let descriptor = descriptor(of: id) else { return nil }
         let total = pieces.reduce(0) { $0 + $1.count }
-        let written =
-            pieces.count == 1
-            ? send(descriptor, pieces[0].start, total, 0)
-            : pieces.withMemoryRebound(to: iovec.self) {
-                // Unlike writev, this bypasses the file layer and its checks.
-                var message = msghdr()
-                (message.msg_iov, message.msg_iovlen) = (UnsafeMutablePointer(mutating: $0.baseAddress), $0.count)
-                return sendmsg(descriptor, &message, 0)
-            }
+        let written = tls(of: id)?.send(pieces) ?? Self.send(pieces, to: descriptor)
         if written >= 0 || errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM {
             if written < total { filledASocket = true }
             return max(written, 0)
@@ -82,6 +82,18 @@ final class ClientSockets {
         // Its hang-up is reported after the last of them. One that only stopped reading would never be noticed.
         var next: UInt8 = 0
         return recv(descriptor, &next, 1, Int32(MSG_PEEK)) >= 0 || errno == ECONNRESET ? total : nil
+    }
+
+    private func tls(of id: ClientID) -> TLSStream? { secured.isEmpty ? nil : secured[id] }
+
+    private static func send(_ pieces: UnsafeBufferPointer<OutputPiece>, to descriptor: Int32) -> Int {
+        guard pieces.count > 1 else { return Glibc.send(descriptor, pieces[0].start, pieces[0].count, 0) }
+        return pieces.withMemoryRebound(to: iovec.self) {
+            // Unlike writev, this bypasses the file layer and its checks.
+            var message = msghdr()
+            (message.msg_iov, message.msg_iovlen) = (UnsafeMutablePointer(mutating: $0.baseAddress), $0.count)
+            return sendmsg(descriptor, &message, 0)
+        }
     }
 
     func watch(_ id: ClientID, reading: Bool, writing: Bool) {
@@ -97,7 +109,15 @@ final class ClientSockets {
         recent[id.number & (Self.recentCount - 1)] = nil
         closedASocket = true
         loop.unwatch(connection.descriptor)
-        Glibc.close(connection.descriptor)
+        release(connection)
+    }
+
+    private func release(_ connection: Connection) {
+        if let tls = secured.removeValue(forKey: connection.id) {
+            tls.close()
+        } else {
+            Glibc.close(connection.descriptor)
+        }
     }
 
     func closeAll() {
@@ -112,7 +132,9 @@ final class ClientSockets {
         guard connection.interest.contains(.readable) || (hasHungUp && !isHandingOver) else {
             return hasHungUp ? loop.unwatch(connection.descriptor) : ()
         }
-        let count = recv(connection.descriptor, buffer.baseAddress, buffer.count, 0)
+        let count =
+            tls(of: connection.id)?.receive(into: buffer)
+            ?? recv(connection.descriptor, buffer.baseAddress, buffer.count, 0)
         if count > 0 {
             let bytes = UnsafeBufferPointer(rebasing: buffer[..<count])
             daemon?.client(connection.id, sent: bytes.span)

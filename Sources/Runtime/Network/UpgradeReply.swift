@@ -22,7 +22,7 @@ public struct UpgradeReply {
 
     /// `key` is the request's Sec-WebSocket-Key.
     public init(key: String) {
-        expectedAccept = Base64.encode(Digest.sha1(Array((key + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11").utf8)))
+        expectedAccept = WebSocketWire.accept(for: key)
     }
 
     /// Not to be called again after any outcome but `incomplete`.

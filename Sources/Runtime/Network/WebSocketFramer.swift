@@ -1,20 +1,12 @@
 import CWslay
+import Codecs
 
 /// Turns bytes into WebSocket messages and back, without I/O.
 ///
 /// It reads with wslay's frame layer: the message layer above that allocates and copies for every message. It writes
 /// by itself, since wslay masks one byte at a time.
 final class WebSocketFramer {
-    enum Opcode: UInt8 {
-        case continuation = 0
-        case text = 1
-        case binary = 2
-        case close = 8
-        case ping = 9
-        case pong = 10
-
-        var isControl: Bool { rawValue >= 8 }
-    }
+    typealias Opcode = WebSocketWire.Opcode
 
     enum Failure: Error, Equatable {
         case violation(String)
@@ -74,11 +66,7 @@ final class WebSocketFramer {
     func encode(_ opcode: Opcode, _ payload: [UInt8]) {
         let count = opcode.isControl ? min(payload.count, 125) : payload.count
         let mask = UInt32(truncatingIfNeeded: masks.next())
-        // 126 and 127 stand for a length of two and of eight bytes.
-        let (length, extraBytes) = count < 126 ? (count, 0) : count <= 0xFFFF ? (126, 2) : (127, 8)
-        output.append(0x80 | opcode.rawValue)
-        output.append(0x80 | UInt8(length))
-        for place in (0..<extraBytes).reversed() { output.append(UInt8(truncatingIfNeeded: count >> (8 * place))) }
+        WebSocketWire.header(opcode, size: count, isMasked: true) { output.append($0) }
         withUnsafeBytes(of: mask) { output += $0 }
         output += payload[..<count]
         output.withUnsafeMutableBytes {

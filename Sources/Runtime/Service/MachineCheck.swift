@@ -16,6 +16,7 @@ public enum MachineCheck {
         } catch {
             throw ProxyError(.badRequest, error.description, keyPath: ["socketGroup"])
         }
+        if let http = settings.http { try check(http) }
         for server in settings.servers {
             let table = ["servers", server.name]
             if let file = server.network.caFile, access(file, R_OK) != 0 {
@@ -30,6 +31,21 @@ public enum MachineCheck {
             if let proxy = server.network.proxy, !proxy.isEmpty, !isProxy(proxy) {
                 throw problem(table + ["proxy"], "must be a URL such as http://host:3128 or socks5h://host:1080")
             }
+        }
+    }
+
+    private static func check(_ http: HTTPSettings) throws(ProxyError) {
+        guard
+            try ListenAddress(http.listen, at: ["http", "listen"]).isLoopback || http.tls != nil
+                || http.isBehindTLSProxy
+        else {
+            let advice = "set \"certFile\" and \"keyFile\", or behindTLSProxy = true if a proxy in front provides TLS"
+            throw problem(
+                ["http", "listen"], "is not a loopback address, so tokens would travel in the clear; \(advice)")
+        }
+        if let fault = http.tls.flatMap(HTTPEngine.fault) {
+            let need = "must be a certificate and its unencrypted key, in PEM"
+            throw problem(["http", "certFile"], "and \"keyFile\" \(need): \(fault)")
         }
     }
 

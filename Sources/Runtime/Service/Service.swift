@@ -28,7 +28,8 @@ public final class Service {
     private let listeners: Listeners
     private let socketPath: String
     private var daemon: Daemon
-    private var metrics: MetricsServer?
+    private lazy var web = WebServers(on: loop, manager: manager, clients: platform.clients) { [unowned self] in daemon
+    }
     private var phase = Phase.running
     private var exitDeadline = Instant(microseconds: .max)
     private var nextStatus = Instant(microseconds: 0)
@@ -90,11 +91,7 @@ public final class Service {
         ]
         let monitor = watchNetwork()
         defer { withExtendedLifetime((signals, monitor)) {} }
-        do {
-            try serveMetrics(at: daemon.settings.metricsListen)
-        } catch {
-            log.write(.error, "\(error); the feeds run without it, and a reload tries again")
-        }
+        web.start(with: daemon.settings, log: log)
         platform.onReload = apply
         platform.attach(daemon)
         log.write(.info, "rtproxyd \(Product.version) is listening on \(listeners.description)")
@@ -106,7 +103,7 @@ public final class Service {
 
         while true {
             let isBusy = endTurn()
-            if phase != .running, daemon.isFinished || loop.now >= exitDeadline { break }
+            if phase != .running, (daemon.isFinished && web.isAtRest) || loop.now >= exitDeadline { break }
             try loop.runTurn(mayWait: !isBusy)
         }
         phase == .handingOver ? handOver() : [.crashNotes, .configuration].forEach(manager.forget)
@@ -153,26 +150,9 @@ public final class Service {
         if settings.stateDirectory != platform.disk?.folder {
             log.write(.warning, "a new \"stateDirectory\" takes effect only at a restart")
         }
-        try serveMetrics(at: settings.metricsListen)
+        try web.apply(settings, over: daemon.settings)
         if settings.socket != socketPath { log.write(.warning, "a new \"socket\" takes effect only at a restart") }
         listeners.change(to: settings.socketAccess)
-    }
-
-    private func serveMetrics(at text: String?) throws(ProxyError) {
-        guard let text else {
-            metrics = nil
-            return
-        }
-        let (address, previous) = (try ListenAddress(text), metrics?.address)
-        guard address != previous else { return }
-        // The new address may overlap the old one.
-        metrics = nil
-        do {
-            metrics = try MetricsServer(at: address, on: loop) { self.daemon.metricsText }
-        } catch {
-            try? serveMetrics(at: previous?.description)
-            throw ProxyError(.badRequest, error.description)
-        }
     }
 
     private func watchNetwork() -> NetworkMonitor? {
@@ -209,7 +189,7 @@ public final class Service {
         log.write(.info, status)
         manager.notify("STOPPING=1\nSTATUS=\(status)")
         listeners.stop(keepingOpen: phase == .handingOver)
-        metrics = nil
+        web.stop(keepingOpen: phase == .handingOver)
     }
 
     private func handOver() {

@@ -12,6 +12,8 @@ final class ServiceManager {
         case configuration
         /// A socket that the daemon bound itself, for want of a socket unit.
         case ownListener = "own-listener"
+        case httpListener = "http-listener"
+        case metricsListener = "metrics-listener"
     }
 
     let isPresent = getenv("NOTIFY_SOCKET") != nil

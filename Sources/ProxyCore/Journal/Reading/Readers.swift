@@ -49,7 +49,7 @@ public final class Readers {
             guard let known else { return try addConsumer(name, at: request, to: stream, for: app) }
             guard known.user == app.state.peer.user else {
                 throw ProxyError(
-                    .forbidden, "the consumer \(name.quoted) belongs to uid \(known.user); choose another name")
+                    .forbidden, "the consumer \(name.quoted) belongs to \(known.user); choose another name")
             }
             try checkIdle(known)
             return known
@@ -79,7 +79,7 @@ public final class Readers {
     func resolve(_ request: StreamRequest, for app: App) throws(ProxyError) -> (StoredStream, Selection) {
         let stream = try stream(named: request.stream, for: app)
         guard mayRead(stream, items: request.items, app) else {
-            let who = "uid \(app.state.peer.user) or its groups"
+            let who = app.state.peer.grantee
             throw ProxyError(
                 .forbidden, "no allow rule grants these items of the stream \(stream.name.quoted) to \(who)")
         }
@@ -168,7 +168,7 @@ public final class Readers {
             throw ProxyError(.badRequest, "the stream \(stream.name.quoted) has no consumer \(name.quoted)")
         }
         guard app.isAdministrator || consumer.user == app.state.peer.user else {
-            throw ProxyError(.forbidden, "the consumer \(name.quoted) belongs to uid \(consumer.user)")
+            throw ProxyError(.forbidden, "the consumer \(name.quoted) belongs to \(consumer.user)")
         }
         try checkIdle(consumer)
         return consumer

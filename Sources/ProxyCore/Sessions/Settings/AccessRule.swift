@@ -5,6 +5,7 @@ import UpstreamAPI
 struct AccessRule: Equatable {
     var user: String?
     var group: String?
+    var token: String?
     var grants: Set<Grant>
     /// Nil allows every name. In a pattern, `*` stands for any run of characters.
     var patterns: [ExactString]?
@@ -16,6 +17,7 @@ struct AccessRule: Equatable {
         let nameOrNumber = { (value: JSON) in value.string?.trimmed ?? value.int.map(String.init) }
         user = try options.read("user", as: "a user's name or number", nameOrNumber)
         group = try options.read("group", as: "a group's name or number", nameOrNumber)
+        token = try options.read("token", as: "the name of a [tokens.NAME] table", nameOrNumber)
         let choices = Grant.allCases.map(\.rawValue).joined(separator: ", ")
         let granted = try options.read("grant", as: "a list of: \(choices)") { value -> Set<Grant>? in
             let words = value.array ?? [value]
@@ -30,8 +32,8 @@ struct AccessRule: Equatable {
         guard maxSubscriptions == nil || granted.contains(.subscribe) else {
             throw options.error("maxSubscriptions", "needs the grant \"subscribe\"")
         }
-        guard (user == nil) != (group == nil) else {
-            throw ProxyError(.badRequest, "a rule needs either \"user\" or \"group\"", keyPath: table.path)
+        guard [user, group, token].count(where: { $0 != nil }) == 1 else {
+            throw ProxyError(.badRequest, "a rule needs either \"user\" or \"group\" or \"token\"", keyPath: table.path)
         }
     }
 

@@ -8,6 +8,8 @@ public struct ProxySettings {
     public var socketAccess = SocketAccess()
     /// `HOST:PORT` for metrics over HTTP, as written.
     public var metricsListen: String?
+    public var http: HTTPSettings?
+    public var tokens = Tokens()
     public var adminGroup: String?
     public var logLevel = LogLevel.info
     public var sessionLimit = SessionLimit()
@@ -37,10 +39,13 @@ public struct ProxySettings {
         limits = try Limits(reading: &options)
         var serverTables = try options.table("servers") ?? OptionReader([:])
         var streamTables = try options.table("streams") ?? OptionReader([:])
+        let (httpTable, tokenTables) = (try options.table("http"), try options.table("tokens"))
         stateDirectory = try options.read("stateDirectory", as: "the path of a folder") { value in
             value.string.map(\.trimmed).flatMap { $0.isEmpty || $0.utf8.contains(0) ? nil : $0 }
         }.map { $0.hasPrefix("/") ? $0 : directory + "/" + $0 }
         try options.finish()
+        http = try httpTable.map(HTTPSettings.init)
+        tokens = try tokenTables.map(Tokens.init) ?? tokens
         for name in serverTables.object.members.map(\.key) {
             guard let table = try serverTables.table(name) else { continue }
             var common = CommonSettings(name: name)
@@ -48,7 +53,8 @@ public struct ProxySettings {
             common.maxCacheEntries = limits.cacheEntries
             common.maxCacheSize = limits.cacheSize
             common.directory = directory
-            servers.append(try ServerSettings(reading: table, common: common, protocols: protocols))
+            servers.append(
+                try ServerSettings(reading: table, common: common, protocols: protocols, tokens: tokens.names))
         }
         for name in streamTables.object.members.map(\.key) {
             guard let table = try streamTables.table(name) else { continue }

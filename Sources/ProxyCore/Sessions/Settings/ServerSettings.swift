@@ -18,7 +18,9 @@ public struct ServerSettings {
     /// Everything that a session depends on, secrets included. A restart resumes a session only if this is unchanged.
     var fingerprint: [UInt8] = []
 
-    init(reading table: OptionReader, common: CommonSettings, protocols: [any Upstream.Type]) throws(ProxyError) {
+    init(reading table: OptionReader, common: CommonSettings, protocols: [any Upstream.Type], tokens: Set<String> = [])
+        throws(ProxyError)
+    {
         var options = table
         var common = common
         name = common.name
@@ -37,7 +39,13 @@ public struct ServerSettings {
         network.proxyUser = try options.string("proxyUser")
         network.proxyPassword = try options.secret("proxyPassword")
         network.maxFrameSize = common.maxFrameSize
-        allow = try options.tables("allow")?.map { rule throws(ProxyError) in try AccessRule(reading: rule) }
+        allow = try options.tables("allow")?.map { table throws(ProxyError) -> AccessRule? in
+            let rule = try AccessRule(reading: table)
+            guard let token = rule.token, !tokens.contains(token) else { return rule }
+            // An error would refuse the very reload that revokes the token. The value may be a pasted secret.
+            table.warn("token", "is not the name of a [tokens.NAME] table, so this rule allows nobody")
+            return nil
+        }.compactMap(\.self)
         let timeout = try options.positiveDuration("credentialsTimeout") ?? .seconds(30)
         common.credentialsCommand = try options.command("credentialsCommand", timeout: timeout)
         vendor = try Self.read(kind, from: &options, common: common)

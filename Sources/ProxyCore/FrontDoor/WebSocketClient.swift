@@ -1,0 +1,150 @@
+import Codecs
+import CoreSupport
+import Delivery
+import JSONLines
+import ProxyProtocol
+import Sessions
+import UpstreamAPI
+
+/// An app on `/v1/socket`. A frame is a header before the very bytes that other apps share.
+final class WebSocketClient: WebClient {
+    private static let timeForHello = Duration.seconds(10)
+    private static let longestHello = 8 << 10
+    /// The kernel takes 1,024, and the header is one.
+    private static let mostPieces = 1023
+    private static let newline = UInt8(ascii: "\n")
+
+    private var isMidMessage = false
+    /// Only in the middle of a message, since it takes 8 KiB.
+    private var reader: WebSocketReader?
+    private var isInputOver = false
+    /// The text so far, and the size of all frames, until a hello has shown a token.
+    private var greeting: (text: [UInt8], size: Int) = ([], 0)
+
+    init(_ id: ClientID, isSecure: Bool, isMidMessage: Bool = false, services: DoorServices) {
+        self.isMidMessage = isMidMessage
+        super.init(id, isSecure: isSecure, services: services)
+    }
+
+    /// The response that accepts the request, or else the one that refuses it.
+    static func handshake(for request: WebRequest) throws(ProxyError) -> WebResponse {
+        guard request.lists("websocket", in: "Upgrade"), request.lists("upgrade", in: "Connection"), !request.isHTTP10,
+            try request.header("Sec-WebSocket-Version") == "13"
+        else {
+            let advice = "/v1/socket is a WebSocket; a proxy must use HTTP/1.1 and pass on Upgrade and Connection"
+            return WebResponse(ProxyError(.badRequest, advice), status: 426)
+                .adding([HTTPHeader("Upgrade", "websocket"), HTTPHeader("Sec-WebSocket-Version", "13")])
+        }
+        guard let key = try request.header("Sec-WebSocket-Key"), Base64.decode(key)?.count == 16 else {
+            throw ProxyError(.badRequest, "the header Sec-WebSocket-Key is missing or malformed")
+        }
+        return WebResponse(101).adding([
+            HTTPHeader("Upgrade", "websocket"), HTTPHeader("Connection", "Upgrade"),
+            HTTPHeader("Sec-WebSocket-Accept", WebSocketWire.accept(for: key)),
+        ])
+    }
+
+    override var isAtRest: Bool { reader == nil }
+    override var expectsInput: Bool { !isInputOver }
+    override func savedFormat(to _: StateWriter) -> Saved.Format? { .webSocket(isMidMessage: isMidMessage) }
+
+    // MARK: Writing
+
+    override func sendFrame(of pieces: UnsafeBufferPointer<OutputPiece>, from offset: Int) -> Int {
+        var frame = exchange(&services.pieces, with: [])
+        defer { services.pieces = frame }
+        frame.removeAll(keepingCapacity: true)
+        frame.append(pieces[0])
+        var (size, offset) = (0, offset)
+        for piece in pieces.prefix(Self.mostPieces) {
+            let bytes = UnsafeBufferPointer(start: piece.start + offset, count: piece.count - offset)
+            var count = min(bytes.count, Outflow.frameSize - size)
+            // A message holds whole lines, and clients limit its size.
+            if count < bytes.count { count = bytes[..<count].lastIndex(of: Self.newline).map { $0 + 1 } ?? count }
+            if count > 0 { frame.append(OutputPiece(start: piece.start + offset, count: count)) }
+            (size, offset) = (size + count, 0)
+            if count < bytes.count { break }
+        }
+        guard size > 0, let last = frame.last else { return 0 }
+        let isFinal = last.start[last.count - 1] == Self.newline
+        withUnsafeTemporaryAllocation(of: UInt8.self, capacity: 10) { header in
+            var length = 0
+            WebSocketWire.header(isMidMessage ? .continuation : .text, size: size, isFinal: isFinal) {
+                header[length] = $0
+                length += 1
+            }
+            frame[0] = OutputPiece(start: header.baseAddress!, count: length)
+            frame.withUnsafeBufferPointer { outflow.send($0) }
+        }
+        isMidMessage = !isFinal
+        return size
+    }
+
+    override func sendHeartbeat() { send(.ping, []) }
+
+    override func sendFarewell() {
+        if !isInputOver { send(.close, withUnsafeBytes(of: closeCode.rawValue.bigEndian, Array.init)) }
+    }
+
+    private func send(_ opcode: WebSocketWire.Opcode, _ payload: [UInt8]) {
+        var header: [UInt8] = []
+        WebSocketWire.header(opcode, size: payload.count) { header.append($0) }
+        outflow.send(header + payload)
+    }
+
+    // MARK: Reading
+
+    override func received(_ bytes: Span<UInt8>) {
+        guard !isInputOver else { return }
+        let reader = reader ?? WebSocketReader()
+        reader.read(bytes)
+        self.reader = reader.isBetweenMessages ? nil : reader
+        if !isClosing, app == nil {
+            greet(with: reader.text, size: bytes.count)
+        } else if !isClosing, case let text = reader.text, !text.isEmpty {
+            services.connections.received(text.span, from: id)
+        }
+        // Nothing may follow a close, and pongs do not pile up for a client that does not read.
+        if !isClosing, reader.hasEnded || outflow.unwritten.count <= 2 * Outflow.frameSize {
+            outflow.send(reader.replies)
+        }
+        if reader.hasEnded {
+            isInputOver = true
+            beginClosing()
+            if app != nil { services.connections.hungUp(id) }
+        }
+        settle()
+    }
+
+    func awaitHello() {
+        setTimer(after: Self.timeForHello) { [self] in
+            refuse(ProxyError(.unauthorized, "no {\"op\":\"hello\",\"token\":\"…\"} came within 10 s"))
+        }
+    }
+
+    private func greet(with text: [UInt8], size: Int) {
+        greeting = (greeting.text + text, greeting.size + size)
+        var lines = LineSplitter()
+        let all = greeting.text
+        lines.append(all.span)
+        let first = lines.next(limit: Self.longestHello)
+        guard first != nil || greeting.size > 8 * Self.longestHello else { return }
+        let hello = if case .line(let line)? = first { try? JSONReader.parse(line) } else { JSON?.none }
+        greeting = ([], 0)
+        do throws(ProxyError) {
+            guard hello?["op"]?.string?.trimmed.lowercased() == "hello", let token = hello?["token"]?.string else {
+                throw ProxyError(.unauthorized, "the first request must be {\"op\":\"hello\",\"token\":\"…\"}")
+            }
+            admit(with: try services.tokens.pass(forTokenOrTicket: token, at: services.environment.wallTime))
+            services.connections.received(all.span, from: id)
+        } catch {
+            refuse(error, id: hello?["id"]?.requestID)
+        }
+    }
+
+    private func refuse(_ error: ProxyError, id: JSON? = nil) {
+        services.noteRefusal(error)
+        send(.text, ((id.map { ["id": $0] } ?? [:]) + ["ok": false, "error": error.json] as JSONObject).line)
+        beginClosing()
+    }
+}
