@@ -23,13 +23,16 @@ class App:
     Keyword arguments match a line's keys: `app.event("update", sub=4, item="item1")`.
     """
 
-    def __init__(self, path: Path | str) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
-        try:
-            self.socket.connect(str(path))
-        except OSError:
-            self.socket.close()
-            raise
+    def __init__(self, path: Path | str | socket.socket) -> None:
+        if isinstance(path, socket.socket):
+            self.socket = path
+        else:
+            self.socket = socket.socket(socket.AF_UNIX)
+            try:
+                self.socket.connect(str(path))
+            except OSError:
+                self.socket.close()
+                raise
         self.history: list[Line] = []
         self.raw_history: list[bytes] = []
         self.at_end = False
@@ -167,11 +170,15 @@ class App:
         except ConnectionResetError:
             data = b""
         self.at_end = not data
-        *complete, self._partial = (self._partial + data).split(b"\n")
+        *complete, self._partial = (self._partial + self._unwrap(data)).split(b"\n")
         lines = list(map(parse_line, complete))
         self.raw_history += complete
         self.history += lines
         self._untaken += lines
+
+    def _unwrap(self, data: bytes) -> bytes:
+        """The lines within the bytes that have come, or within their end if there are none."""
+        return data
 
     def _failure(self, problem: str) -> AssertionError:
         tail = "\n".join(f"  {raw[:300].decode(errors='replace')}" for raw in self.raw_history[-12:])

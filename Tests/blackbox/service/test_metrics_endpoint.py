@@ -5,12 +5,8 @@ import http.client
 import socket
 
 import pytest
+from harness.ports import free_port
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def fetch(port, path="/metrics", method="GET"):
@@ -32,6 +28,7 @@ def test_prometheus_can_read_it_despite_idle_connections(start_prices):
     assert all(sample.name.startswith("rtproxy_") for sample in samples)
     assert any(sample.labels.get("server") == "prices" for sample in samples)
     assert fetch(port, method="HEAD") == (200, "")
+    assert fetch(port, "/healthz") == (200, "ok\n")
     assert fetch(port, "/other")[0] == 404
     assert fetch(port, method="POST")[0] == 405
 
