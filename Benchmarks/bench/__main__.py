@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 
 from bench import report
+from bench.browsers import BROWSER_ROWS, IDLE_BROWSER_ROWS
 from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS
 from bench.journal import SEEK_ROWS, STORE_ROWS
@@ -19,7 +20,7 @@ from bench.rig import RigError, running
 from bench.rows import FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Pace, Results
 
 ROOT = SOURCES.parent
-ROWS = FAN_OUT_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS | STORE_ROWS | SEEK_ROWS
+ROWS = FAN_OUT_ROWS | BROWSER_ROWS | IDLE_BROWSER_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS | STORE_ROWS | SEEK_ROWS
 ALL_ROWS = [*ROWS, *CLIENTS, *STALLS, *RESTARTS]
 
 

@@ -1,11 +1,15 @@
 """Builds the native tools, and says how to start each program in the middle."""
 
+import contextlib
+import enum
 import getpass
 import os
 import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+
+from standins.certificates import self_signed
 
 from bench.feeds import SERVER, STREAM, Feed
 
@@ -20,6 +24,15 @@ TITLES = {
     "mosquitto": "mosquitto",
     "copy": "copy loop",
 }
+TOKEN = "the-benchmarks-own-token-0123456789"
+
+
+class Door(enum.Enum):
+    """How readers come in over HTTP."""
+
+    WEBSOCKET = "WebSocket"
+    TLS = "WebSocket over TLS"
+    EVENTS = "Server-Sent Events"
 
 
 @dataclass(frozen=True)
@@ -31,7 +44,7 @@ class Tools:
 
     def build(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._compile("load", sorted(SOURCES.glob("load/*.c")), "-lcrypto")
+        self._compile("load", sorted(SOURCES.glob("load/*.c")), "-lssl", "-lcrypto")
         self._compile("copy-loop", [SOURCES / "copy-loop.c"])
         self._compile("count-allocations.so", [SOURCES / "count-allocations.c"], "-shared", "-fPIC")
 
@@ -55,17 +68,24 @@ class Launch:
     command: list[str | Path]
     address: str
     """The path of a Unix socket, or a port on loopback."""
+    url: str = ""
+    """Where the readers come in, if not at `address`."""
 
 
-def prepare(program: str, feed: Feed, tools: Tools, folder: Path, upstream_port: int) -> Launch:
+def prepare(
+    program: str, feed: Feed, tools: Tools, folder: Path, upstream_port: int, door: Door | None = None
+) -> Launch:
     """Writes the program's configuration. The peers store only streams, and their limits let them lose nothing."""
     path = str(folder / "socket")
     config = folder / "config"
     match program:
         case "rtproxyd":
             stream = f'stateDirectory = "{folder}/state"\n[streams.{STREAM}]\nkeepSize = "64GiB"\n{feed.stream}'
-            config.write_text((stream if feed.stream else "") + _daemon_configuration(feed, folder, upstream_port))
-            return Launch([tools.daemon, "--config", config, "--socket", path], path)
+            listener, url = _daemon_listener(door, folder) if door else ("", "")
+            server = _daemon_configuration(feed, folder, upstream_port)
+            config.write_text((stream if feed.stream else "") + server + listener)
+            config.chmod(0o600)
+            return Launch([tools.daemon, "--config", config, "--socket", path], path, url)
         case "redis" | "valkey":
             # A rewrite of the file would run in another process, whose time is not counted.
             synced = "appendonly yes\nappendfsync always\nauto-aof-rewrite-percentage 0\n"
@@ -76,9 +96,10 @@ def prepare(program: str, feed: Feed, tools: Tools, folder: Path, upstream_port:
             )
             return Launch([tools.peer(program), config], path)
         case "nats":
-            port = _free_port()
-            config.write_text(f'listen: 127.0.0.1:{port}\nmax_pending: 1GB\nwrite_deadline: "120s"\n')
-            return Launch([tools.peer(program), "--config", config], str(port))
+            port, web_port = _free_ports(2)
+            listener, url = _nats_listener(door, folder, web_port) if door else ("", "")
+            config.write_text(f'listen: 127.0.0.1:{port}\nmax_pending: 1GB\nwrite_deadline: "120s"\n{listener}')
+            return Launch([tools.peer(program), "--config", config], str(port), url)
         case "mosquitto":
             config.write_text(
                 f"listener 0 {path}\nallow_anonymous true\nuser {getpass.getuser()}\n"
@@ -104,6 +125,31 @@ def _daemon_configuration(feed: Feed, folder: Path, upstream_port: int) -> str:
             return f'{server}file = "recording"\nspeed = "max"\nstartDelay = 0\nloop = {str(feed.loops).lower()}\n'
 
 
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def _daemon_listener(door: Door, folder: Path) -> tuple[str, str]:
+    """What follows the server's table, and the readers' URL."""
+    (port,) = _free_ports(1)
+    text = f'allow = [{{ token = "reader", grant = ["subscribe"] }}]\n[tokens.reader]\ntoken = "{TOKEN}"\n'
+    text += f'[http]\nlisten = "127.0.0.1:{port}"\n'
+    if door is Door.TLS:
+        return text + 'certFile = "{}"\nkeyFile = "{}"\n'.format(
+            *_certificate(folder)
+        ), f"wss://127.0.0.1:{port}/v1/socket"
+    return text, f"http://127.0.0.1:{port}/v1/events" if door is Door.EVENTS else f"ws://127.0.0.1:{port}/v1/socket"
+
+
+def _nats_listener(door: Door, folder: Path, port: int) -> tuple[str, str]:
+    """NATS has no Server-Sent Events, so its WebSocket stands in for them."""
+    scheme, tls = "ws", "no_tls: true"
+    if door is Door.TLS:
+        scheme, tls = "wss", 'tls {{ cert_file: "{}", key_file: "{}" }}'.format(*_certificate(folder))
+    return f"websocket {{\nlisten: 127.0.0.1:{port}\n{tls}\n}}\n", f"{scheme}://127.0.0.1:{port}/"
+
+
+def _certificate(folder: Path) -> tuple[Path, Path]:
+    """The files of a certificate and of its key."""
+    return self_signed(folder)[1], folder / "key.pem"
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import chart
+from bench.browsers import BROWSER_ROWS, EACH, IDLE_BROWSER_ROWS
 from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS, Measurements
 from bench.journal import CATCHING_UP, SEEK_ROWS, STORE_ROWS, STORING
@@ -72,6 +73,16 @@ def _fan_out(results: Results) -> str:
         ratio = results[name]["rtproxyd"][EFFICIENCY] / best
         lines.append([row.title, *_cells(results, name, EFFICIENCY), f"**{ratio:.1f}x**"])
     return _table(["", *map(TITLES.__getitem__, programs), "Against the best peer"], lines)
+
+
+def _browsers(results: Results) -> str:
+    rates, sizes = [], []
+    for name, row in BROWSER_ROWS.items():
+        own, nats = (results[name][program][EFFICIENCY] for program in row.programs)
+        rates.append([row.title, rounded(own), rounded(nats), f"**{rounded(own / nats)}x**"])
+    for name, row in IDLE_BROWSER_ROWS.items():
+        sizes.append([row.title, *(rounded(results[name][program][EACH]) for program in row.programs)])
+    return f"{_table(['', 'rtproxyd', 'NATS', 'Against NATS'], rates)}\n\n{_table(['', 'rtproxyd', 'NATS'], sizes)}"
 
 
 def _paths(results: Results) -> str:
@@ -137,6 +148,12 @@ def _figures(figures: Mapping[str, Figures]) -> str:
 SECTIONS = {
     "fan-out": Section(
         "Millions of deliveries per CPU second of the program in the middle:", list(FAN_OUT_ROWS), _fan_out
+    ),
+    "http": Section(
+        "Readers over HTTP beside NATS's WebSocket listener, in millions of deliveries per CPU second; "
+        "then the KiB of memory for each idle, subscribed reader:",
+        [*BROWSER_ROWS, *IDLE_BROWSER_ROWS],
+        _browsers,
     ),
     "paths": Section("CPU time for one event and one reader, where less is better:", list(PATH_ROWS), _paths),
     "journal": Section(

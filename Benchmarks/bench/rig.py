@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.feeds import WINDOW, Feed
-from bench.programs import Tools, prepare
+from bench.programs import TOKEN, Door, Tools, prepare
 
 PATIENCE = 120
 BURST = 100
@@ -28,6 +28,7 @@ class Shape:
     readers: int
     items_per_reader: int | None = None
     """All of the feed's, unless it is given."""
+    door: Door | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def running(
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rtb")))
         upstream = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        launch = prepare(program, feed, tools, folder, upstream.getsockname()[1])
+        launch = prepare(program, feed, tools, folder, upstream.getsockname()[1], shape.door)
         log = stack.enter_context((folder / "log").open("w"))
         middle = stack.enter_context(
             subprocess.Popen([*wrapper, *launch.command], stdout=log, stderr=log, env=env or {})
@@ -126,7 +127,8 @@ def running(
             items_per_reader = shape.items_per_reader or len(feed.snapshots)
             arguments = [protocol, launch.address, upstream.fileno(), folder / "feed", shape.readers, items_per_reader]
             load = subprocess.Popen(
-                [tools.folder / "load", *map(str, arguments)],
+                [tools.folder / "load", *map(str, arguments), *([launch.url] if launch.url else [])],
+                env={"TOKEN": TOKEN} if program == "rtproxyd" else {},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -25,6 +25,9 @@ class Pace:
     burst: int = BURST
 
 
+Measure = Callable[[Rig, Pace], Figures]
+
+
 def throughput(rig: Rig, pace: Pace) -> Figures:
     rig.join()
     warm_up = rig.feed(BURST)
@@ -56,7 +59,7 @@ def idle(rig: Rig, pace: Pace) -> Figures:
     return {"wake-ups": rig.wake_ups() - before, "MiB": rig.mebibytes("VmRSS")}
 
 
-def life_cycle(updates: int) -> Callable[[Rig, Pace], Figures]:
+def life_cycle(updates: int) -> Measure:
     def measure(rig: Rig, pace: Pace) -> Figures:
         at_rest = rig.mebibytes("RssAnon")
         joining = rig.join().cpu_seconds
@@ -91,7 +94,7 @@ def own_fields_feed() -> Feed:
 class Row:
     title: str
     shape: Shape
-    measure: Callable[[Rig, Pace], Figures]
+    measure: Measure
     programs: tuple[str, ...] = PROGRAMS
     is_repeated: bool = True
     seconds: float = 1.0

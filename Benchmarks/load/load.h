@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 // MARK: io.c
 
@@ -89,6 +90,21 @@ typedef struct {
 } Protocol;
 
 const Protocol *protocol_named(const char *name);
+
+// MARK: browser.c
+
+typedef struct Browser Browser;
+
+/// Has the readers come in at that URL on loopback: `ws`, `wss`, or `http` for Server-Sent Events.
+void browse(const char *url);
+bool is_browsing(void);
+bool is_event_stream(void);
+/// Connects, sends the subscription and empties it. For Server-Sent Events that is a query.
+Browser *browser_open(Buffer *subscription);
+int browser_socket(const Browser *browser);
+/// Reads what has come, less the heads of frames and chunks, which may leave nothing. Returns -1 at the end.
+ssize_t browser_receive(Browser *browser, char *bytes, size_t room);
+Frame parse_event(const char *bytes, size_t count);
 
 // MARK: websocket.c
 

@@ -1,6 +1,7 @@
-// load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER
+// load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER [URL]
 //
 // LISTENER is the descriptor on which rtproxyd's upstream connection arrives, and FEED a file from bench/feed.py.
+// With a URL the readers come in there, and show $TOKEN if it is set.
 // Commands come on standard input, and each is answered by one line of JSON, so that the caller can measure the
 // program in the middle between them:
 //
@@ -26,6 +27,8 @@ enum { LONGEST_FRAME = 64 << 10, READ_SIZE = 256 << 10, PATIENCE_SECONDS = 120 }
 
 typedef struct {
     int socket;
+    /// Null unless it comes in over HTTP.
+    Browser *browser;
     /// In ascending order.
     long *items;
     /// The number of the update that comes next, and its item's place in `items`.
@@ -36,6 +39,7 @@ typedef struct {
 } Reader;
 
 static const Protocol *protocol;
+static Frame (*parse)(const char *bytes, size_t count);
 static const char *address;
 static Reader *readers;
 static long reader_count, items_per_reader;
@@ -81,10 +85,11 @@ static void serve_reader(Reader *reader) {
     static char buffer[LONGEST_FRAME + READ_SIZE];
     size_t count = reader->unfinished.count, used = 0;
     if (count > 0) memcpy(buffer, reader->unfinished.bytes, count);
-    ssize_t received = recv(reader->socket, buffer + count, READ_SIZE, 0);
-    if (received <= 0) fail("reader %td was disconnected", reader - readers);
+    ssize_t received = reader->browser ? browser_receive(reader->browser, buffer + count, READ_SIZE)
+                                       : recv(reader->socket, buffer + count, READ_SIZE, 0);
+    if (received < 0 || (received == 0 && !reader->browser)) fail("reader %td was disconnected", reader - readers);
     count += received;
-    for (Frame frame; (frame = protocol->parse(buffer + used, count - used)).kind != INCOMPLETE; used += frame.size)
+    for (Frame frame; (frame = parse(buffer + used, count - used)).kind != INCOMPLETE; used += frame.size)
         take(reader, frame);
     if (count - used > LONGEST_FRAME) fail("an overlong frame: %.200s", buffer + used);
     reader->unfinished.count = 0;
@@ -178,12 +183,13 @@ static long *deal_items(void) {
 static void join(void) {
     Buffer request = {0};
     for (Reader *reader = readers; reader < readers + reader_count; reader++) {
-        reader->socket = connect_to(address);
         reader->items = deal_items();
         reader->next = reader->items[0];
         reader->view = (reader - readers) % feed.views;
-        watch(EPOLL_CTL_ADD, reader->socket, EPOLLIN, reader);
         awaited_acknowledgements += protocol->subscribe(&request, reader->view, reader->items, items_per_reader);
+        reader->browser = is_browsing() ? browser_open(&request) : NULL;
+        reader->socket = reader->browser ? browser_socket(reader->browser) : connect_to(address);
+        watch(EPOLL_CTL_ADD, reader->socket, EPOLLIN, reader);
         send_all(reader->socket, &request);
         serve_ready_sockets(false);
         // The first view has all fields. Once it is live, the others need no subscription of their own upstream.
@@ -223,9 +229,11 @@ static void leave(void) {
 }
 
 int main(int count, char **arguments) {
-    if (count != 7) fail("usage: load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER");
+    if (count != 7 && count != 8) fail("usage: load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER [URL]");
     protocol = protocol_named(arguments[1]);
     address = arguments[2];
+    if (count == 8) browse(arguments[7]);
+    parse = is_event_stream() ? parse_event : protocol->parse;
     read_feed(arguments[4]);
     reader_count = atol(arguments[5]);
     items_per_reader = atol(arguments[6]);

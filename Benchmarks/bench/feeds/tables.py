@@ -60,6 +60,13 @@ def merge(updates: Sequence[Update]) -> Feed:
     return _feed(updates, "MERGE", Update.line)
 
 
+def event_stream(updates: Sequence[Update]) -> Feed:
+    """MERGE, with the subscription as the query of a request for Server-Sent Events."""
+    items = snapshot(updates)
+    query = f"server={SERVER}&items={','.join(items)}&fields={','.join(updates[0].new)}"
+    return replace(merge(updates), subscriptions=[query], ready_count=len(items))
+
+
 def distinct(updates: Sequence[Update]) -> Feed:
     return _feed(updates, "DISTINCT", lambda update: update.line(cursor=ANY))
 

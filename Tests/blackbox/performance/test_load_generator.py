@@ -5,8 +5,10 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from bench.browsers import feed_for
 from bench.feeds import peers, quotes, tables
 from bench.paths import PATH_ROWS
+from bench.programs import Door
 from bench.rig import RigError, Shape, running
 from bench.rows import line_feed
 
@@ -58,8 +60,8 @@ def test_a_hash_is_checked_to_its_last_field(tools, folder, value):
 # The daemon is faithful, so the tests below make its input differ from what the load generator expects of it.
 
 
-def assert_is_noticed(tools, feed, complaint, readers=1):
-    with pytest.raises(RigError, match=complaint), running("rtproxyd", feed, Shape(readers), tools) as rig:
+def assert_is_noticed(tools, feed, complaint, readers=1, door=None):
+    with pytest.raises(RigError, match=complaint), running("rtproxyd", feed, Shape(readers, door=door), tools) as rig:
         rig.join()
         rig.feed(200)
 
@@ -72,6 +74,15 @@ def without_one(texts):
 def test_a_lost_event_is_noticed(tools, name):
     feed = PATH_ROWS[name].feed()
     assert_is_noticed(tools, replace(feed, sent=without_one(feed.sent)), "expected update 5 ")
+
+
+@pytest.mark.parametrize("door", Door, ids=lambda door: door.name)
+def test_readers_over_http_get_every_update_and_notice_a_lost_one(tools, door):
+    feed = feed_for(door)
+    with running("rtproxyd", feed, Shape(3, door=door), tools) as rig:
+        rig.join()
+        assert rig.feed(3000).deliveries == 9000
+    assert_is_noticed(tools, replace(feed, sent=without_one(feed.sent)), "expected update 5 ", door=door)
 
 
 @pytest.mark.parametrize("name", ["json-value-small", "ably-json-small", "databridges"])
