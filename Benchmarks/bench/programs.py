@@ -1,14 +1,13 @@
 """Builds the native tools, and says how to start each program in the middle."""
 
-import contextlib
 import enum
 import getpass
 import os
-import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.ports import free_port
 from standins.certificates import self_signed
 
 from bench.feeds import SERVER, STREAM, Feed
@@ -96,8 +95,8 @@ def prepare(
             )
             return Launch([tools.peer(program), config], path)
         case "nats":
-            port, web_port = _free_ports(2)
-            listener, url = _nats_listener(door, folder, web_port) if door else ("", "")
+            port = free_port()
+            listener, url = _nats_listener(door, folder) if door else ("", "")
             config.write_text(f'listen: 127.0.0.1:{port}\nmax_pending: 1GB\nwrite_deadline: "120s"\n{listener}')
             return Launch([tools.peer(program), "--config", config], str(port), url)
         case "mosquitto":
@@ -127,7 +126,7 @@ def _daemon_configuration(feed: Feed, folder: Path, upstream_port: int) -> str:
 
 def _daemon_listener(door: Door, folder: Path) -> tuple[str, str]:
     """What follows the server's table, and the readers' URL."""
-    (port,) = _free_ports(1)
+    port = free_port()
     text = f'allow = [{{ token = "reader", grant = ["subscribe"] }}]\n[tokens.reader]\ntoken = "{TOKEN}"\n'
     text += f'[http]\nlisten = "127.0.0.1:{port}"\n'
     if door is Door.TLS:
@@ -137,9 +136,9 @@ def _daemon_listener(door: Door, folder: Path) -> tuple[str, str]:
     return text, f"http://127.0.0.1:{port}/v1/events" if door is Door.EVENTS else f"ws://127.0.0.1:{port}/v1/socket"
 
 
-def _nats_listener(door: Door, folder: Path, port: int) -> tuple[str, str]:
+def _nats_listener(door: Door, folder: Path) -> tuple[str, str]:
     """NATS has no Server-Sent Events, so its WebSocket stands in for them."""
-    scheme, tls = "ws", "no_tls: true"
+    port, scheme, tls = free_port(), "ws", "no_tls: true"
     if door is Door.TLS:
         scheme, tls = "wss", 'tls {{ cert_file: "{}", key_file: "{}" }}'.format(*_certificate(folder))
     return f"websocket {{\nlisten: 127.0.0.1:{port}\n{tls}\n}}\n", f"{scheme}://127.0.0.1:{port}/"
@@ -148,8 +147,3 @@ def _nats_listener(door: Door, folder: Path, port: int) -> tuple[str, str]:
 def _certificate(folder: Path) -> tuple[Path, Path]:
     """The files of a certificate and of its key."""
     return self_signed(folder)[1], folder / "key.pem"
-
-
-def _free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
