@@ -1,5 +1,6 @@
 """Readers that come in over HTTP, beside those of NATS's WebSocket listener."""
 
+import resource
 import time
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from bench.rig import BURST, Rig, Shape
 from bench.rows import Figures, Measure, Pace, Row, quote_feed, throughput
 
 EACH = "KiB each"
+# The daemon lets HTTP clients have half of its descriptors, and its own are among those.
+_IDLE_READERS = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2 - 100)
 
 
 def _idle_memory(rig: Rig, pace: Pace) -> Figures:
@@ -38,11 +41,6 @@ BROWSER_ROWS = {
     "wss-1000": _row(1000, Door.TLS, throughput),
 }
 IDLE_BROWSER_ROWS = {
-    name: replace(_row(readers, door, _idle_memory), is_repeated=False)
-    for name, readers, door in (
-        ("ws-idle", 10_000, Door.WEBSOCKET),
-        ("sse-idle", 10_000, Door.EVENTS),
-        # A WebSocket over TLS takes three of the daemon's descriptors.
-        ("wss-idle", 5000, Door.TLS),
-    )
+    name: replace(_row(_IDLE_READERS, door, _idle_memory), is_repeated=False)
+    for name, door in (("ws-idle", Door.WEBSOCKET), ("sse-idle", Door.EVENTS), ("wss-idle", Door.TLS))
 }
