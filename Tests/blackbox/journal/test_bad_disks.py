@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import run, wait_until
+from harness.metrics import counts
 from harness.tables import distinct, numbered, numbers, settle
 from journal_steps import STATE, counted, described, read, recording, trades, words, written
 
@@ -58,6 +59,7 @@ def test_a_long_fault_leaves_a_counted_gap(lightstreamer, start_prices, faults, 
         lightstreamer.publish_all("trades", [{"n": str(n), "pad": str(n) * 400} for n in range(start, start + 100)])
         assert numbers(app.events(100, "update")) == list(range(start, start + 100))
     during = app.seen("update")[-1]["time"]
+    assert counts(app, "gaps_total", "reason") == {"disk": 1}
     (folder / "full").unlink()
     assert read(app, until=during)[-1]["error"]["code"] == "disk"
     written(app)
