@@ -1,5 +1,5 @@
 .PHONY: screenshot
-screenshot: release venv ## Make docs/images/live.png again, from a run against the stand-in servers
+screenshot: release test-packages venv ## Make the pictures in docs/images again, from runs against the stand-in servers
 	RTPROXY_BIN="$(BIN)" PYTHONPATH=Tests:Tests/blackbox $(PYTHON) docs/images/screenshot.py
 	RTPROXY_BIN="$(BIN)" PYTHONPATH=Tests:Tests/blackbox $(PYTHON) docs/images/page_screenshot.py
 

@@ -12,7 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import PATIENCE, Daemon, Line, binary, clean_environment, server_table, wait_until
+from harness.ports import reserved_port
 from standins import ably, databridges
+
+from demo.page import READ_ALL, StatusPage
 
 PRICE_APPS = {
     "trading bot": "prices item1 item2 item3 --fields stock_name,bid,ask,last_price",
@@ -90,9 +93,9 @@ def start_servers(cleanup: contextlib.ExitStack) -> str:
     prices, chat, jobs = (process.stdout and process.stdout.readline().strip() for process in processes)
     assert prices and chat and jobs, "a stand-in server did not start"
     return (
-        server_table("prices", protocol="lightstreamer", address=prices)
-        + server_table("chat", protocol="ably", address=chat, key=ably.KEY)
-        + server_table("jobs", protocol="databridges", address=jobs, appKey=databridges.APP_KEY)
+        server_table("prices", protocol="lightstreamer", address=prices, allow=READ_ALL)
+        + server_table("chat", protocol="ably", address=chat, key=ably.KEY, allow=READ_ALL)
+        + server_table("jobs", protocol="databridges", address=jobs, appKey=databridges.APP_KEY, allow=READ_ALL)
     )
 
 
@@ -156,7 +159,8 @@ def show_journal(daemon: Daemon, rtctl: list[str]) -> None:
 def run(cleanup: contextlib.ExitStack) -> None:
     say("Starting stand-ins for Lightstreamer, Ably and dataBridges, and rtproxyd.")
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rtproxy-demo-")))
-    daemon = Daemon(folder, start_servers(cleanup), env={"STATE_DIRECTORY": str(folder)})
+    page = StatusPage(cleanup.enter_context(reserved_port()))
+    daemon = Daemon(folder, page.configuration + start_servers(cleanup), env={"STATE_DIRECTORY": str(folder)})
     cleanup.callback(daemon.stop)
     daemon.start()
     rtctl = [binary("rtctl"), "--socket", str(daemon.socket_path)]
@@ -174,6 +178,8 @@ def run(cleanup: contextlib.ExitStack) -> None:
     print(f"  export RTPROXY_SOCKET={shlex.quote(rtctl[2])} PATH={shlex.quote(str(Path(rtctl[0]).parent))}:$PATH")
     for command in COMMANDS_TO_TRY:
         print(f"  rtctl {command}")
+    say("Open the status page in a browser:" if is_interactive else "It also serves the status page:")
+    print(f"  {page.address_with_boards}\n  Sign in with the token {page.token}")
     if is_interactive:
         say("Press Enter to end the demo.")
         sys.stdin.readline()

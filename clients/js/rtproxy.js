@@ -47,7 +47,7 @@ const FIRST_DELAY_MS = 50;
 const LONGEST_DELAY_MS = 2000;
 /** A browser cannot make a WebSocket wait, so past this much unread text a stream lets go and resumes later. */
 const MOST_UNREAD_CHARACTERS = 8 << 20;
-/** How long a consumer's name may be `in_use`, and how long its last ack may take. */
+/** How long a consumer's name may be `in_use` at first, and how long its last ack may take. */
 const PATIENCE_MS = 10_000;
 /** An ack's reply waits behind unread events. The next ack goes out without it, lest a crash repeat much work. */
 const LONGEST_ACK_WAIT_MS = 50;
@@ -330,7 +330,6 @@ class Consumer {
   #sub;
   #acksInFlight = 0;
   #ackedAt = 0;
-  #inUseUntil = Infinity;
   #isHandling = false;
   #isEnding = false;
   /** @type {number | undefined} */
@@ -377,15 +376,18 @@ class Consumer {
 
   /** @returns {AsyncGenerator<Line, void>} */
   async *#lines() {
-    const reopen = () => this.#dialer.reopen(this.#laterRequest, (error) => this.#mayRetry(error));
+    let inUseUntil = performance.now() + PATIENCE_MS;
+    /** @param {ProxyError} error */
+    const mayRetry = (error) => (error.code === "in_use" ? performance.now() < inUseUntil : isWorthRetrying(error));
+    const reopen = () => this.#dialer.reopen(this.#laterRequest, mayRetry);
     let reply = await this.#dialer.open(this.#firstRequest).catch((error) => {
-      if (error.code === "not_connected" || !this.#mayRetry(error)) throw error;
+      if (error.code === "not_connected" || !mayRetry(error)) throw error;
       return reopen();
     });
+    inUseUntil = Infinity; // After a network's failure, the daemon may take long to miss our own last connection.
     for (; ; reply = await reopen()) {
       const { connection } = this.#dialer;
       this.#sub = reply.sub;
-      this.#inUseUntil = Infinity;
       this.#place.connected();
       connection.onFull = () => this.#stopFlow(connection);
       this.#acknowledge();
@@ -425,13 +427,6 @@ class Consumer {
     } catch {
       connection.close(); // The next connection sends the acks.
     }
-  }
-
-  /** @param {ProxyError} error */
-  #mayRetry(error) {
-    const now = performance.now();
-    this.#inUseUntil = error.code === "in_use" ? Math.min(this.#inUseUntil, now + PATIENCE_MS) : Infinity;
-    return error.code === "in_use" ? now < this.#inUseUntil : isWorthRetrying(error);
   }
 
   #acknowledge() {

@@ -10,7 +10,7 @@ import { TableView } from "./table.js";
  */
 
 /** Nobody reads faster than this, so the daemon conflates tables to it and the page paints no more often. */
-const UPDATES_A_SECOND = 10;
+const UPDATES_A_SECOND = 4;
 
 /** One subscription, shown live. */
 export class Board {
@@ -44,6 +44,7 @@ export class Board {
     const name = visible(query.get("stream") ?? query.get("channel") ?? words(query.get("items")).join(", "));
     const kind = query.has("channel") ? "channel" : modeIn(query);
     setText(parts.name, name);
+    parts.name.title = name;
     setText(parts.about, query.has("stream") ? "from the journal" : visible(`${query.get("server")} · ${kind}`));
     this.element.setAttribute("aria-label", `Board of ${name}`);
     parts.scroller.setAttribute("aria-label", `Rows of ${name}`);

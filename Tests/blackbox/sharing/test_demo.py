@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+import urllib.request
 
 from harness import ROOT, clean_environment, run
 
@@ -48,6 +49,14 @@ def test_on_a_terminal_it_waits_and_its_commands_work(folder):
                 ending = {"subscribe": ["--count", "1"], "top": ["--help"]}.get(command[0], [])
                 result = run("rtctl", *command, *ending, env={"RTPROXY_SOCKET": socket})
                 assert result.returncode == 0, (command, result.stderr)
+            address, token = re.search(r"(http://\S+/)#\S+\s+Sign in with the token (\S+)", shown.decode()).groups()
+            with urllib.request.urlopen(address) as page:
+                assert b"<title>rtproxy</title>" in page.read()
+            events = f"{address}v1/events?server=prices&items=item1&fields=bid"
+            with urllib.request.urlopen(
+                urllib.request.Request(events, None, {"Authorization": f"Bearer {token}"})
+            ) as feed:
+                assert any(b'"bid"' in line for line in feed)
         finally:
             os.write(terminal, b"\n")
     os.close(terminal)
