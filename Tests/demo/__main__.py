@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness import PATIENCE, Daemon, Line, binary, clean_environment, server_table, wait_until
-from harness.ports import reserved_port
 from standins import ably, databridges
 
 from demo.page import READ_ALL, StatusPage
@@ -159,7 +158,7 @@ def show_journal(daemon: Daemon, rtctl: list[str]) -> None:
 def run(cleanup: contextlib.ExitStack) -> None:
     say("Starting stand-ins for Lightstreamer, Ably and dataBridges, and rtproxyd.")
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rtproxy-demo-")))
-    page = StatusPage(cleanup.enter_context(reserved_port()))
+    page = StatusPage()
     daemon = Daemon(folder, page.configuration + start_servers(cleanup), env={"STATE_DIRECTORY": str(folder)})
     cleanup.callback(daemon.stop)
     daemon.start()

@@ -9,7 +9,6 @@ from demo.__main__ import STREAM, start_servers
 from demo.page import StatusPage
 from harness import Daemon
 from harness.browser import chromium
-from harness.ports import reserved_port
 from PIL import Image
 
 MILLISECONDS_TO_FILL_CHARTS = 62_000
@@ -22,7 +21,7 @@ APPS: list[dict[str, object]] = [
 
 
 def start(folder: Path, cleanup: contextlib.ExitStack) -> StatusPage:
-    status_page = StatusPage(cleanup.enter_context(reserved_port()))
+    status_page = StatusPage()
     configuration = status_page.configuration + start_servers(cleanup) + STREAM
     daemon = Daemon(folder, configuration, env={"STATE_DIRECTORY": str(folder)})
     daemon.start()

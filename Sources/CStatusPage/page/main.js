@@ -7,7 +7,7 @@ import { Client, ProxyError } from "./rtproxy.js";
 
 /** Several daemons may be behind one origin, each below a path of its own. */
 const STORAGE_KEY = `rtproxy token ${location.pathname}`;
-const HEARTBEAT_SECONDS = 4;
+const HEARTBEAT_SECONDS = 6;
 
 const signInPage = /** @type {HTMLElement} */ (document.getElementById("sign-in"));
 const problem = /** @type {HTMLElement} */ (document.getElementById("sign-in-problem"));

@@ -6,7 +6,7 @@ import pytest
 from browser_steps import ALLOW, Site, door_tables
 from harness import PATIENCE, ROOT
 from harness.browser import chromium
-from harness.ports import reserved_port
+from harness.ports import free_port
 from harness.streams import STREAMS
 from playwright.sync_api import expect
 
@@ -37,8 +37,7 @@ def page(browser):
 
 @pytest.fixture
 def port():
-    with reserved_port() as number:
-        yield number
+    return free_port()
 
 
 @pytest.fixture

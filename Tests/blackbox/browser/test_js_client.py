@@ -108,8 +108,8 @@ def test_a_daemon_that_falls_silent_is_noticed_and_a_quiet_feed_is_not(page, sit
     frames = []
     page.on("websocket", lambda socket: socket.on("framesent", lambda frame: frames.append(json.loads(frame)["op"])))
     tab = Tab(page, site)
-    page.clock.install()
-    page.clock.pause_at(2_000_000_000)
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
     tab.run(f"follow(client.subscribe('prices', {TRADES}))")
     tab.wait_for("live")
     for _ in range(2):

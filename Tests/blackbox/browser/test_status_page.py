@@ -93,14 +93,13 @@ def test_it_shows_only_what_the_token_allows_with_rates_and_causes(page, start_s
     site = start_site(hidden, allow=[{"token": "web", "grant": ["subscribe"], "patterns": ["EUR*"]}])
     sign_in(page, site, "server=prices&items=EURUSD&fields=n", "server=prices&items=GBPUSD&fields=n")
     board_in(page, "EURUSD")
-    expect(board_in(page, "GBPUSD", "failed").locator(".notice").first).to_contain_text("GBPUSD")
+    expect(board_in(page, "GBPUSD", "failed").locator(".notice").first).to_contain_text("no allow rule")
     card = page.locator(".server")
     expect(card.get_by_role("heading")).to_have_text(["prices"])
     expect(card.locator(".pill")).to_have_text("connected")
-    peak = card.locator("svg title").first
-    expect(peak).to_have_text("Peak in the last minute: 0")
-    site.publish("EURUSD", numbered(0, 50))
-    expect(peak).to_have_text(re.compile(r"minute: .*[1-9]"))
+    expect(card.locator("[data-part=rate]").first).to_have_text("0")
+    site.publish("EURUSD", numbered(0, 500))
+    expect(card.locator("svg title").first).to_have_text(re.compile(r"Peak in the last minute: \d\d"))
     expect(card.locator("path.line").first).to_have_attribute("d", re.compile(r"M[-\d. ]+L"))
 
     site.daemon.reload_with('"EUR*"', '"*USD"')
