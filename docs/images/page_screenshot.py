@@ -7,12 +7,12 @@ from pathlib import Path
 
 from demo.__main__ import STREAM, start_servers
 from demo.page import StatusPage
-from harness import Daemon
+from harness import Daemon, Line
 from harness.browser import chromium
 from PIL import Image
 
 MILLISECONDS_TO_FILL_CHARTS = 62_000
-APPS: list[dict[str, object]] = [
+APPS: list[Line] = [
     *[{"server": "prices", "items": ["item1", "item2", "item3"], "fields": ["bid", "ask"]}] * 12,
     *[{"server": "chat", "channel": "prices"}] * 3,
     *[{"server": "jobs", "channel": "builds"}] * 2,

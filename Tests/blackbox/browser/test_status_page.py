@@ -91,7 +91,7 @@ def test_a_ticket_signs_in_and_leaves_the_address_and_revoking_signs_out(page, s
 def test_it_shows_only_what_the_token_allows_with_rates_and_causes(page, start_site):
     hidden = server_table("secret", protocol="lightstreamer", address="http://127.0.0.1:1", connect="on-demand")
     site = start_site(hidden, allow=[{"token": "web", "grant": ["subscribe"], "patterns": ["EUR*"]}])
-    sign_in(page, site, "server=prices&items=EURUSD&fields=n", "server=prices&items=GBPUSD&fields=n")
+    sign_in(page, site, "server=prices&mode=RAW&items=EURUSD&fields=n", "server=prices&items=GBPUSD&fields=n")
     board_in(page, "EURUSD")
     expect(board_in(page, "GBPUSD", "failed").locator(".notice").first).to_contain_text("no allow rule")
     card = page.locator(".server")
@@ -107,7 +107,7 @@ def test_it_shows_only_what_the_token_allows_with_rates_and_causes(page, start_s
     board_in(page, "GBPUSD")
     site.server.stop()
     expect(card.locator(".notice")).to_contain_text("refused")
-    assert is_dimmed(board_in(page, "EURUSD", "stale").locator("tbody tr"))
+    assert is_dimmed(board_in(page, "EURUSD", "stale").locator("tbody tr").first)
 
 
 def test_boards_of_every_mode_dim_over_a_restart_and_show_the_gap(page, site):
