@@ -1,3 +1,4 @@
+import ProxyProtocol
 import UpstreamAPI
 
 /// The feeds of one server, and the state that the lines played to them add up to.
@@ -12,6 +13,8 @@ final class Audience {
     private var routes: [[(feed: ReplayFeed, item: Int)]]
     /// Those that are still getting their snapshots.
     private var behind: [ReplayFeed] = []
+    /// The latest `recordedTime` so far, which bots use as their clock.
+    private var clock = 0
 
     init(_ catalog: Catalog) {
         (self.catalog, state) = (catalog, PlayedState(catalog))
@@ -57,18 +60,20 @@ final class Audience {
     /// Takes the track's line into the state, before any feed is confirmed.
     func load(from track: Track) {
         _ = track.beginsSnapshot()
+        advanceClock(to: track)
         if let topic = track.topic { state.apply(track.entry, to: topic) }
     }
 
     func play(from track: Track) {
-        let (entry, beginsSnapshot) = (track.entry, track.beginsSnapshot())
+        advanceClock(to: track)
+        let (entry, beginsSnapshot) = (redated(track.entry), track.beginsSnapshot())
         guard let topic = track.topic else {
             guard case .gap = entry else { return }
             for feed in feeds where feed.selection.parts.contains(track.part.number) { feed.play(entry, of: 0) }
             return
         }
         // A later file's snapshot replaces what an earlier one has left.
-        if beginsSnapshot, catalog.topics[topic].mode != .merge {
+        if beginsSnapshot {
             if state.hasRows(topic) { clearTable(topic) }
             dismissMembers(of: topic)
             state.apply(.snapshotClear, to: topic)
@@ -87,7 +92,33 @@ final class Audience {
     }
 
     /// Returns the old one, to be freed in steps.
-    func replaceState() -> PlayedState { exchange(&state, with: PlayedState(catalog)) }
+    func replaceState() -> PlayedState {
+        clock = 0
+        return exchange(&state, with: PlayedState(catalog))
+    }
+
+    private func advanceClock(to track: Track) {
+        switch track.entry {
+        case .update, .message, .presence: clock = max(clock, track.recordedTime)
+        default: break
+        }
+    }
+
+    /// A snapshot's lines have the times of their last changes, which would set the clock back when played as news.
+    private func redated(_ entry: Entry) -> Entry {
+        switch entry {
+        case .update(let values, isSnapshot: true): values.row.recordedTime = clock
+        case .presence(let change) where entry.isSnapshot: return .presence(redated(change))
+        default: break
+        }
+        return entry
+    }
+
+    private func redated(_ change: PresenceChange) -> PresenceChange {
+        var change = change
+        change.body["recordedTime"] = JSON(clock)
+        return change
+    }
 
     private func send(_ entry: Entry, to topic: Int) {
         for (feed, item) in routes[topic] { feed.play(entry, of: item) }
@@ -100,7 +131,7 @@ final class Audience {
     private func dismissMembers(of topic: Int) {
         for var member in state.members(of: topic) {
             member.action = .leave
-            send(.presence(member), to: topic)
+            send(.presence(redated(member)), to: topic)
         }
     }
 }

@@ -50,7 +50,7 @@ struct RecordedEvent {
     }
 
     private var recording: Recording { part.recording }
-    private var recordedTime: Int { Int(time ?? part.startedAt + at) }
+    var recordedTime: Int { Int(time ?? part.startedAt + at) }
 
     mutating func readEntry() -> Entry {
         guard let written = kind?.string else { return damaged("\"event\" must be a string") }

@@ -30,7 +30,8 @@ final class Recording: Equatable {
         guard let (header, place) = try Self.header(of: file),
             header["format"]?.string?.trimmed.lowercased() == "rtproxy-recording"
         else {
-            throw ProxyError(.badRequest, "is not a recording, with its header on one line; make one with rtctl record")
+            let advice = "make one with rtctl record, or rtctl export --recording"
+            throw ProxyError(.badRequest, "is not a recording, with its header on one line; \(advice)")
         }
         guard header["version"]?.int == Self.version else {
             throw ProxyError(.badRequest, "is not in version \(Self.version) of the format, the only one known here")

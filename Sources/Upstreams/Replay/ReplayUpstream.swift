@@ -30,6 +30,8 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
     private var playhead: Playhead?
     /// The tracks whose snapshots are yet to be read, the next one last.
     private var unloaded: [Track] = []
+    /// That of the next of them.
+    private var opening = Opening()
     private var gate: StartGate
     private var gateOpenedAt: Instant?
     private var complaints: Complaints
@@ -179,7 +181,10 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
             if settings.waitFor == 0 { startPlaying() } else { reportStatus() }
             return audience.feeds.forEach(audience.confirm)
         }
-        guard !track.hasEnded, track.entry.isOpening else { return unloaded.removeLast(1) }
+        guard opening.takes(lineOf: track) else {
+            track.insert(exchange(&opening, with: Opening()).postponed)
+            return unloaded.removeLast(1)
+        }
         if track.problem != nil { complaints.note(track) }
         audience.load(from: track)
         track.advance()
@@ -219,6 +224,7 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
 
     private func stopPlaying() {
         (phase, playhead, unloaded, staleParts, gateOpenedAt) = (.ready, nil, [], [], nil)
+        opening = Opening()
         var old = audience.replaceState()
         context.noteHeldMemory(0)
         context.keepDoing { old.dismantle() }

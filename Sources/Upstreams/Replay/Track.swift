@@ -23,18 +23,12 @@ enum Entry {
         default: false
         }
     }
-
-    /// Whether it can be among the lines that a recording opens with.
-    var isOpening: Bool {
-        switch self {
-        case .flow(isStale: false), .ignored: true
-        default: isSnapshot
-        }
-    }
 }
 
 /// Reads one recording, and holds the line that is to be played next.
 final class Track {
+    private typealias Line = (entry: Entry, topic: Int?, problem: String?, at: Double, order: Double)
+
     /// A line's `time` that is further from what its `at` says is not when it was recorded, as in a snapshot.
     private static let longestLagMilliseconds = 5000.0
 
@@ -51,13 +45,17 @@ final class Track {
     private(set) var at = 0.0
     /// The line's place among those of other tracks. `at` lags behind by however long the recorder took to read it.
     private(set) var order: Double
+    /// In Unix milliseconds.
+    private(set) var recordedTime = 0
     private(set) var hasEnded = false
     /// Why the rest of the file cannot be read. It completes a sentence about the file.
     private(set) var failure: String?
 
     private var reader: LineReader
-    /// The topics whose snapshots have begun; nil after the recording's opening.
-    private var opened: Set<Int>? = []
+    /// Lines that come before the next one of the file, the first one last.
+    private var putBack: [Line] = []
+    /// The tables and presence sets that have had a line.
+    private var begunTopics: Set<Int> = []
 
     /// It starts at a line that does nothing, so a track whose time has not come holds no buffer.
     init(_ part: Catalog.Part, fieldCount: Int, longestLine: Int) {
@@ -70,16 +68,27 @@ final class Track {
     var position: Int { reader.position }
     var complaint: String? { problem.map { "line \(lineNumber): \($0)" } }
 
-    /// Whether the line is the first of the snapshot that its topic opens with. Ask once for each line.
+    /// Whether the line is the first of a snapshot that replaces its topic's rows or members. Ask once for each line.
     func beginsSnapshot() -> Bool {
-        guard opened != nil else { return false }
-        if !entry.isOpening { opened = nil }
-        guard entry.isSnapshot, let topic else { return false }
-        return opened?.insert(topic).inserted == true
+        guard part.recording.mode != .merge, let topic else { return false }
+        if case .message = entry { return false }
+        return begunTopics.insert(topic).inserted && entry.isSnapshot
+    }
+
+    /// Has these entries come at the recording's start, and the present line after them.
+    func insert(_ entries: [Entry]) {
+        guard !entries.isEmpty else { return }
+        putBack = [(entry, topic, problem, at, order)] + entries.reversed().map { ($0, nil, nil, 0, part.offset) }
+        hasEnded = false
+        advance()
     }
 
     /// Takes little time whatever the file holds, so the next line may be one that does nothing.
     func advance() {
+        if let line = putBack.popLast() {
+            (entry, topic, problem, at, order) = line
+            return
+        }
         (entry, topic, problem) = (.ignored, nil, nil)
         do {
             switch failure == nil ? try reader.next() : .end {
@@ -102,7 +111,7 @@ final class Track {
         let isObject = try? JSONReader.read(text.span, maxDepth: JSONReader.deepestNesting) { node in
             guard var event = RecordedEvent(node, of: part, values: values, notBefore: at) else { return false }
             entry = event.readEntry()
-            (topic, problem) = (event.topic, event.problem)
+            (topic, problem, recordedTime) = (event.topic, event.problem, event.recordedTime)
             if case .ignored = entry {} else { place(at: event.at, time: event.time) }
             return true
         }

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from harness import run, server_table, wait_until
+from harness.tables import story, table
 
 MIB = 1 << 20
 MONDAY = 1_800_000_000_000
@@ -38,8 +39,8 @@ def day(count, subjects=SUBJECTS, padding=0):
 
 
 def back_test(start_daemon, files, limits="", **options):
-    table = server_table("r", protocol="replay", files=list(files), **{"speed": "max"} | options)
-    return start_daemon(limits + "\n" + table, files=files)
+    server = server_table("r", protocol="replay", files=list(files), **{"speed": "max"} | options)
+    return start_daemon(limits + "\n" + server, files=files)
 
 
 def numbers(app):
@@ -188,6 +189,66 @@ def test_an_export_plays_cleanly_with_its_own_times(start_daemon):
     assert "line " not in daemon.log
 
 
+GAP = {"event": "gap", "reason": "expired"}
+LIVE = {"event": "subscription", "state": "live"}
+STALE = {"event": "subscription", "state": "stale"}
+CLEAR = {"event": "snapshot-clear", "item": "book"}
+
+
+def row(key, n, **keys):
+    return event(PORTFOLIO, n, key=key, command="ADD", **keys)
+
+
+def played(start_daemon, files, *subjects):
+    """A bot that has read the whole back-test."""
+    daemon = back_test(start_daemon, files, waitFor=len(subjects), startDelay=0)
+    bot = daemon.app()
+    for subject in subjects:
+        bot.subscribe("r", **subject)
+    daemon.wait_for_state("r", detail="finished")
+    bot.barrier()
+    return bot
+
+
+@pytest.mark.parametrize("before", [[GAP, LIVE], [STALE], [event(PORTFOLIO, 0, item="other")]])
+def test_a_later_files_snapshot_replaces_the_table_whatever_comes_before_it(start_daemon, before):
+    tuesday = [*before, row("kept", 0, snapshot=True), LIVE | {"at": 5}]
+    files = {
+        "monday": recording(PORTFOLIO, [row("sold", 1), row("kept", 2)], startedAt=MONDAY),
+        "tuesday": recording(PORTFOLIO, tuesday, startedAt=MONDAY + 86_400_000, items=["book", "other"]),
+    }
+    assert list(table(played(start_daemon, files, PORTFOLIO), 1)) == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ([GAP, LIVE], ["gap"]),
+        ([STALE], ["stale", "live"]),
+        ([LIVE, CLEAR], []),
+        ([GAP, STALE], ["gap", "stale", "live"]),
+    ],
+)
+def test_an_export_that_opens_with_a_gap_a_stale_spell_or_a_clear_gives_its_snapshot(start_daemon, before, after):
+    events = [*before, row("a", 0, snapshot=True), LIVE | {"at": 5}, row("b", 9)]
+    bot = played(start_daemon, {"e": recording(PORTFOLIO, events)}, PORTFOLIO)
+    assert story(bot, 1) == ["live", "0", "snapshot-end", *after, "9", "stale"]
+
+
+def test_a_later_files_snapshot_does_not_set_the_clock_back(start_daemon):
+    files = {}
+    member = {"event": "presence", "member": "m"}
+    for subject, name in [(PRICES, "prices"), (PORTFOLIO, "book"), (NEWS, "news")]:
+        first, old = (event(subject, n, time=MONDAY + n) for n in (1, 2))
+        if subject is NEWS:
+            first, old = first | member | {"action": "enter"}, old | member | {"action": "present"}
+        files[f"{name}-1"] = recording(subject, [first], startedAt=MONDAY)
+        files[f"{name}-2"] = recording(subject, [old | {"at": 0, "snapshot": True}], startedAt=MONDAY + 60_000)
+    files["trades"] = recording(CONFIRMS, [event(CONFIRMS, 50_000)], startedAt=MONDAY)
+    bot = played(start_daemon, files, PRICES, PORTFOLIO, NEWS | {"presence": True}, CONFIRMS)
+    assert [line["recordedTime"] - MONDAY for line in bot.history if "time" in line] == [1] * 3 + [50_000] * 5
+
+
 def test_memory_does_not_grow_with_the_file(start_daemon):
     events = [event(PRICES, n, unknown="x" * 100_000) for n in range(600)]
     daemon = back_test(start_daemon, {"big": recording(PRICES, events)}, 'maxCacheSize = "1MiB"', startDelay=0)
@@ -200,7 +261,8 @@ def test_memory_does_not_grow_with_the_file(start_daemon):
 def test_a_wide_sparse_recording_takes_room_only_for_its_values(start_daemon):
     subject = {"items": [f"i{n}" for n in range(10_000)], "fields": [f"f{n}" for n in range(200)]}
     events = [{"event": "update", "item": f"i{n}", "fields": {f"f{n % 200}": "1"}} for n in range(10_000)]
-    daemon = back_test(start_daemon, {"wide": recording(subject, events)}, 'maxMemory = "96MiB"', speed=1)
+    # So slow that it has not finished by the `get`, which would then fail.
+    daemon = back_test(start_daemon, {"wide": recording(subject, events)}, 'maxMemory = "96MiB"', speed=0.001)
     bot = daemon.app()
     bot.subscribe("r", items=["i9999"], fields=["f199"])
     assert bot.event("update")["fields"] == {"f199": "1"}
