@@ -39,8 +39,10 @@ enum Diagnosis {
         let name = server.string("name")
         let state = server.string("state") + (server["detail"].map { " (\($0.plain))" } ?? "")
         let cause = (server["error"].map { ": " + $0.string("message") } ?? "") + Inspection.retry(of: server)
+        let sends = server["durableSends"]?.int ?? 0
+        let backlog = sends > 0 ? "; \(Units.count(sends, "durable send")) queued" : ""
         func finding(_ verdict: Finding.Verdict, _ check: String, _ advice: String?) -> Finding {
-            Finding(verdict, check, server: name, state + cause, advice: advice)
+            Finding(verdict, check, server: name, state + cause + backlog, advice: advice)
         }
         let main: Finding
         switch (server.string("state"), server["error"]?.string("code")) {
@@ -54,7 +56,7 @@ enum Diagnosis {
             let advice = "Check its credentials, and that no other program uses the account. Then run "
             main = finding(.problem, "login", advice + "'rtctl reload' and 'rtctl connect \(name)'.")
         case ("initialized", nil): main = finding(.ok, "session", "It connects when an app needs it.")
-        case ("closed", _) where server["subscriptions"] == 0:
+        case ("closed", _) where server["subscriptions"] == 0 && sends == 0:
             main = finding(.note, "session", "No app uses it. 'rtctl connect \(name)' opens it.")
         case ("closed", _), ("closing", _): main = finding(.problem, "session", "Run 'rtctl connect \(name)'.")
         case ("failed", _): main = finding(.problem, "session", "Remove the cause, then run 'rtctl connect \(name)'.")

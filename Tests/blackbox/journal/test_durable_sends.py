@@ -479,6 +479,16 @@ def test_an_outcome_replaces_the_request_and_goes_after_seven_days_without_freei
 
 
 @only("lightstreamer")
+def test_doctor_finds_those_that_wait_for_a_disconnected_server(device):
+    app = device.start()
+    app.ok("disconnect", server=SERVER)
+    device.daemon.wait_for_state(SERVER, "closed")
+    device.send(app, "a")
+    result = device.daemon.rtctl("doctor", "--text")
+    assert result.returncode == 1 and "1 durable send queued" in result.stdout
+
+
+@only("lightstreamer")
 def test_rtctl_prints_the_ids_and_exits_as_the_outcome_says(device):
     device.start(online=False)
     rtctl = device.daemon.rtctl
