@@ -97,10 +97,11 @@ public struct JournalReport {
             "name": .string(stream.name), "server": .string(layout.server), "configured": .bool(recorder != nil),
         ]
         if let mode = layout.subject.mode {
+            let former = journal.readers.formerItems(of: stream, for: app).map { layout.items.all[$0].text }
             members =
                 members + [
                     "mode": .string(mode.rawValue), "items": JSON(layout.items.shownNames),
-                    "fields": JSON(layout.fields.shownNames),
+                    "fields": JSON(layout.fields.shownNames), "formerItems": JSON(former),
                 ]
         } else {
             members = members + ["channel": JSON(layout.subject.channel?.text), "presence": .bool(layout.hasPresence)]

@@ -10,6 +10,8 @@ struct Export {
     private var reader: EventReader
     private var progress: ExportProgress
     private var gaps = 0
+    /// An outage gets its gap only when it is over, which may be after the export's end.
+    private var isLive = true
 
     static func run(_ invocation: Invocation) throws {
         let selection = try StreamSelection(
@@ -21,7 +23,8 @@ struct Export {
         if invocation.has(.recording) {
             write = try StreamRecording(selection, to: file).write
         } else {
-            write = try selection.printer(to: file, format: invocation.chosenFormat ?? .json).print
+            let isCSVFile = invocation[.output]?.lowercased().hasSuffix(".csv") == true
+            write = try selection.printer(to: file, format: invocation.chosenFormat ?? (isCSVFile ? .csv : .json)).print
         }
         var export = Export(reader: reader, progress: ExportProgress(selection, besides: file))
         do {
@@ -37,6 +40,9 @@ struct Export {
         if export.gaps > 0 {
             Output.warn("the export has \(Units.count(export.gaps, "gap")), where events may be missing.")
         }
+        if !export.isLive {
+            Output.warn("the stream was not live at the end of the export, where events may be missing.")
+        }
     }
 
     private mutating func copy(with write: (SocketLine) throws -> Void) throws {
@@ -48,6 +54,7 @@ struct Export {
                 trouble = nil
                 if !line.isPlainlyData, case let event = try line.parsed() {
                     if event["event"] == "gap" { gaps += 1 }
+                    if event["event"] == "subscription" { isLive = event["state"] == "live" }
                     if let error = event["error"], error["code"] == "disk" {
                         trouble = (Failure(error: error, line: nil), .now)
                     }

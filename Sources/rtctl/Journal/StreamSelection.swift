@@ -40,6 +40,9 @@ struct StreamSelection {
         }
         var subject: JSONObject = [:]
         for key in ["server", "channel", "mode", "items", "fields"] { subject[key] = request[key] ?? entry[key] }
+        if request["items"] == nil, entry["items"] != nil {
+            subject["items"] = .array(entry.list("items") + entry.list("formerItems"))
+        }
         return subject
     }
 

@@ -160,6 +160,47 @@ def test_an_exported_recording_plays_from_the_state_at_its_start(journal, start_
     assert header["startedAt"] == events[-2]["time"] and later[-2]["at"] == 0
 
 
+def test_an_exported_recording_plays_the_events_of_former_items(journal, start_daemon):
+    journal.write(numbered(0, 2), item="quotes")
+    journal.daemon.reload_with('["trades", "quotes"]', '["trades"]')
+    files = {"r.jsonl": output(journal, "export", "trades", "--recording")}
+    app = start_daemon(server_table("r", protocol="replay", file="r.jsonl", speed=1000), files=files).app()
+    app.subscribe("r", items=["quotes"], fields=["n"], mode="DISTINCT")
+    assert numbers(app.events(2, "update")) == [0, 1]
+
+
+def test_an_export_of_a_deleted_span_is_a_gap_and_has_no_later_values(journal):
+    journal.daemon.reload_with("[streams.book]", '[streams.book]\nkeepSize = "64KiB"')
+    journal.write([{"key": "a", "command": "ADD", "n": "1"}], item="book")
+    start = journal.stream("book")["oldest"]
+    until = journal.stream("book")["newest"] + 1
+
+    def has_deleted_the_span():
+        journal.write(({"key": "a", "command": "UPDATE", "n": os.urandom(100).hex()} for _ in range(300)), item="book")
+        oldest = lines(output(journal, "subscribe", "--stream", "book", "--from", "start", "--count", 1))[-1]
+        return oldest["time"] > until
+
+    wait_until(has_deleted_the_span, "the deletion")
+    for begin in ("start", start):
+        exported = lines(output(journal, "export", "book", "--from", begin, "--until", until))
+        assert [(line["event"], line.get("reason")) for line in exported] == [("gap", "expired"), ("end", None)]
+
+
+def test_an_export_that_ends_in_an_outage_says_so(journal):
+    assert journal.daemon.rtctl("export", "trades").stderr == ""
+    journal.ask("disconnect", server="prices")
+    wait_until(lambda: journal.stream()["state"] == "stale")
+    result = journal.daemon.rtctl("export", "trades")
+    assert result.returncode == 0 and "not live at the end" in result.stderr
+
+
+def test_an_export_to_a_csv_file_is_csv_unless_it_asks_otherwise(journal, folder):
+    output(journal, "export", "trades", "--output", folder / "a.CSV")
+    output(journal, "export", "trades", "--output", folder / "b.csv", "--json")
+    assert (folder / "a.CSV").read_text().startswith("time,event,item,")
+    assert lines((folder / "b.csv").read_text())[-1]["event"] == "end"
+
+
 @pytest.mark.parametrize("cause", ["daemon", "signal", "output"])
 def test_an_export_that_is_cut_short_fails_and_says_so(journal, start_rtctl, cause):
     journal.write(numbered(0, 3))

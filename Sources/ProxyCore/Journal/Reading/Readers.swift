@@ -87,12 +87,16 @@ public final class Readers {
             throw ProxyError(.badRequest, "the stream \(stream.name.quoted) is of another server; leave \"server\" out")
         }
         var selection = try Selection(items: request.items, fields: request.fields, in: stream)
-        if request.items == nil {
-            let names = stream.layout.items.all
-            selection.formerItems = Set(names.indices).subtracting(selection.items).sorted()
-                .filter { mayRead(stream, items: [names[$0]], app) }
-        }
+        if request.items == nil { selection.formerItems = formerItems(of: stream, for: app) }
         return (stream, selection)
+    }
+
+    /// The positions of the items that are no longer configured, and that the app may read. Nil may read all.
+    func formerItems(of stream: StoredStream, for app: App?) -> [Int] {
+        let items = stream.layout.items
+        return Set(items.all.indices).subtracting(items.shown).sorted().filter { position in
+            app.map { mayRead(stream, items: [items.all[position]], $0) } ?? true
+        }
     }
 
     func stream(named name: String, for app: App) throws(ProxyError) -> StoredStream {

@@ -212,6 +212,9 @@ public final class StreamReader: PacedReader {
     }
 
     private func arrive() -> Bool {
+        if request.since == nil, request.from == .start, walk.position != .beginning, isPastUntil {
+            owedGap = owedGap ?? .expired
+        }
         if let consumer, consumer.startsAtTime {
             consumer.startTime = nil
             consumer.cursor = owedGap == nil ? cursor : stream.cursor(at: .beginning)
@@ -221,7 +224,7 @@ public final class StreamReader: PacedReader {
             phase = .following
             return true
         }
-        sendOwedGap()
+        if sendOwedGap(), isPastUntil { return finish() }
         if walk.position >= (consumer == nil ? stream.end : stream.committed).position, let trouble {
             tellTrouble(trouble)
         } else {
@@ -231,11 +234,16 @@ public final class StreamReader: PacedReader {
         return true
     }
 
-    /// It goes first: the lines after it have the same cursor, and an ack of one of those would skip it.
-    private func sendOwedGap() {
-        guard let reason = owedGap.take() else { return }
+    /// Whether the walk began, or has jumped to, a place whose state is from after `until`.
+    private var isPastUntil: Bool { walk.segmentTime >= request.until ?? .max }
+
+    /// Returns whether there was one. It goes first: the lines after it have the same cursor, and an ack of one of
+    /// those would skip it.
+    private func sendOwedGap() -> Bool {
+        guard let reason = owedGap.take() else { return false }
         journal.servers[stream.layout.server]?.hub.tally.countGap(reason)
         send(Notice(.gap(Gap(reason: reason)), time: walk.segmentTime))
+        return true
     }
 
     private func showState() {
@@ -296,7 +304,7 @@ public final class StreamReader: PacedReader {
                 lastGiven = walk.position
             case .jumped(let reason):
                 (owedGap, hasPast, lastGiven) = (reason, true, walk.position)
-                sendOwedGap()
+                if sendOwedGap(), isPastUntil { return finish() }
                 tellStatus()
                 showState()
                 return true
