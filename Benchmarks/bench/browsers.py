@@ -38,9 +38,10 @@ BROWSER_ROWS = {
     "ws-100": _row(100, Door.WEBSOCKET, throughput),
     "ws-1000": _row(1000, Door.WEBSOCKET, throughput),
     "sse-1000": _row(1000, Door.EVENTS, throughput),
-    "wss-1000": _row(1000, Door.TLS, throughput),
+    # The rows with TLS are smaller, since their handshakes take far longer than what is measured.
+    "wss-100": _row(100, Door.TLS, throughput),
 }
 IDLE_BROWSER_ROWS = {
-    name: replace(_row(_IDLE_READERS, door, _idle_memory), is_repeated=False)
+    name: replace(_row(1000 if door is Door.TLS else _IDLE_READERS, door, _idle_memory), is_repeated=False)
     for name, door in (("ws-idle", Door.WEBSOCKET), ("sse-idle", Door.EVENTS), ("wss-idle", Door.TLS))
 }
