@@ -24,8 +24,9 @@ public struct ConfigurationFile {
         try loadWithCopy(check: check).settings
     }
 
+    /// `credentials` stand for systemd's copy of the credentials folder.
     public func loadWithCopy(
-        check: (ProxySettings) throws(ProxyError) -> Void
+        credentials: JSONObject? = nil, check: (ProxySettings) throws(ProxyError) -> Void
     ) throws(ConfigurationError) -> (settings: ProxySettings, copy: ConfigurationCopy) {
         let bytes: [UInt8]
         do {
@@ -35,7 +36,8 @@ public struct ConfigurationFile {
         }
         let document = try TOMLDocument(bytes, file: path)
         var copy = ConfigurationCopy(text: String(decoding: bytes, as: UTF8.self), folder: Files.folder(of: path))
-        let files = SecretFiles(configurationFolder: copy.folder, credentialsFolder: credentialsFolder)
+        let files = SecretFiles(
+            configurationFolder: copy.folder, credentialsFolder: credentialsFolder, renewed: credentials)
         do {
             let settings = try read(document.root, of: document, in: copy.folder) { name throws(ProxyError) in
                 let secret = try files.load(name)

@@ -1,8 +1,11 @@
 """The package under a real systemd, as an operator uses it."""
 
+import contextlib
+import http.client
 import itertools
 import json
 import re
+import ssl
 import threading
 
 import pytest
@@ -18,14 +21,14 @@ CONTAINER_SOCKET = "/run/rtproxy/rtproxy.sock"
 
 
 def configure(machine, feed, top="", **options):
-    """The documented way: the secret goes in the credentials folder, then a restart."""
+    """The documented way: the secret goes in the credentials folder, then a reload."""
     machine.ok("umask 077; echo s3cret > /etc/rtproxy/credentials/prices-password")
     login = {"user": "alice", "passwordFile": "prices-password", "sessionRecoveryTimeout": 60}
     table = server_table(
         "prices", protocol="lightstreamer", address=f"https://feed.test:{feed.port}", **login | options
     )
     machine.path(CONFIGURATION).write_text(f"{top}\n{table}")
-    machine.ok("rtproxyd --check; systemctl restart rtproxyd")
+    machine.ok("rtproxyd --check; systemctl reload rtproxyd")
 
 
 def add_to_unit(machine, line):
@@ -75,6 +78,35 @@ def test_members_get_what_their_rules_allow_and_outsiders_nothing(machine, feed)
     journal = wait_until(lambda: machine.ok("journalctl -q -u rtproxyd -o json RTPROXY_SERVER=prices"))
     assert json.loads(journal.splitlines()[0])["RTPROXY_CATEGORY"]
     assert "s3cret" not in machine.ok("journalctl -u rtproxyd")
+
+
+def test_a_reload_rotates_the_token_and_certificate_of_the_credentials_folder(machine, feed, inside, authority):
+    def install(token):
+        certificate, folder = authority.issue_cert("127.0.0.1"), machine.path("/etc/rtproxy/credentials")
+        certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+        certificate.private_key_pem.write_to_path(folder / "key.pem")
+        (folder / "dashboard-token").write_text(token + "\n")
+        return ssl.PEM_cert_to_DER_cert((folder / "cert.pem").read_text())
+
+    def ask(token):
+        context = ssl.create_default_context()
+        authority.configure_trust(context)
+        connection = http.client.HTTPSConnection("127.0.0.1", 7433, context=context, timeout=40)
+        with contextlib.closing(connection):
+            connection.request("GET", "/v1/events?server=prices&items=a&fields=n", headers={"Authorization": token})
+            return connection.sock.getpeercert(True), connection.getresponse().status
+
+    first = install("a" * 32)
+    door = '[http]\nlisten = ":7433"\ncertFile = "cert.pem"\nkeyFile = "key.pem"\n'
+    rules = [{"token": "dashboard", "grant": ["subscribe"]}]
+    configure(machine, feed, door + '[tokens.dashboard]\ntokenFile = "dashboard-token"', allow=rules)
+    assert inside.call(ask, "Bearer " + "a" * 32) == (first, 200)
+    second = install("b" * 32)
+    for command in ("systemctl reload rtproxyd", "systemctl restart rtproxyd"):
+        machine.ok(command)
+        assert [inside.call(ask, "Bearer " + letter * 32) for letter in "ab"] == [(second, 401), (second, 200)]
+    machine.ok("rm /etc/rtproxy/credentials/dashboard-token")
+    assert "tokenFile" in machine.run("rtctl reload").stderr
 
 
 def test_the_journal_works_in_the_sandbox_and_outlasts_a_restart(machine, feed):

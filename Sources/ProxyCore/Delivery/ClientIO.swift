@@ -7,6 +7,12 @@ public protocol ClientIO: AnyObject {
     /// Called only on a change. A new client is read and not watched for writing. A hang-up is reported regardless.
     func watch(_ client: ClientID, reading: Bool, writing: Bool)
     func close(_ client: ClientID)
+    /// Whether the machine at the other end has stopped answering. One that only does not read still answers.
+    func hasVanished(_ client: ClientID) -> Bool
+}
+
+extension ClientIO {
+    public func hasVanished(_ client: ClientID) -> Bool { false }
 }
 
 /// Laid out as an `iovec`, so that a list of them (1,024 at most) goes to the kernel as it is.

@@ -102,6 +102,8 @@ class WebClient: ClientIO {
     /// The jitter spreads the heartbeats of clients that came together.
     private func awaitHeartbeat() {
         setTimer(after: Self.heartbeatInterval * (1 - services.environment.chance() / 5)) { [self] in
+            // TCP would try for a quarter of an hour, in which a consumer's name is taken.
+            guard !services.sockets.hasVanished(id) else { return hungUp() }
             if !exchange(&hasWritten, with: false), outflow.unwritten.isEmpty { sendHeartbeat() }
             awaitHeartbeat()
             settle()

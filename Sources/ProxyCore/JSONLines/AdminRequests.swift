@@ -24,7 +24,9 @@ struct AdminRequests {
 
     func reload(_ request: inout Request) throws(ProxyError) {
         let onlyChecks = try request.arguments.bool("check") ?? false
+        let credentials = try request.arguments.read("credentials", as: "an object of names and texts", \.object)
         try request.arguments.finish()
+        credentials.map(control.renew)
         if !onlyChecks { try control.reload() }
         let warnings = try (onlyChecks ? control.checkSettings() : control.settings).warnings
         request.responder.reply(warnings.isEmpty ? [:] : ["warnings": JSON(warnings)])

@@ -13,6 +13,8 @@ public protocol SettingsControl: AnyObject {
     /// Why the settings in use are not the file's, if they are not.
     var settingsRefusal: ProxyError? { get }
     func reload() throws(ProxyError)
+    /// The files of the credentials folder as they are now, which the daemon may not read by itself.
+    func renew(credentials: JSONObject)
     /// Reads the file, and changes nothing.
     func checkSettings() throws(ProxyError) -> ProxySettings
 }

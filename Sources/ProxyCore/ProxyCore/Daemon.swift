@@ -138,6 +138,8 @@ public final class Daemon: SettingsControl {
     public var settingsRefusal: ProxyError? { platform.settingsRefusal }
     public func checkSettings() throws(ProxyError) -> ProxySettings { try platform.checkSettings() }
 
+    public func renew(credentials: JSONObject) { platform.renew(credentials: credentials) }
+
     public func reload() throws(ProxyError) {
         var new: ProxySettings
         do {

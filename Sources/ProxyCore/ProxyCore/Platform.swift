@@ -10,6 +10,8 @@ public protocol Platform: LoopClock, LogOutput, LinkIO, ClientIO, UserDirectory 
     func reloadSettings() throws(ProxyError) -> ProxySettings
     /// Like `reloadSettings`, but changes nothing.
     func checkSettings() throws(ProxyError) -> ProxySettings
+    /// From now on these texts stand for systemd's copy of the credentials folder.
+    func renew(credentials: JSONObject)
     /// Why the settings in use are not the file's: a restart or a reload has refused it, and no reload has worked since.
     var settingsRefusal: ProxyError? { get }
     /// Keeps a few secret bytes, in memory only, for the next process in case this one crashes.
@@ -20,6 +22,7 @@ public protocol Platform: LoopClock, LogOutput, LinkIO, ClientIO, UserDirectory 
 
 extension Platform {
     public func checkSettings() throws(ProxyError) -> ProxySettings { try reloadSettings() }
+    public func renew(credentials: JSONObject) {}
     public var settingsRefusal: ProxyError? { nil }
     public var disk: (any DiskIO)? { nil }
 }

@@ -4,7 +4,7 @@ import Sessions
 /// Where the settings come from.
 public protocol SettingsSource {
     /// Reads the configuration. `copy` holds all that was read, secrets included.
-    func load() throws(ProxyError) -> (settings: ProxySettings, copy: [UInt8])
+    func load(credentials: JSONObject?) throws(ProxyError) -> (settings: ProxySettings, copy: [UInt8])
     /// The settings in a `copy` that an earlier process made.
     func restore(from copy: [UInt8]) -> ProxySettings?
 }
@@ -14,6 +14,9 @@ public protocol SettingsSource {
 final class SettingsKeeper {
     /// Why the settings in use are not the file's, until a reload succeeds.
     private(set) var refusal: ProxyError?
+
+    /// In place of systemd's copy of the credentials folder, once a reload has brought them.
+    var credentials: JSONObject?
 
     private let source: any SettingsSource
     private let manager: ServiceManager
@@ -28,7 +31,7 @@ final class SettingsKeeper {
         stored = inherited
         var copy: [UInt8]?
         do {
-            let loaded = try source.load()
+            let loaded = try source.load(credentials: nil)
             copy = loaded.copy
             first = loaded.settings
         } catch {
@@ -46,7 +49,7 @@ final class SettingsKeeper {
     /// `apply` may still refuse the new settings.
     func reload(apply: (ProxySettings) throws(ProxyError) -> Void) throws(ProxyError) -> ProxySettings {
         do {
-            let (settings, copy) = try source.load()
+            let (settings, copy) = try source.load(credentials: credentials)
             try apply(settings)
             refusal = nil
             adopt(settings, copy: copy)
@@ -57,7 +60,7 @@ final class SettingsKeeper {
         }
     }
 
-    func check() throws(ProxyError) -> ProxySettings { try source.load().settings }
+    func check() throws(ProxyError) -> ProxySettings { try source.load(credentials: credentials).settings }
 
     private func adopt(_ settings: ProxySettings, copy: [UInt8]?) {
         for warning in settings.warnings { log.write(.warning, warning) }

@@ -77,11 +77,15 @@ final class SystemPlatform: Platform {
 
     func close(_ client: ClientID) { clients.close(client) }
 
+    func hasVanished(_ client: ClientID) -> Bool { clients.hasVanished(client) }
+
     func log(_ entry: LogEntry) { log.write(entry) }
 
     func reloadSettings() throws(ProxyError) -> ProxySettings { try settings.reload(apply: onReload) }
 
     func checkSettings() throws(ProxyError) -> ProxySettings { try settings.check() }
+
+    func renew(credentials: JSONObject) { settings.credentials = credentials }
 
     var settingsRefusal: ProxyError? { settings.refusal }
 

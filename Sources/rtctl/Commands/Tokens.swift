@@ -55,8 +55,8 @@ enum Tokens {
             "  [tokens.dashboard]", "  tokenFile = \(tokenFile.json.text)", "",
             "  [servers.prices]", #"  allow = [{ token = "dashboard", grant = ["subscribe"] }]"#, "",
             "Once a server has 'allow', its Unix users need a rule too.",
-            "Then run 'rtctl reload'. Under systemd, keep the file in /etc/rtproxy/credentials,",
-            "give its name without the folder, and run 'systemctl restart rtproxyd' instead.",
+            "Then run 'sudo rtctl reload'. Under systemd, keep the file in",
+            "/etc/rtproxy/credentials, and give its name without the folder.",
         ]
         for line in lines { errors.print(line.visible) }
         try? errors.flush()
@@ -85,10 +85,10 @@ enum Tokens {
         guard path == "-" || access(path, F_OK) == 0 else {
             throw Failure(.failed, "--token-file names no file, or one in a folder that you may not enter")
         }
-        let (source, limit) = (path == "-" ? "standard input" : path, FileText.largestSecret)
+        let source = path == "-" ? "standard input" : path
         let token: String
         do {
-            token = FileText.trimmed(try FileText.checked(firstBytes(limit + 1, of: path), limit: limit))
+            token = try SecretFile.read(path)
         } catch {
             throw Failure(.failed, "cannot read \(source): \(error.message)")
         }
@@ -97,19 +97,6 @@ enum Tokens {
             throw Failure(.failed, "\(source) has several lines; it must hold the token alone")
         }
         return token
-    }
-
-    private static func firstBytes(_ count: Int, of path: String) throws(ProxyError) -> [UInt8] {
-        if path == "-", isatty(STDIN_FILENO) == 1, let typed = getpass("Token: ") {
-            return Array(String(cString: typed).utf8)
-        }
-        var lastError: ProxyError { ProxyError(.badRequest, String(cString: strerror(errno))) }
-        guard let file = path == "-" ? fdopen(STDIN_FILENO, "r") : fopen(path, "re") else { throw lastError }
-        defer { fclose(file) }
-        var bytes = [UInt8](repeating: 0, count: count)
-        let read = fread(&bytes, 1, count, file)
-        guard ferror(file) == 0 else { throw lastError }
-        return Array(bytes.prefix(Int(read)))
     }
 
     /// Bare in a pipe too, so that a shell can put it into an address.

@@ -116,6 +116,19 @@ def test_a_reload_cuts_off_a_revoked_token_and_no_other(door, new):
     assert statuses == [401, 401, 200 if new else 401]
 
 
+def test_a_reload_may_bring_newer_credentials_than_systemds_copy(door):
+    (door.daemon.folder / "rtproxy_dash").write_text(TOKEN)
+    door.daemon.reload_with(f'token = "{TOKEN}"', 'tokenFile = "dash"')
+    app, local = door.socket(), door.daemon.app()
+    for credentials, word in (({}, "no file"), ({"dash": None}, "UTF-8"), ({"dash": "a\nb"}, "several lines")):
+        assert word in local.error("reload", credentials=credentials)["message"]
+    app.barrier()
+    local.ok("reload", credentials={"dash": TOKEN + "2"})
+    local.ok("reload")
+    assert app.read_to_end()[-1]["error"]["code"] == "unauthorized"
+    door.socket(bearer(TOKEN + "2")).barrier()
+
+
 def test_a_reload_rotates_the_certificate_and_keeps_connections(open_door, folder):
     door = open_door(tls=True)
     app, local = door.socket(), door.daemon.app()
