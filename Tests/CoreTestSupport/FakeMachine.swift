@@ -60,6 +60,7 @@ class FakeMachine: LoopClock, LogOutput, ClientIO, LinkIO, UserDirectory {
 
     func watch(_ client: ClientID, reading: Bool, writing: Bool) {}
     func close(_ client: ClientID) { closed.insert(client) }
+    func hasVanished(_ client: ClientID) -> Bool { false }
     func log(_ entry: LogEntry) { logged.append(entry.message) }
     func userID(named name: String) -> UInt32? { UInt32(name) }
     func groupID(named name: String) -> UInt32? { UInt32(name) }

@@ -7,7 +7,7 @@ import Runtime
 
 /// One parser under test. Its seeds and findings are in the folder of the same name under Inputs.
 enum FuzzTarget: String, CaseIterable {
-    case requests, tlcp, ably, socketio, state, upgrade, textdiff, jsonpatch, vcdiff
+    case requests, http, tlcp, ably, socketio, state, upgrade, textdiff, jsonpatch, vcdiff
 
     private static let outputLimit = 1 << 20
 
@@ -41,6 +41,7 @@ enum FuzzTarget: String, CaseIterable {
         case .requests:
             let requests = second.split(separator: 0x0A).flatMap { [UInt8(ascii: "A")] + $0 + [0x0A] }
             return Self.perform("\(Self.greeting(vendor))\n".utf8 + requests + "W\nR".utf8, with: vendor)
+        case .http: return Self.perform("\(Self.greeting(.lightstreamer))\n".utf8 + input, with: .lightstreamer)
         case .state: return Self.resume(from: second, with: vendor)
         case .upgrade:
             var reply = UpgradeReply(key: "dGhlIHNhbXBsZSBub25jZQ==")

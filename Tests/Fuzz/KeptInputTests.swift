@@ -19,6 +19,10 @@ final class KeptInputTests: XCTestCase {
                     "\(target) \(seed.name): \(lines)")
             }
         }
+        for seed in FuzzTarget.http.inputs where seed.name.hasPrefix("seed") {
+            let output = String(decoding: FuzzTarget.http.run(seed.bytes)?.webOutput ?? [], as: UTF8.self)
+            XCTAssertTrue(output.contains(#""event":"update""#), "\(seed.name): \(output)")
+        }
         for seed in FuzzTarget.stateSeeds { XCTAssertNotNil(FuzzTarget.state.run(seed)) }
     }
 }

@@ -3,6 +3,7 @@ import Codecs
 import CoreSupport
 import DataBridges
 import Delivery
+import FrontDoor
 import Lightstreamer
 import ProxyCore
 import ProxyProtocol
@@ -16,6 +17,7 @@ import UpstreamAPI
 ///     H  it answers an HTTP request with it     E     likewise, with status 401
 ///     X  the oldest link breaks                 W     time passes: a second for each byte of the line, up to 60
 ///     S  the app stops or starts reading        R     the daemon restarts with a hand-over
+///     G  an HTTP request comes                  F     its client sends the rest, with each "\\n" as a newline
 ///
 /// The run traps if the app ever gets a line that is not a JSON object, or the daemon never comes to rest.
 final class Stage: Platform {
@@ -32,6 +34,7 @@ final class Stage: Platform {
     var preciseNow: Instant { now }
     let hostName = "stage"
     private(set) var lines: [JSON] = []
+    private(set) var webOutput: [UInt8] = []
     private(set) var logged: [String] = []
     private(set) lazy var daemon = makeDaemon()
 
@@ -40,6 +43,7 @@ final class Stage: Platform {
     private var links: [(id: LinkID, request: LinkRequest, isOpen: Bool)] = []
     private var output: [UInt8] = []
     private var isStuck = false
+    private var webClient = Stage.app
 
     init(_ vendor: Vendor) { self.vendor = vendor }
 
@@ -87,6 +91,14 @@ final class Stage: Platform {
             isStuck.toggle()
             if !isStuck { daemon.clientBecameWritable(Self.app) }
         case "R": restart()
+        case "G":
+            guard case .takeOver(let begin) = daemon.answer(WebRequest(script: bytes)) else { return }
+            webClient = ClientID(webClient.number + 1)
+            begin(webClient)
+        case "F":
+            let sent = Array(
+                bytes.split(separator: "\\n".utf8, omittingEmptySubsequences: false).joined(separator: [0x0A]))
+            if webClient != Self.app { daemon.client(webClient, sent: sent.span) }
         default: break
         }
     }
@@ -144,7 +156,9 @@ final class Stage: Platform {
                 ["protocol": "databridges", "address": "https://server.test/a", "appKey": "k", "appSecret": "s"]
             }
         let table: JSONObject = [
-            "clientBuffer": 4096, "maxFrameSize": "1MiB", "maxKeptEvents": 8, "servers": ["s": server],
+            "clientBuffer": 4096, "maxFrameSize": "1MiB", "maxKeptEvents": 8, "http": ["listen": ":1"],
+            "tokens": ["t": ["token": "0123456789abcdef"]],
+            "servers": ["s": .object((server.object ?? [:]) + ["allow": [["token": "t", "grant": "subscribe"]]])],
         ]
         let protocols: [any Upstream.Type] = [LightstreamerUpstream.self, AblyUpstream.self, DataBridgesUpstream.self]
         return try ProxySettings(reading: OptionReader(table), protocols: protocols, directory: "/")
@@ -152,6 +166,10 @@ final class Stage: Platform {
 
     func write(_ pieces: UnsafeBufferPointer<OutputPiece>, to client: ClientID) -> Int? {
         guard !isStuck else { return 0 }
+        guard client == Self.app else {
+            for piece in pieces { webOutput += UnsafeBufferPointer(start: piece.start, count: piece.count) }
+            return pieces.reduce(0) { $0 + $1.count }
+        }
         for piece in pieces { output += UnsafeBufferPointer(start: piece.start, count: piece.count) }
         let complete = output.lastIndex(of: 0x0A).map { $0 + 1 } ?? 0
         for line in output[..<complete].split(separator: 0x0A) where checksLines {

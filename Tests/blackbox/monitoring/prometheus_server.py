@@ -18,7 +18,7 @@ SHIPPED = ROOT / "config" / "monitoring"
 def program(name: str) -> Path:
     path = ROOT / ".build/prometheus/usr/bin" / name
     if not path.exists():
-        raise FileNotFoundError(f"{path} is missing: run `make prometheus`")
+        raise FileNotFoundError(f"{path} is missing: run `make servers`")
     return path
 
 
