@@ -11,8 +11,8 @@ from bench.rig import BURST, Rig, Shape
 from bench.rows import Figures, Measure, Pace, Row, quote_feed, throughput
 
 EACH = "KiB each"
-# The daemon lets HTTP clients have half of its descriptors, and its own are among those.
-_IDLE_READERS = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 2 - 100)
+# The daemon lets HTTP clients have two thirds of its descriptors, and its own are among those.
+_IDLE_READERS = min(10_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1] // 3 * 2 - 100)
 
 
 def _idle_memory(rig: Rig, pace: Pace) -> Figures:

@@ -8,7 +8,8 @@ struct MHD_Daemon *rt_http_start(const char *certificate, const char *key, size_
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)certificate},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key},
-        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"},
+        // Only elliptic curves exchange keys: with a large finite field a stranger could make a handshake very slow.
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1:-GROUP-DH-ALL:-DHE-RSA:-RSA"},
         {MHD_OPTION_END, 0, NULL},
     };
     // With MHD_USE_TURBO it closes a connection without shutting it down, so a copy of the descriptor lives on.

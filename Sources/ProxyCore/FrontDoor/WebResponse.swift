@@ -46,7 +46,7 @@ public struct WebResponse: Sendable {
     }
 
     public static let noDescriptors = WebResponse(
-        ProxyError(.limit, "HTTP clients have used up their half of the daemon's file descriptors; raise LimitNOFILE"))
+        ProxyError(.limit, "HTTP clients have used up their share of the daemon's file descriptors; raise LimitNOFILE"))
     static let health = WebResponse(200, text: "ok\n")
     static let wrongMethod = WebResponse(405, text: "Only GET works here.\n").adding([HTTPHeader("Allow", "GET, HEAD")])
 

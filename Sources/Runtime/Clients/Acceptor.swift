@@ -5,8 +5,7 @@ import Glibc
 final class Acceptor {
     struct Limits {
         var perTurn = 256
-        /// Whether half of all descriptors stay for others.
-        var leavesHalf = false
+        var isForHTTP = false
         /// While it is false, connections wait in the kernel.
         var hasRoom: () -> Bool = { true }
     }
@@ -45,8 +44,8 @@ final class Acceptor {
         setrlimit(__rlimit_resource_t(RLIMIT_NOFILE.rawValue), &limit)
     }
 
-    /// HTTP clients get only descriptors below this.
-    static var half: rlim_t { descriptorLimit.rlim_cur / 2 }
+    /// A third of all descriptors stays for local apps and the servers.
+    static var ceilingForHTTP: rlim_t { descriptorLimit.rlim_cur / 3 * 2 }
 
     private static var descriptorLimit: rlimit {
         var limit = rlimit()
@@ -59,9 +58,9 @@ final class Acceptor {
     private func acceptWaiting() {
         // The kernel gives out the lowest free number, so a high one shows that few are left.
         let limit = Self.descriptorLimit.rlim_cur
-        let ceiling = limits.leavesHalf ? Self.half : limit - min(limit / 8, 256)
+        let ceiling = limits.isForHTTP ? Self.ceilingForHTTP : limit - min(limit / 8, 256)
         for _ in 0..<limits.perTurn {
-            guard limits.hasRoom() else { return rest(for: .milliseconds(20)) }
+            guard limits.hasRoom() else { return rest(for: .milliseconds(5)) }
             let connection = rt_accept(listener)
             if connection >= 0 {
                 connection < ceiling ? onConnection(connection) : turnAway(connection)

@@ -25,7 +25,7 @@ final class HTTPEngine {
     private var connections = 0
     /// An engine whose certificate has been replaced lasts until its connections have closed.
     private var whileInUse: HTTPEngine?
-    private var isRunDue = false
+    private var pacer: EnginePacer?
 
     init(
         tls: HTTPSettings.TLS?, on loop: EventLoop, clients: ClientSockets, answer: @escaping (WebRequest) -> WebAnswer
@@ -44,14 +44,16 @@ final class HTTPEngine {
             { engine, connection, _, event in object(engine, as: HTTPEngine.self).note(event, of: connection) },
             context(of: self))
         guard let server else { throw ProxyError(.badRequest, "libmicrohttpd cannot start a server") }
-        loop.watch(rt_http_poller(server), for: .readable) { [unowned self] _ in run() }
+        pacer = EnginePacer(watching: rt_http_poller(server), on: loop) {
+            MHD_run(server)
+            var wait: UInt64 = 0
+            return MHD_get_timeout(server, &wait) == .YES && wait == 0
+        }
     }
 
     deinit {
-        if let server {
-            loop.unwatch(rt_http_poller(server))
-            MHD_stop_daemon(server)
-        }
+        pacer = nil
+        if let server { MHD_stop_daemon(server) }
         for text in pem { free(text) }
     }
 
@@ -70,32 +72,20 @@ final class HTTPEngine {
         return result < 0 ? String(cString: gnutls_strerror(result)) : nil
     }
 
+    var isResting: Bool { pacer?.isResting == true }
+
     /// False, with the descriptor closed, if there is no memory for it.
     func add(_ descriptor: Int32) -> Bool {
         var unknownPeer = sockaddr()
-        runSoon()
+        pacer?.runSoon()
         return MHD_add_connection(server, descriptor, &unknownPeer, socklen_t(MemoryLayout<sockaddr>.size)) == .YES
-    }
-
-    private func run() {
-        withExtendedLifetime(self) {
-            MHD_run(server)
-            var wait: UInt64 = 0
-            if MHD_get_timeout(server, &wait) == .YES, wait == 0 { runSoon() }
-        }
-    }
-
-    private func runSoon() {
-        guard !exchange(&isRunDue, with: true) else { return }
-        loop.later { [self] in
-            isRunDue = false
-            run()
-        }
     }
 
     private func note(_ event: MHD_ConnectionNotificationCode, of connection: OpaquePointer?) {
         connections += event == .CONNECTION_NOTIFY_STARTED ? 1 : -1
-        whileInUse = connections > 0 ? self : nil
+        whileInUse = self
+        // Not from within the library.
+        if connections == 0 { loop.later { [self] in if connections == 0 { whileInUse = nil } } }
         if event == .CONNECTION_NOTIFY_CLOSED { onDone(rt_http_descriptor(connection)) }
     }
 
@@ -111,7 +101,7 @@ final class HTTPEngine {
         case .takeOver(let begin):
             guard let session = rt_http_tls_session(connection) else {
                 let copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)
-                guard copy >= 0, copy < Acceptor.half else {
+                guard copy >= 0, copy < Acceptor.ceilingForHTTP else {
                     close(copy)
                     return Self.queue(.noDescriptors, on: connection)
                 }
@@ -123,7 +113,7 @@ final class HTTPEngine {
             let stream = TLSStream(session) { [self] in
                 shutdown(descriptor, Int32(SHUT_WR))
                 MHD_resume_connection(connection)
-                runSoon()
+                pacer?.runSoon()
             }
             clients.takeOver(descriptor, tls: stream).map(begin)
             return .YES

@@ -79,7 +79,7 @@ final class HTTPServer {
         }
         guard acceptor == nil, let listener else { return }
         let limits = Acceptor.Limits(
-            perTurn: Self.connectionsPerTurn, leavesHalf: purpose == .frontDoor,
+            perTurn: Self.connectionsPerTurn, isForHTTP: purpose == .frontDoor,
             hasRoom: { [unowned self] in hasRoom() })
         acceptor = Acceptor(listener.descriptor, on: loop, limits: limits) { [unowned self] in add($0) }
     }
@@ -91,7 +91,8 @@ final class HTTPServer {
     }
 
     private func hasRoom() -> Bool {
-        waiting.count < Self.mostWaiting || loop.now - waiting[0].since >= Self.leastPatience
+        engine?.isResting != true
+            && (waiting.count < Self.mostWaiting || loop.now - waiting[0].since >= Self.leastPatience)
     }
 
     private func add(_ descriptor: Int32) {

@@ -20,7 +20,7 @@ enum SecretFile {
         return FileText.trimmed(try FileText.checked(Array(bytes.prefix(count)), limit: FileText.largestSecret))
     }
 
-    /// The files in `folder` and below, under the names that systemd gives them; null for one that is no secret's.
+    /// The files in `folder` and below, under the names that systemd gives them; empty for one that is no text.
     /// Nil if the folder cannot be read.
     static func all(in folder: String = folder) -> JSONObject? {
         guard let listing = opendir(folder) else { return nil }
@@ -33,7 +33,7 @@ enum SecretFile {
             let path = folder + "/" + name
             guard name != ".", name != "..", stat(path, &status) == 0 else { continue }
             if status.st_mode & S_IFMT == S_IFREG {
-                secrets[name] = JSON(try? read(path))
+                secrets[name] = .string((try? read(path)) ?? "")
             } else if entry.pointee.d_type == DT_DIR {
                 for inner in all(in: path)?.members ?? [] { secrets[name + "_" + inner.key] = inner.value }
             }

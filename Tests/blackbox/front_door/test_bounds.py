@@ -5,6 +5,7 @@ import os
 import resource
 import select
 import socket
+from pathlib import Path
 
 import pytest
 from harness import wait_until
@@ -50,6 +51,16 @@ def test_a_trickle_and_a_missing_hello_end_after_ten_seconds(door):
     app.barrier()
 
 
+def test_a_handshake_that_waits_for_its_client_does_not_spin(open_door):
+    door = open_door(tls=True)
+    stat = Path(f"/proc/{door.daemon.process.pid}/stat")
+    with socket.create_connection(("127.0.0.1", door.port)) as stalled:
+        stalled.sendall(b"\x16")
+        assert door.get("/healthz").status == 200
+        wait_until(lambda: all(stat.read_text().split()[2] == "S" for _ in range(1000)), "the daemon to sleep")
+        assert not select.select([stalled], [], [], 0)[0], "it slept only once it had dropped the client"
+
+
 def test_idle_strangers_are_few_and_lock_nobody_out(door):
     before = descriptors(door)
     idle = [door.connect() for _ in range(400)]
@@ -74,12 +85,12 @@ def test_browsers_have_a_limit_of_their_own(open_door):
     merge(door.socket())
 
 
-def test_half_of_the_descriptors_stay_for_local_apps(door):
+def test_a_third_of_the_descriptors_stay_for_local_apps(door):
     resource.prlimit(door.daemon.process.pid, resource.RLIMIT_NOFILE, (100, 100))
     with pytest.raises((AssertionError, OSError)):
-        for _ in range(50):
+        for _ in range(67):
             door.socket()
-    for app in [door.daemon.app() for _ in range(30)]:
+    for app in [door.daemon.app() for _ in range(15)]:
         app.barrier()
 
 

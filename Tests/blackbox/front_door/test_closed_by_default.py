@@ -120,7 +120,7 @@ def test_a_reload_may_bring_newer_credentials_than_systemds_copy(door):
     (door.daemon.folder / "rtproxy_dash").write_text(TOKEN)
     door.daemon.reload_with(f'token = "{TOKEN}"', 'tokenFile = "dash"')
     app, local = door.socket(), door.daemon.app()
-    for credentials, word in (({}, "no file"), ({"dash": None}, "UTF-8"), ({"dash": "a\nb"}, "several lines")):
+    for credentials, word in (({}, "no file"), ({"dash": ""}, "UTF-8"), ({"dash": "a\nb"}, "several lines")):
         assert word in local.error("reload", credentials=credentials)["message"]
     app.barrier()
     local.ok("reload", credentials={"dash": TOKEN + "2"})

@@ -48,8 +48,8 @@ public final class Readers {
         let consumer = try request.consumer.map { name throws(ProxyError) in
             guard let known else { return try addConsumer(name, at: request, to: stream, for: app) }
             guard known.user == app.state.peer.user else {
-                throw ProxyError(
-                    .forbidden, "the consumer \(name.quoted) belongs to \(known.user); choose another name")
+                let owner = app.isAdministrator ? known.user.description : "another user"
+                throw ProxyError(.forbidden, "the consumer \(name.quoted) belongs to \(owner); choose another name")
             }
             try checkIdle(known)
             return known
@@ -172,7 +172,7 @@ public final class Readers {
             throw ProxyError(.badRequest, "the stream \(stream.name.quoted) has no consumer \(name.quoted)")
         }
         guard app.isAdministrator || consumer.user == app.state.peer.user else {
-            throw ProxyError(.forbidden, "the consumer \(name.quoted) belongs to \(consumer.user)")
+            throw ProxyError(.forbidden, "the consumer \(name.quoted) belongs to another user")
         }
         try checkIdle(consumer)
         return consumer

@@ -7,7 +7,7 @@ struct TokenSettings {
 
     let name: String
     let secret: String
-    let digest: [UInt8]
+    let digest: String
 
     init(_ name: String, reading table: OptionReader) throws(ProxyError) {
         var options = table
@@ -24,6 +24,8 @@ struct TokenSettings {
         if given.utf8.count < Self.safeLength {
             options.warn(key, "gives a token that is short enough to be guessed; `rtctl token new` makes a good one")
         }
-        (self.name, secret, digest) = (name, given, Digest.sha256(Array(given.utf8)))
+        (self.name, secret, digest) = (name, given, Self.digest(of: given))
     }
+
+    static func digest(of text: String) -> String { Base64.encode(Digest.sha256(Array(text.utf8))) }
 }

@@ -7,7 +7,7 @@ public struct Tokens {
     /// What a connection has shown. It holds for as long as that token is unchanged.
     public struct Pass: Codable {
         fileprivate let name: String
-        fileprivate let digest: [UInt8]
+        fileprivate let digest: String
 
         public var user: Principal { .token(name) }
     }
@@ -19,7 +19,7 @@ public struct Tokens {
 
     private var byName: [String: TokenSettings] = [:]
     /// The time of a lookup by digest tells nothing of a token.
-    private var namesByDigest: [[UInt8]: String] = [:]
+    private var namesByDigest: [String: String] = [:]
 
     init() {}
 
@@ -40,7 +40,7 @@ public struct Tokens {
     public func honours(_ pass: Pass) -> Bool { byName[pass.name]?.digest == pass.digest }
 
     public func pass(forTokenOrTicket text: String, at wallTime: Int) throws(ProxyError) -> Pass {
-        let digest = Digest.sha256(Array(text.trimmed.utf8))
+        let digest = TokenSettings.digest(of: text.trimmed)
         if let name = namesByDigest[digest] { return Pass(name: name, digest: digest) }
         if let pass = try check(ticket: text, at: wallTime) { return pass }
         throw ProxyError(.unauthorized, "that is no token of this daemon, and no ticket that is signed with one")
