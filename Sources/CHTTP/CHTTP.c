@@ -4,7 +4,7 @@
 
 struct MHD_Daemon *rt_http_start(const char *certificate, const char *key, size_t memory_per_connection,
                                  MHD_AccessHandlerCallback on_request, MHD_NotifyConnectionCallback on_connection,
-                                 void *context) {
+                                 rt_http_address_callback on_address, void *context) {
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)certificate},
         {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)key},
@@ -16,8 +16,9 @@ struct MHD_Daemon *rt_http_start(const char *certificate, const char *key, size_
     unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
                      (certificate ? MHD_USE_TLS : MHD_USE_TURBO);
     return MHD_start_daemon(flags, 0, NULL, NULL, on_request, context, MHD_OPTION_NOTIFY_CONNECTION, on_connection,
-                            context, MHD_OPTION_CONNECTION_LIMIT, INT_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT,
-                            memory_per_connection, MHD_OPTION_ARRAY, certificate ? tls : tls + 3, MHD_OPTION_END);
+                            context, MHD_OPTION_URI_LOG_CALLBACK, on_address, context, MHD_OPTION_CONNECTION_LIMIT,
+                            INT_MAX, MHD_OPTION_CONNECTION_MEMORY_LIMIT, memory_per_connection, MHD_OPTION_ARRAY,
+                            certificate ? tls : tls + 3, MHD_OPTION_END);
 }
 
 int rt_http_poller(struct MHD_Daemon *server) {

@@ -14,12 +14,14 @@ import XCTest
 private final class DoorRig: FakeMachine, Platform {
     static let client = ClientID(1)
 
+    var token = "secret"
     var isUnreachable = false
     private(set) var written: [UInt8] = []
     private(set) var daemon: Daemon!
 
-    init(_ path: String, query: [(String, String)] = [], hasToken: Bool = true) throws {
+    init(_ path: String, query: [(String, String)] = [], hasToken: Bool = true, room: Int = .max) throws {
         super.init()
+        self.room = room
         daemon = Daemon(settings: try reloadSettings(), platform: self, ownUser: 1)
         daemon.start()
         var request = WebRequest(method: "GET", path: path)
@@ -53,7 +55,7 @@ private final class DoorRig: FakeMachine, Platform {
 
     func reloadSettings() throws(ProxyError) -> ProxySettings {
         try ProxySettings([
-            "http": ["listen": ":1"], "tokens": ["t": ["token": "secret"]],
+            "http": ["listen": ":1"], "tokens": ["t": ["token": .string(token)]],
             "servers": ["s": ["protocol": "scripted", "allow": [["token": "t", "grant": "subscribe"]]]],
         ])
     }
@@ -87,6 +89,31 @@ final class WebClientTests: XCTestCase {
         rig.advance(by: .seconds(25))
         XCTAssertEqual(rig.closed, [DoorRig.client])
         XCTAssertEqual(rig.daemon.heldResources, [:])
+    }
+
+    func testTheEndOfAResponseWaitsForAReaderThatHasPaused() throws {
+        let rig = try DoorRig("/v1/events", query: [("server", "absent")], room: 10)
+        rig.advance(by: .seconds(3600))
+        XCTAssertEqual(rig.closed, [])
+        rig.room = .max
+        rig.daemon.clientBecameWritable(DoorRig.client)
+        let text = rig.takeText()
+        XCTAssertTrue(text.hasPrefix("HTTP/1.1 404") && text.hasSuffix("}}\n"), text)
+        XCTAssertEqual(rig.closed, [DoorRig.client])
+    }
+
+    func testAClientThatIsBehindStillHearsThatItsTokenIsRevoked() throws {
+        let rig = try DoorRig("/v1/socket", room: 10)
+        let ping = Array(#"{"op":"ping"}"#.utf8)
+        rig.send([0x81, 0x80 | UInt8(ping.count), 0, 0, 0, 0] + ping)
+        rig.advance(by: .zero)
+        rig.token = "another"
+        try rig.daemon.reload()
+        rig.room = .max
+        rig.daemon.clientBecameWritable(DoorRig.client)
+        let written = rig.take()
+        XCTAssertTrue(String(decoding: written, as: UTF8.self).contains(#""code":"unauthorized""#))
+        XCTAssertEqual(written.suffix(4), [0x88, 2, 0x03, 0xF0])
     }
 
     func testAHelloHasTenSecondsAndACloseTwo() throws {

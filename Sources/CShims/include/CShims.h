@@ -3,6 +3,7 @@
 
 #include <curl/curl.h>
 #include <getopt.h>
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/epoll.h>
@@ -28,6 +29,9 @@ static const int rt_socket_stream = SOCK_STREAM;
 static const int rt_socket_datagram = SOCK_DGRAM;
 static const int rt_socket_nonblocking = SOCK_NONBLOCK;
 static const int rt_socket_close_on_exec = SOCK_CLOEXEC;
+static const int rt_shut_writing = SHUT_WR;
+static const int rt_shut_both = SHUT_RDWR;
+static const int rt_protocol_tcp = IPPROTO_TCP;
 
 /// accept4 for a non-blocking, close-on-exec connection.
 int rt_accept(int listener);

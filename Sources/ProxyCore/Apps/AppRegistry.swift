@@ -145,6 +145,8 @@ public final class AppRegistry: ServerObserver {
     public func server(_ server: Server, announces event: String, _ members: JSONObject, about names: AccessNames) {
         for app in watchers.sortedValues where server.access.mayKnow(names, app.identity) {
             guard app.state.watchesAllServers || app.state.watchedServers.contains(server.name) else { continue }
+            // Properties tell of the account at the vendor.
+            guard event != "property" || app.state.peer.user.uid != nil else { continue }
             self.server(server, tells: app.id, event, members)
         }
     }

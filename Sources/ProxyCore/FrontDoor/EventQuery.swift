@@ -10,7 +10,8 @@ enum EventQuery {
 
     static func line(for request: WebRequest) throws(ProxyError) -> [UInt8] {
         var keys: JSONObject = ["op": "subscribe"]
-        for (key, text) in request.query where !key.isEmpty && key != "ticket" {
+        // "_" is what libraries add to defeat caches.
+        for (key, text) in request.query where !key.isEmpty && key != "ticket" && key != "_" {
             guard key != "op", key != "id" else { throw ProxyError(.badRequest, "a query takes no \(key.quoted)") }
             guard key != "consumer" else {
                 throw ProxyError(.badRequest, "a consumer must send acks, so it needs /v1/socket")
@@ -21,6 +22,12 @@ enum EventQuery {
                 guard keys[key] == nil else { throw ProxyError(.badRequest, "\(key.quoted) is given twice; keep one") }
                 keys[key] = value(of: key, text)
             }
+        }
+        // Only DISTINCT takes a length.
+        if keys["mode"]?.string?.trimmed.uppercased() != "DISTINCT",
+            let flag = keys["snapshot"]?.string.flatMap({ truths[$0] })
+        {
+            keys["snapshot"] = .bool(flag)
         }
         // A browser reconnects with the same address, so this is the later of the two.
         if let cursor = try request.header("Last-Event-ID"), !cursor.isEmpty { keys["since"] = .string(cursor) }

@@ -72,7 +72,8 @@ final class EventStreamClient: WebClient {
     }
 
     /// EventSource gives up for good on any status but 200, so one that comes during a restart gets an empty stream.
-    override func sendFarewell() {
+    override func sendFarewell(_ lastLine: [UInt8]?) {
+        lastLine.map { Array($0.dropLast()) }?.withUnsafeBufferPointer(add)
         if case .awaitingReply(let headers) = stage { open(with: headers) }
         sendChunk()
         if isStreaming, isChunked { outflow.send(Array("0\r\n\r\n".utf8)) }
@@ -92,9 +93,8 @@ final class EventStreamClient: WebClient {
         case .awaitingReply(let headers):
             let bytes = Array(line) + [Self.newline]
             guard let error = (try? JSONReader.parse(bytes))?["error"] else { return open(with: headers) }
-            let length = [HTTPHeader("Content-Length", String(bytes.count)), HTTPHeader("Connection", "close")]
             let refusal = WebResponse(refusal: bytes, code: error["code"]?.string.flatMap(ErrorCode.init))
-            outflow.send(refusal.adding(headers + length).head + bytes)
+            outflow.send(refusal.adding(headers).whole)
             stage = .refused
         case .refused: break
         }

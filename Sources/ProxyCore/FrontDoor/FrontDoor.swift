@@ -17,7 +17,7 @@ public final class FrontDoor {
 
     /// WebSockets that have yet to show a token. Past this the oldest goes, so that idle ones lock nobody out.
     private static let mostStrangers = 1024
-    /// For clients to answer the daemon's close.
+    /// For clients to finish a message, or to answer the daemon's close.
     private static let timeToLeave = Duration.milliseconds(250)
 
     private let services: DoorServices
@@ -26,6 +26,7 @@ public final class FrontDoor {
     private var clients: [ClientID: WebClient] = [:]
     private var strangers: Set<ClientID> = []
     private var farewell: CloseCode?
+    private var isPatienceOver = false
 
     public init(settings: ProxySettings, apps: AppRegistry, connections: SocketConnections, sockets: any ClientIO) {
         services = DoorServices(apps: apps, connections: connections, sockets: sockets, tokens: settings.tokens)
@@ -51,7 +52,7 @@ public final class FrontDoor {
     public func dismissWhoMayNotStay() {
         for client in clients.sortedValues {
             if let pass = client.pass, !services.tokens.honours(pass) {
-                client.app?.dismiss(ProxyError(.unauthorized, "\(pass.user) has been changed or revoked"))
+                client.dismiss(ProxyError(.unauthorized, "\(pass.user) has been changed or revoked"))
             } else if router == nil {
                 client.end(.stopping)
             }
@@ -107,17 +108,21 @@ public final class FrontDoor {
 
     // MARK: Ending
 
-    /// Whether those whom `leave` has told to go have gone.
-    public var isAtRest: Bool { clients.values.allSatisfy { farewell == .restarting && $0.canBeHandedOver } }
+    /// Whether `leave` has done what it can. `save` closes those that are left and cannot be handed over.
+    public var isAtRest: Bool {
+        isPatienceOver
+            || clients.values.allSatisfy { farewell == .restarting && ($0.canBeHandedOver || $0.awaitsReplies) }
+    }
 
     /// Closes every connection, or with `handingOver` those that the next process could not carry on.
     public func leave(handingOver: Bool) {
         guard farewell == nil else { return }
         let code = handingOver ? CloseCode.restarting : .stopping
         farewell = code
-        let leavers = { [self] in clients.sortedValues.filter { !(handingOver && $0.canBeHandedOver) } }
-        for client in leavers() { client.end(code) }
-        services.environment.after(Self.timeToLeave) { for client in leavers() { client.hungUp() } }
+        for client in clients.sortedValues {
+            if handingOver, client.mayBeHandedOver || client.awaitsReplies { client.settle() } else { client.end(code) }
+        }
+        services.environment.after(Self.timeToLeave) { [self] in isPatienceOver = true }
     }
 
     /// Nil if there is nobody.

@@ -38,6 +38,7 @@ class WebClient: ClientIO {
     private var wanted = (reading: true, writing: false)
     private var watched = (reading: true, writing: false)
     private var hasWritten = false
+    private var lastLine: [UInt8]?
     private var timer: Timer?
 
     init(_ id: ClientID, isSecure: Bool, services: DoorServices) {
@@ -51,7 +52,7 @@ class WebClient: ClientIO {
     func sendFrame(of pieces: UnsafeBufferPointer<OutputPiece>, from offset: Int) -> Int { 0 }
     func received(_ bytes: Span<UInt8>) {}
     func sendHeartbeat() {}
-    func sendFarewell() {}
+    func sendFarewell(_ lastLine: [UInt8]?) {}
     func savedFormat(to writer: StateWriter) -> Saved.Format? { nil }
     /// Whether all that the format knows can be saved just now.
     var isAtRest: Bool { false }
@@ -63,7 +64,10 @@ class WebClient: ClientIO {
     // MARK: Becoming an app
 
     /// The keys of a TLS session stay in this process.
-    final var canBeHandedOver: Bool { app != nil && !isSecure && !isClosing && isAtRest }
+    final var mayBeHandedOver: Bool { app != nil && !isSecure && !isClosing }
+    final var canBeHandedOver: Bool { mayBeHandedOver && isAtRest }
+    /// The last of them come only as the daemon saves itself.
+    final var awaitsReplies: Bool { !isClosing && app.map { $0.openOperations > 0 || !$0.gets.isEmpty } == true }
 
     final func admit(with pass: Tokens.Pass) {
         let refusal = services.admit(id)
@@ -84,7 +88,11 @@ class WebClient: ClientIO {
     final func save(to writer: StateWriter, chunks: SavedChunks) -> Saved? {
         guard let pass, canBeHandedOver, let format = savedFormat(to: writer),
             let connection = services.connections.save(id, to: writer, chunks: chunks)
-        else { return nil }
+        else {
+            closeCode = .restarting
+            beginClosing()
+            return nil
+        }
         return Saved(connection: connection, pass: pass, unwritten: writer.store(outflow.unwritten), format: format)
     }
 
@@ -104,7 +112,7 @@ class WebClient: ClientIO {
         setTimer(after: Self.heartbeatInterval * (1 - services.environment.chance() / 5)) { [self] in
             // TCP would try for a quarter of an hour, in which a consumer's name is taken.
             guard !services.sockets.hasVanished(id) else { return hungUp() }
-            if !exchange(&hasWritten, with: false), outflow.unwritten.isEmpty { sendHeartbeat() }
+            if !exchange(&hasWritten, with: false), !isClosing, outflow.unwritten.isEmpty { sendHeartbeat() }
             awaitHeartbeat()
             settle()
         }
@@ -136,8 +144,9 @@ class WebClient: ClientIO {
     }
 
     final func close(_: ClientID) {
+        let isComplete = app?.expectsNothing == true && lastLine == nil && closeCode == .refused && !expectsInput
         (app, charge) = (nil, nil)
-        beginClosing()
+        beginClosing(waitingForReader: isComplete)
     }
 
     // MARK: The socket
@@ -167,14 +176,22 @@ class WebClient: ClientIO {
         queue.close(because: nil)
     }
 
-    final func beginClosing() {
+    /// The error comes last, however far behind the client is.
+    final func dismiss(_ error: ProxyError, id: JSON? = nil) {
+        lastLine = ((id.map { ["id": $0] } ?? [:]) + ["ok": false, "error": error.json] as JSONObject).line
+        guard let queue = app?.queue else { return beginClosing() }
+        queue.close(because: error.message)
+    }
+
+    /// A reader that has been sent all that it asked for may take its time over the end, as on the Unix socket.
+    final func beginClosing(waitingForReader: Bool = false) {
         guard !exchange(&isClosing, with: true) else { return }
-        sendFarewell()
-        setTimer(after: Self.timeToClose, hungUp)
+        sendFarewell(lastLine)
+        if !waitingForReader { setTimer(after: Self.timeToClose, hungUp) }
         settle()
     }
 
-    /// Call it after writing outside of `write`.
+    /// Call it after writing outside of `write`, or when what there is to read may have changed.
     final func settle() {
         let isDone = isClosing && outflow.unwritten.isEmpty && !expectsInput
         if isDone || outflow.isBroken { hungUp() } else { updateInterest() }

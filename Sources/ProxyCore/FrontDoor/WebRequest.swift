@@ -15,6 +15,15 @@ public struct WebRequest {
 
     public init(method: String, path: String) { (self.method, self.path) = (method, path) }
 
+    /// `address` is the path and the query, not yet decoded.
+    public static func refusal(ofAddress address: String) -> WebResponse? {
+        guard address.utf8.count > 15_000 || address.utf8.count(where: { $0 == UInt8(ascii: "&") }) >= 200 else {
+            return nil
+        }
+        let advice = "an address may have 15,000 bytes and 200 keys; separate names with commas, or use /v1/socket"
+        return WebResponse(ProxyError(.tooLarge, advice), status: 414)
+    }
+
     /// A proxy in front may have gone by another of several, so the headers that count may come only once.
     func header(_ name: String) throws(ProxyError) -> String? {
         let values = values(of: name)

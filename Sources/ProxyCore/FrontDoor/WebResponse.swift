@@ -45,6 +45,10 @@ public struct WebResponse: Sendable {
             "HTTP/1.1 \(status) \(phrase)\r\n\(headers.map { "\($0.name): \($0.value)\r\n" }.joined())\r\n".utf8)
     }
 
+    public var whole: [UInt8] {
+        adding([HTTPHeader("Content-Length", String(body.count)), HTTPHeader("Connection", "close")]).head + body
+    }
+
     public static let noDescriptors = WebResponse(
         ProxyError(.limit, "HTTP clients have used up their share of the daemon's file descriptors; raise LimitNOFILE"))
     static let health = WebResponse(200, text: "ok\n")

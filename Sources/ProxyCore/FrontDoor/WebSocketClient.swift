@@ -10,6 +10,7 @@ import UpstreamAPI
 final class WebSocketClient: WebClient {
     private static let timeForHello = Duration.seconds(10)
     private static let longestHello = 8 << 10
+    private static let mostReadWhileLeaving = 2 << 20
     /// The kernel takes 1,024, and the header is one.
     private static let mostPieces = 1023
     private static let newline = UInt8(ascii: "\n")
@@ -17,6 +18,7 @@ final class WebSocketClient: WebClient {
     private var isMidMessage = false
     /// Only in the middle of a message, since it takes 8 KiB.
     private var reader: WebSocketReader?
+    private var readWhileLeaving = 0
     private var isInputOver = false
     /// The text so far, and the size of all frames, until a hello has shown a token.
     private var greeting: (text: [UInt8], size: Int) = ([], 0)
@@ -45,6 +47,10 @@ final class WebSocketClient: WebClient {
     }
 
     override var isAtRest: Bool { reader == nil }
+    /// At a restart, the rest of a message that has begun lets the connection be handed over.
+    override var readsWhenAppDoesNot: Bool {
+        reader != nil && !services.apps.output.readsRequests && readWhileLeaving < Self.mostReadWhileLeaving
+    }
     override var expectsInput: Bool { !isInputOver }
     override func savedFormat(to _: StateWriter) -> Saved.Format? { .webSocket(isMidMessage: isMidMessage) }
 
@@ -56,17 +62,14 @@ final class WebSocketClient: WebClient {
         frame.removeAll(keepingCapacity: true)
         frame.append(pieces[0])
         var (size, offset) = (0, offset)
-        for piece in pieces.prefix(Self.mostPieces) {
-            let bytes = UnsafeBufferPointer(start: piece.start + offset, count: piece.count - offset)
-            var count = min(bytes.count, Outflow.frameSize - size)
-            // A message holds whole lines, and clients limit its size.
-            if count < bytes.count { count = bytes[..<count].lastIndex(of: Self.newline).map { $0 + 1 } ?? count }
+        for piece in pieces.prefix(Self.mostPieces) where size < Outflow.frameSize {
+            let count = min(piece.count - offset, Outflow.frameSize - size)
             if count > 0 { frame.append(OutputPiece(start: piece.start + offset, count: count)) }
             (size, offset) = (size + count, 0)
-            if count < bytes.count { break }
         }
-        guard size > 0, let last = frame.last else { return 0 }
-        let isFinal = last.start[last.count - 1] == Self.newline
+        guard size > 0 else { return 0 }
+        let isFinal = endAtNewline(&frame)
+        size = frame.dropFirst().reduce(0) { $0 + $1.count }
         withUnsafeTemporaryAllocation(of: UInt8.self, capacity: 10) { header in
             var length = 0
             WebSocketWire.header(isMidMessage ? .continuation : .text, size: size, isFinal: isFinal) {
@@ -80,10 +83,27 @@ final class WebSocketClient: WebClient {
         return size
     }
 
+    /// Clients limit a message's size, so a long line's ends with it, and any other with its last whole line.
+    /// False if the pieces after the header have no newline.
+    private func endAtNewline(_ frame: inout [OutputPiece]) -> Bool {
+        for step in 1..<frame.count {
+            let index = isMidMessage ? step : frame.count - step
+            let bytes = UnsafeBufferPointer(start: frame[index].start, count: frame[index].count)
+            guard let end = isMidMessage ? bytes.firstIndex(of: Self.newline) : bytes.lastIndex(of: Self.newline)
+            else { continue }
+            frame[index].count = end + 1
+            frame.removeLast(frame.count - index - 1)
+            return true
+        }
+        return false
+    }
+
     override func sendHeartbeat() { send(.ping, []) }
 
-    override func sendFarewell() {
-        if !isInputOver { send(.close, withUnsafeBytes(of: closeCode.rawValue.bigEndian, Array.init)) }
+    override func sendFarewell(_ lastLine: [UInt8]?) {
+        guard !isInputOver else { return }
+        if let lastLine, !isMidMessage { send(.text, lastLine) }
+        send(.close, withUnsafeBytes(of: closeCode.rawValue.bigEndian, Array.init))
     }
 
     private func send(_ opcode: WebSocketWire.Opcode, _ payload: [UInt8]) {
@@ -98,6 +118,7 @@ final class WebSocketClient: WebClient {
         guard !isInputOver else { return }
         let reader = reader ?? WebSocketReader()
         reader.read(bytes)
+        if !services.apps.output.readsRequests { readWhileLeaving += bytes.count }
         self.reader = reader.isBetweenMessages ? nil : reader
         if !isClosing, app == nil {
             greet(with: reader.text, size: bytes.count)
@@ -144,7 +165,6 @@ final class WebSocketClient: WebClient {
 
     private func refuse(_ error: ProxyError, id: JSON? = nil) {
         services.noteRefusal(error)
-        send(.text, ((id.map { ["id": $0] } ?? [:]) + ["ok": false, "error": error.json] as JSONObject).line)
-        beginClosing()
+        dismiss(error, id: id)
     }
 }

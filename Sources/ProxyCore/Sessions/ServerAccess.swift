@@ -31,6 +31,7 @@ public struct ServerAccess {
         switch need {
         case .administrator: return false
         case .anyGrant: return !rules.isEmpty
+        case .localGrant: return !rules.isEmpty && app.peer.user.uid != nil
         case .grant(let grant, let names): return Self.cover(names, rules.filter { $0.grants.contains(grant) })
         }
     }

@@ -14,6 +14,8 @@ public enum AccessNames: Equatable, Sendable, Codable {
 public enum AccessNeed: Equatable, Sendable {
     /// Anyone who has some grant on the server. For what reveals nothing, or where the upstream checks ownership.
     case anyGrant
+    /// Likewise, but no token. For what tells of the account at the vendor.
+    case localGrant
     case grant(Grant, AccessNames)
     case administrator
 }

@@ -123,7 +123,7 @@ final class ClientSockets {
     /// Seven tries in a row without an answer take 25 s or more.
     func hasVanished(_ id: ClientID) -> Bool {
         var (state, size) = (tcp_info(), socklen_t(MemoryLayout<tcp_info>.size))
-        return getsockopt(descriptor(of: id) ?? -1, Int32(IPPROTO_TCP), TCP_INFO, &state, &size) == 0
+        return getsockopt(descriptor(of: id) ?? -1, rt_protocol_tcp, TCP_INFO, &state, &size) == 0
             && max(state.tcpi_retransmits, state.tcpi_probes) >= 7
     }
 

@@ -1,4 +1,5 @@
 import CHTTP
+import CShims
 import FrontDoor
 import Glibc
 import ProxyProtocol
@@ -35,13 +36,14 @@ final class HTTPEngine {
         server = rt_http_start(
             pem[0], pem[1], Self.memoryPerConnection,
             { engine, connection, path, method, version, _, _, isAnswered in
-                // Only a connection that is being closed comes a second time.
+                // It is set for a connection that is being closed.
                 guard exchange(&isAnswered!.pointee, with: engine) == nil else { return .NO }
                 var request = WebRequest(method: String(cString: method!), path: String(cString: path!))
                 request.isHTTP10 = String(cString: version!) == "HTTP/1.0"
                 return object(engine, as: HTTPEngine.self).serve(request, on: connection!)
             },
             { engine, connection, _, event in object(engine, as: HTTPEngine.self).note(event, of: connection) },
+            { engine, address, connection in HTTPEngine.refuses(address!, on: connection) ? engine : nil },
             context(of: self))
         guard let server else { throw ProxyError(.badRequest, "libmicrohttpd cannot start a server") }
         pacer = EnginePacer(watching: rt_http_poller(server), on: loop) {
@@ -111,13 +113,24 @@ final class HTTPEngine {
             MHD_suspend_connection(connection)
             onDone(descriptor)
             let stream = TLSStream(session) { [self] in
-                shutdown(descriptor, Int32(SHUT_WR))
+                shutdown(descriptor, rt_shut_writing)
                 MHD_resume_connection(connection)
                 pacer?.runSoon()
             }
             clients.takeOver(descriptor, tls: stream).map(begin)
             return .YES
         }
+    }
+
+    /// libmicrohttpd would never answer a request whose query uses up its memory.
+    private static func refuses(_ address: UnsafePointer<CChar>, on connection: OpaquePointer?) -> Bool {
+        guard let refusal = WebRequest.refusal(ofAddress: String(cString: address)) else { return false }
+        let (descriptor, bytes) = (rt_http_descriptor(connection), refusal.whole)
+        _ =
+            rt_http_tls_session(connection).map { gnutls_record_send($0, bytes, bytes.count) }
+            ?? send(descriptor, bytes, bytes.count, 0)
+        shutdown(descriptor, rt_shut_both)
+        return true
     }
 
     private static func queue(_ response: WebResponse, on connection: OpaquePointer) -> MHD_Result {

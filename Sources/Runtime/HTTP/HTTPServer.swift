@@ -1,3 +1,4 @@
+import CShims
 import FrontDoor
 import Glibc
 import ProxyProtocol
@@ -108,5 +109,5 @@ final class HTTPServer {
     }
 
     /// The engine notices, and closes it.
-    private func dropOldest() { shutdown(waiting.removeFirst().descriptor, Int32(SHUT_RDWR)) }
+    private func dropOldest() { shutdown(waiting.removeFirst().descriptor, rt_shut_both) }
 }

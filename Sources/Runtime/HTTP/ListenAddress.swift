@@ -58,8 +58,8 @@ struct ListenAddress: Equatable, CustomStringConvertible {
             let descriptor = socket(address.ai_family, rt_socket_stream | rt_socket_close_on_exec, 0)
             setOption(SOL_SOCKET, SO_REUSEADDR, to: 1, of: descriptor)
             // Connections inherit these. Without the second, megabytes would age in the kernel for a slow reader.
-            setOption(Int32(IPPROTO_TCP), TCP_NODELAY, to: 1, of: descriptor)
-            setOption(Int32(IPPROTO_TCP), TCP_NOTSENT_LOWAT, to: 128 << 10, of: descriptor)
+            setOption(rt_protocol_tcp, TCP_NODELAY, to: 1, of: descriptor)
+            setOption(rt_protocol_tcp, TCP_NOTSENT_LOWAT, to: 128 << 10, of: descriptor)
             guard bind(descriptor, address.ai_addr, address.ai_addrlen) == 0, Glibc.listen(descriptor, .max) == 0 else {
                 let code = errno
                 close(descriptor)

@@ -172,7 +172,7 @@ public final class LightstreamerUpstream: NetworkUpstream, TableUpstream, Operat
             return PreparedOperation(.anyGrant) { [bandwidth] isWaking throws(ProxyError) in
                 try bandwidth.ping(operation, isServerWaking: isWaking)
             }
-        case "options": return answer(.anyGrant, with: liveOptions.options)
+        case "options": return answer(.localGrant, with: liveOptions.options)
         case "set": return answer(.administrator, with: liveOptions.set)
         case "cookies": return answer(.administrator, with: liveOptions.cookies)
         default: return try push.prepare(operation)

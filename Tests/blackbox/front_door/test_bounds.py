@@ -40,6 +40,14 @@ def test_a_huge_request_is_refused(open_door, tls):
     assert door.get("/healthz").status == 200
 
 
+@pytest.mark.parametrize("query", ["&items=a" * 450, "&items=" + "a" * 15_000], ids=["keys", "bytes"])
+def test_a_long_address_is_refused_with_the_limits(open_door, tls, query):
+    door = open_door(tls=tls)
+    response = door.get("/v1/events?server=prices&fields=n" + query, bearer())
+    assert (response.status, "200 keys" in response.body) == (414, True)
+    door.events(server="prices", fields="n", items=",".join(f"i{n}" for n in range(1800))).event("subscription")
+
+
 def test_a_trickle_and_a_missing_hello_end_after_ten_seconds(door):
     trickle, silent, app = door.connect(), door.socket({}), door.socket()
     trickle.sendall(b"GET / HTTP/1.1\r\nX: ")

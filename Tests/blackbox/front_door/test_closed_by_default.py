@@ -62,6 +62,16 @@ def test_a_token_has_only_what_rules_give_it(open_door, allow):
     assert app.drain() == []
 
 
+def test_a_token_is_not_told_of_the_vendors_account(door):
+    app, local = door.socket(), door.daemon.app()
+    assert app.error("options", server="prices")["code"] == "forbidden"
+    for watcher in (app, local):
+        watcher.ok("watch")
+    local.ok("set", server="prices", name="retryDelay", value=3)
+    local.event("property")
+    assert [event["event"] for event in app.drain()] == ["state"]
+
+
 def test_a_quota_holds_over_all_connections_of_a_token(open_door):
     door = open_door(allow=[{"token": "dashboard", "grant": "subscribe", "maxSubscriptions": 1}])
     merge(door.socket())

@@ -1,8 +1,10 @@
 """Restarts and stops, as HTTP clients see them."""
 
+import os
 import signal
 
 from harness import stream_table, wait_until
+from harness.ports import free_port
 from harness.tables import distinct, numbered, numbers, settle
 from web_apps import TOKEN, bearer
 
@@ -29,6 +31,38 @@ def test_plain_clients_carry_on_even_in_the_middle_of_a_frame(lightstreamer, ope
         assert numbers(app.events(sent + 10, "update")) == list(range(sent + 10))
         assert not app.seen("gap")
     assert apps[0].error("clients")["code"] == "forbidden"
+
+
+def test_a_message_that_is_on_its_way_is_read_to_its_end(open_door):
+    door = open_door(systemd=True)
+    app = door.socket()
+    app.protocol.send_text(b"".join(b'{"id":%d,"op":"ping"}\n' % n for n in range(1000, 3000)))
+    frame = b"".join(app.protocol.data_to_send())
+    app.socket.sendall(frame[:100])
+    app.reply(1000)
+    os.kill(door.daemon.pid, signal.SIGSTOP)
+    app.socket.sendall(frame[100:])
+    os.kill(door.daemon.pid, signal.SIGUSR2)
+    assert door.daemon.stop(signal.SIGCONT) == 0
+    door.daemon.start()
+    assert app.reply(2999)["ok"]
+    assert [line["id"] for line in app.history] == list(range(1000, 3000))
+
+
+def test_an_open_send_of_a_tls_client_gets_its_outcome_before_the_close(lightstreamer, open_door):
+    door = open_door(systemd=True, tls=True)
+    app = door.socket()
+    local = door.daemon.app()
+    config = door.daemon.config_path
+    config.write_text(config.read_text().replace(lightstreamer.address, f"http://127.0.0.1:{free_port()}"))
+    local.ok("reload")
+    wait_until(lambda: local.status("prices")["state"] == "disconnected")
+    send = app.post("send", server="prices", data="x", queue=True)
+    app.barrier()
+    assert door.daemon.stop(signal.SIGUSR2) == 0
+    assert app.reply(send)["error"]["code"] == "not_connected"
+    app.read_to_end()
+    assert app.close_code == 1012
 
 
 def test_a_stream_reader_carries_on(lightstreamer, open_door, folder):

@@ -26,6 +26,10 @@ def test_a_line_may_be_longer_than_a_frame(lightstreamer, open_door, tls):
     values = ["é" * size for size in (10, 32_700, 400_000, 10)]
     lightstreamer.publish_all("trades", [{"n": value} for value in values])
     assert [update["fields"]["n"] for update in app.events(4, "update")] == values
+    distinct(app, "bulk")
+    lightstreamer.publish_all("bulk", [{"n": str(n) * size} for n in range(10) for size in (9000, 50_000, 70_000) * 2])
+    app.events(60, "update", item="bulk")
+    assert all(len(message) <= 64 << 10 or message.count(b"\n") == 1 for message in app.messages)
 
 
 def test_requests_come_as_people_send_them(open_door, tls):
