@@ -96,7 +96,7 @@ def at(number, action):
 
 def test_read_takes_times_and_ends(journal, start):
     journal.write(numbered(0, 3))
-    for begin in ("start", "1h", timedelta(hours=1), datetime.now() - timedelta(hours=1)):
+    for begin in ("start", "1h", 3600, datetime(1970, 1, 2), timedelta(hours=1), datetime.now() - timedelta(hours=1)):
         run = start(journal, None, from_=begin, until="now", fields=["n"])
         assert run.result() == [0, 1, 2] and run.events[-1] == rtproxy.End()
     with pytest.raises(rtproxy.Error, match="unknown_stream"):

@@ -11,8 +11,10 @@ from .events import Object
 When = str | int | datetime | timedelta
 """`"start"`, `"now"`, an age (`"2h"` or a timedelta), or a time: a datetime, Unix milliseconds or ISO 8601 text."""
 
-_AGE = re.compile(r"(\d+\.?\d*|\.\d+) *(ms|s|sec|m|min|h|d)")
+_AGE = re.compile(r"(\d+\.?\d*|\.\d+) *(ms|s|sec|m|min|h|d)?")
 _MILLISECONDS = {"ms": 1, "s": 1e3, "sec": 1e3, "m": 6e4, "min": 6e4, "h": 3.6e6, "d": 8.64e7}
+# The daemon takes a smaller number for an age in seconds.
+_EARLIEST_TIME = 10**11
 
 
 def journal_request(stream: str, from_: When, until: When | None, options: dict[str, Any]) -> Object:
@@ -26,12 +28,12 @@ def pinned(request: Object) -> Object:
         text = str(request.get(key)).strip().lower()
         if text == "now":
             request[key] = int(now)
-        elif age := _AGE.fullmatch(text):
-            request[key] = max(0, int(now - float(age[1]) * _MILLISECONDS[age[2]]))
+        elif (age := _AGE.fullmatch(text)) and (age[2] or float(age[1]) < _EARLIEST_TIME):
+            request[key] = max(_EARLIEST_TIME, int(now - float(age[1]) * _MILLISECONDS[age[2] or "s"]))
     return request
 
 
 def _written(when: When | None) -> str | int | None:
     if isinstance(when, timedelta):
-        return max(0, int((time.time() - when.total_seconds()) * 1000))
-    return round(when.timestamp() * 1000) if isinstance(when, datetime) else when
+        return max(_EARLIEST_TIME, int((time.time() - when.total_seconds()) * 1000))
+    return max(_EARLIEST_TIME, round(when.timestamp() * 1000)) if isinstance(when, datetime) else when
