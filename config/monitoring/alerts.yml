@@ -29,7 +29,11 @@ groups:
           description: "`rtctl subscriptions` shows the age of each item."
 
       - alert: RtproxyFeedLosing
-        expr: increase(rtproxy_gaps_total{reason=~"reconnect|upstream|restart"}[10m]) > 0
+        # After a crash a counter can be back at its old value before the next scrape.
+        expr: >-
+          increase(rtproxy_gaps_total{reason=~"reconnect|upstream|restart"}[10m]) > 0
+          or (rtproxy_gaps_total{reason=~"reconnect|upstream|restart"} > 0
+          and on (job, instance) changes(rtproxy_start_time_seconds[10m]) > 0)
         labels: { severity: warning }
         annotations:
           summary: "Events from {{ $labels.server }} were lost ({{ $labels.reason }})"

@@ -29,6 +29,9 @@ public struct Metrics {
             gauge("buffered_bytes", "Memory counted against totalBuffer.", environment.ledger.buffered),
             gauge("memory_bytes", "Memory counted against maxMemory.", environment.ledger.used),
             gauge("memory_limit_bytes", "maxMemory.", environment.limits.memory),
+            gauge(
+                "start_time_seconds", "When the counters began, in Unix time.",
+                (environment.state.startedAt ?? 0) / 1000),
             gauge("largest_client_bytes", "Memory of the app that holds most.", apps.lazy.map(\.memory).max() ?? 0),
         ]
     }

@@ -20,6 +20,8 @@ public final class Environment {
         public let epoch: String
         /// Numbers feeds, links, operations and kept events alike, so that a larger number is a later one.
         public var lastNumber = 0
+        /// Unix milliseconds. The counters have run since then.
+        public var startedAt: Int?
     }
 
     private static let timeForWorkers = Duration.milliseconds(4)
@@ -44,7 +46,7 @@ public final class Environment {
         self.limits = limits
         ledger.apply(limits)
         log = Logger(clock: platform, output: platform, level: logLevel)
-        state = State(epoch: String(platform.random() >> 16, radix: 36))
+        state = State(epoch: String(platform.random() >> 16, radix: 36), startedAt: platform.wallTime)
     }
 
     @inlinable public var now: Instant { clock.now }
@@ -110,6 +112,8 @@ public final class Environment {
 
     public func restore(_ saved: State) throws(UnreadableState) {
         try UnreadableState.check(counter: saved.lastNumber)
+        let startedAt = saved.startedAt ?? state.startedAt
         state = saved
+        state.startedAt = startedAt
     }
 }

@@ -79,6 +79,22 @@ tests:
       - { eval_time: 2m, alertname: RtproxyAppLagging }
       - { eval_time: 13m, alertname: RtproxyFeedLosing }
 
+  - name: a second crash alerts, though its counter looks unchanged
+    interval: 1m
+    input_series:
+      - { series: 'rtproxy_gaps_total{server="prices",reason="restart"}', values: 1x20 }
+      - { series: rtproxy_start_time_seconds, values: 100 100 900x18 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: RtproxyFeedLosing }
+      - eval_time: 2m
+        alertname: RtproxyFeedLosing
+        exp_alerts:
+          - exp_labels: { severity: warning, server: prices, reason: restart }
+            exp_annotations:
+              summary: Events from prices were lost (restart)
+              description: Its apps are told with a gap. `journalctl -u rtproxyd` has what happened to the session.
+      - { eval_time: 13m, alertname: RtproxyFeedLosing }
+
   - name: subscriptions are stale on a server that is up
     interval: 1m
     input_series:
