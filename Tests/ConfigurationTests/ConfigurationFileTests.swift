@@ -87,7 +87,8 @@ final class ConfigurationFileTests: XCTestCase {
         ]
         for (content, cause) in causes {
             try write(content, to: "key")
-            XCTAssertThrowsError(try secrets.load("key")) { XCTAssertTrue("\($0)".contains(cause), "\($0)") }
+            var options = OptionReader(["keyFile": "key"], loadSecret: secrets.load)
+            XCTAssertThrowsError(try options.secret("key")) { XCTAssertTrue("\($0)".contains(cause), "\($0)") }
         }
     }
 }

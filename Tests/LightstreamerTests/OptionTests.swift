@@ -108,7 +108,7 @@ final class OptionTests: XCTestCase {
         let dialogue = try Dialogue()
         let alert: JSONObject = ["fields": ["bid"], "notificationFormat": "{}"]
         let cases: [(String, JSONObject, AccessNeed)] = [
-            ("send", ["data": "x"], .grant(.send, .unbounded)), ("options", [:], .anyGrant),
+            ("send", ["data": "x"], .grant(.send, .unbounded)), ("options", [:], .localGrant),
             ("set", [:], .administrator),
             ("cookies", [:], .administrator), ("mpn.unsubscribe", ["filter": "ALL"], .administrator),
             ("mpn.unsubscribe", ["subscriptionId": "x"], .grant(.send, .unbounded)),
