@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import trustme
-from faulty_relay import Relay
 from harness.fake_systemd import FakeSystemd
+from harness.faulty_relay import Relay
 
 
 @pytest.fixture

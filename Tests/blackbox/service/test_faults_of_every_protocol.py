@@ -8,8 +8,8 @@ import ssl
 
 import pytest
 import trustme
-from faulty_relay import HTTPProxy, copy, fragment, trickle
 from harness import run, wait_until
+from harness.faulty_relay import HTTPProxy, copy, fragment, trickle
 from harness.vendors import SERVER, running, table_for
 from standins.certificates import self_signed
 

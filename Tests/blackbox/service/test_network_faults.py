@@ -6,8 +6,8 @@ import ssl
 
 import pytest
 import trustme
-from faulty_relay import HTTPProxy, SOCKSProxy, fragment, trickle
 from harness import wait_until
+from harness.faulty_relay import HTTPProxy, SOCKSProxy, fragment, trickle
 from service_checks import assert_flowing, await_cause, descriptor_count
 
 TRANSPORTS = pytest.mark.parametrize("transport", ["WS-STREAMING", "HTTP-STREAMING"])

@@ -8,8 +8,8 @@ import socket
 import threading
 
 import pytest
-from faulty_relay import flood
 from harness import wait_until
+from harness.faulty_relay import flood
 from service_checks import assert_flowing, prices_table
 
 
