@@ -14,6 +14,7 @@ from bench.browsers import BROWSER_ROWS, IDLE_BROWSER_ROWS
 from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS
 from bench.journal import SEEK_ROWS, STORE_ROWS
+from bench.moving_in import SDK_ROWS, measure_sdks
 from bench.paths import COST, PATH_ROWS
 from bench.programs import PROGRAMS, SOURCES, Tools
 from bench.rig import RigError, running
@@ -21,7 +22,7 @@ from bench.rows import FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Pace, Resul
 
 ROOT = SOURCES.parent
 ROWS = FAN_OUT_ROWS | BROWSER_ROWS | IDLE_BROWSER_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS | STORE_ROWS | SEEK_ROWS
-ALL_ROWS = [*ROWS, *CLIENTS, *STALLS, *RESTARTS]
+ALL_ROWS = [*ROWS, *CLIENTS, *SDK_ROWS, *STALLS, *RESTARTS]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -54,6 +55,8 @@ def measure(name: str, arguments: argparse.Namespace, tools: Tools) -> dict[str,
     """The programs take turns, so that a disturbance does not fall on one of them alone."""
     if name in CLIENTS:
         return measure_client(name, arguments.rounds, tools)
+    if name in SDK_ROWS:
+        return measure_sdks(SDK_ROWS[name], arguments.rounds)
     row = ROWS.get(name)
     feeds = functools.cache(lambda make: make())
     runs: dict[str, list[Figures]] = defaultdict(list)
@@ -88,6 +91,8 @@ def main() -> None:
             print(f"{name:23}{report.times_redis(results, name)} Redis", flush=True)
         elif name in CLIENTS:
             print(f"{name:23}{report.times_bare_loop(results, name)} the bare loop", flush=True)
+        elif name in SDK_ROWS:
+            print(f"{name:23}{report.share_of_the_sdk(results, name)} of the vendor's SDK", flush=True)
     if set(arguments.program) == set(PROGRAMS) and (texts := report.sections(results, tools)):
         print("", *texts.values(), sep="\n\n")
         report.save(texts, results, ROOT / "docs" if arguments.publish else tools.folder)

@@ -14,6 +14,7 @@ from bench.browsers import BROWSER_ROWS, EACH, IDLE_BROWSER_ROWS
 from bench.clients import CLIENTS
 from bench.fairness import RESTARTS, STALLS, Measurements
 from bench.journal import CATCHING_UP, SEEK_ROWS, STORE_ROWS, STORING
+from bench.moving_in import OURS, SDK_ROWS, VENDORS
 from bench.paths import COST, PATH_ROWS
 from bench.programs import PEERS, PROGRAMS, TITLES, Tools
 from bench.rows import EFFICIENCY, FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Results
@@ -40,6 +41,10 @@ def client_baseline(name: str) -> str:
 
 def times_bare_loop(results: Results, name: str) -> str:
     return f"{rounded(results[name]['client'][COST] / results[client_baseline(name)]['client'][COST])}x"
+
+
+def share_of_the_sdk(results: Results, name: str) -> str:
+    return f"1/{results[name][VENDORS][COST] / results[name][OURS][COST]:.1f}"
 
 
 def sections(results: Results, tools: Tools) -> dict[str, str]:
@@ -99,6 +104,14 @@ def _clients(results: Results) -> str:
         for name, (title, _) in CLIENTS.items()
     )
     return _table(["", "µs", "Times the bare loop"], lines)
+
+
+def _moving_in(results: Results) -> str:
+    lines = []
+    for name, row in SDK_ROWS.items():
+        costs = (rounded(results[name][sdk][COST]) for sdk in (VENDORS, OURS))
+        lines.append([row.title, *costs, f"**{share_of_the_sdk(results, name)}**"])
+    return _table(["", "Vendor's SDK µs", "`rtproxy-run` µs", "Share"], lines)
 
 
 def _costs(results: Results) -> str:
@@ -163,6 +176,11 @@ SECTIONS = {
         _journal,
     ),
     "clients": Section("A client's CPU time for one event, where less is better:", list(CLIENTS), _clients),
+    "moving-in": Section(
+        "An unchanged Lightstreamer program's CPU time for one update, where less is better:",
+        list(SDK_ROWS),
+        _moving_in,
+    ),
     "costs": Section("Latency, memory and rest, where less is better:", ["1000", *REST_ROWS], _costs),
     "scale": Section(
         "rtproxyd at ten times the size, in CPU time and in peak memory above that of the empty daemon:",

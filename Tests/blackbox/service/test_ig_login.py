@@ -5,46 +5,17 @@ import subprocess
 import sys
 
 import pytest
-from aiohttp import web
 from harness import PATIENCE, ROOT, clean_environment, server_table, wait_until
 from harness.vendors import SERVER
+from standins.ig import ACCOUNT, MockIG
 
 SCRIPT = ROOT / "config/examples/ig-login.py"
-ACCOUNT = {"identifier": "trader", "password": " SECRET ", "apiKey": "KEY123"}
-
-
-class MockIG:
-    """POST and PUT /session. `failure` is a status and an error code, or None for a page."""
-
-    def __init__(self, stream):
-        self.stream, self.failure, self.requests = stream, None, []
-
-    async def serve(self, request):
-        body, headers = await request.json(), request.headers
-        self.requests.append(request.method)
-        if self.failure:
-            status, code = self.failure
-            return web.json_response({"errorCode": code}, status=status) if code else web.Response(status=status)
-        if (request.method, headers["Version"]) == ("PUT", "1"):
-            assert (headers["CST"], headers["X-SECURITY-TOKEN"], headers["X-IG-API-KEY"]) == ("c", "xCFD", "KEY123")
-            assert body == {"accountId": "BET", "defaultAccount": False}
-            return web.json_response({"dealingEnabled": True}, headers={"X-SECURITY-TOKEN": "xBET"})
-        assert (request.method, request.path, headers["Version"]) == ("POST", "/gateway/deal/session", "2")
-        assert body | {"apiKey": headers["X-IG-API-KEY"]} == ACCOUNT
-        accounts = [{"accountId": "CFD"}, {"accountId": "BET"}]
-        session = {"currentAccountId": "CFD", "accounts": accounts, "lightstreamerEndpoint": self.stream}
-        return web.json_response(session, headers={"CST": "c", "X-SECURITY-TOKEN": "xCFD"})
 
 
 @pytest.fixture
 def ig(background, lightstreamer):
-    mock = MockIG(lightstreamer.address)
-    runner = background.call(lambda: web.ServerRunner(web.Server(mock.serve)))
-    background.call(runner.setup)
-    background.call(lambda: web.TCPSite(runner, "127.0.0.1", 0).start())
-    mock.gateway = f"http://127.0.0.1:{runner.addresses[0][1]}/gateway/deal"
-    yield mock
-    background.call(runner.cleanup)
+    with MockIG(lightstreamer.address).running(background) as mock:
+        yield mock
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""One connection's lines, without I/O: the blocking and the asyncio client share this."""
+"""One connection's lines, without I/O: all the clients share this."""
 
 import base64
 import io
@@ -94,12 +94,15 @@ class Wire:
             elif line.get("id") is None:
                 self._refused_unread(line)
             elif pending := self._pending.get(line["id"]):
-                pending.answers.append(line)
+                self.answered(pending, line)
+
+    def answered(self, pending: Pending, answer: Object) -> None:
+        pending.answers.append(answer)
 
     def _refused_unread(self, refusal: Object) -> None:
         """A line that the daemon could not read is refused without an id. Never blame a request that went through."""
         waiting = [pending for pending in self._pending.values() if not pending.answers]
         if waiting and (len(waiting) == 1 or refusal["error"]["code"] == "too_large"):
-            max(waiting, key=lambda pending: len(pending.line)).answers.append(refusal)
+            self.answered(max(waiting, key=lambda pending: len(pending.line)), refusal)
         else:
             self.ended = True

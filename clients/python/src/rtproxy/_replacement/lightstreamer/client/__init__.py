@@ -1,0 +1,1 @@
+from rtproxy.lightstreamer import *  # noqa: F403
