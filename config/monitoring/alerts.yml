@@ -87,3 +87,28 @@ groups:
         annotations:
           summary: "The stream {{ $labels.stream }} has lost events to a full or slow disk"
           description: "Its readers get a gap there. See `rtctl streams`."
+
+      - alert: RtproxyFleetNoQuorum
+        expr: rtproxy_fleet_quorum == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not reach a quorum of etcd"
+          description: "Its shared servers are stale. `rtctl fleet` gives the cause."
+
+      - alert: RtproxyFleetNoLeader
+        # RtproxyFleetNoQuorum speaks for a member that cannot know.
+        expr: rtproxy_fleet_has_leader == 0 and on (job, instance) rtproxy_fleet_quorum == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "No member of the fleet leads {{ $labels.server }}"
+          description: "`rtctl fleet` shows who is ready to."
+
+      - alert: RtproxyFleetNoStandby
+        expr: rtproxy_fleet_members < 2 and rtproxy_fleet_quorum == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is the only member of its fleet"
+          description: "Nobody can take over if it fails. See `rtctl doctor` on the other machines."

@@ -131,8 +131,8 @@ extension Command {
         Command(
             name: "doctor", operands: "[SERVER]", summary: "Find out why a feed is quiet",
             details: """
-                It checks the socket, the configuration, each server, the journal, subscriptions without data and apps that \
-                fall behind, says what to do about each problem, and exits 1 if there is one. It opens no session.
+                It checks the socket, the configuration, each server, the fleet, the journal, subscriptions without data \
+                and apps that fall behind, says what to do about each problem, and exits 1 if there is one. It opens no session.
                 """,
             examples: ["sudo rtctl doctor"], run: Doctor.run),
         Command(
@@ -192,6 +192,15 @@ extension Command {
             name: "log-level", operands: "[CATEGORY] [LEVEL]", summary: "Show or change what is logged",
             words: Administration.logWords, examples: ["sudo rtctl log-level transport debug"],
             run: Administration.logLevel),
+        Command(
+            name: "fleet", otherForms: ["move SERVER MEMBER"],
+            summary: "Show the fleet, or move a shared server",
+            details: """
+                It shows who leads each shared server, the members, and the nodes of etcd. move hands a server's \
+                session to MEMBER and waits until that leads. MEMBER is its advertise address, its HOST:PORT or its host.
+                """,
+            words: ["move"], examples: ["sudo rtctl fleet", "sudo rtctl fleet move prices host-b.example.com"],
+            run: FleetCommands.run),
         Command(
             name: "resetqueue", operands: "SERVER", summary: "Empty the queue of calls at a dataBridges router",
             examples: ["sudo rtctl resetqueue jobs"], run: Administration.order("was asked to empty its queue")),

@@ -37,14 +37,14 @@ enum Inspection {
         return Styled(state: state == "connected" && server["stale"] == true ? "connected, stale" : state)
     }
 
-    /// A server's error, warning and durable sends, a line each.
+    /// A server's role in a fleet, error, warning and durable sends, a line each.
     static func remarks(on server: JSON) -> [[Styled]] {
         let name = server.string("name")
         let error = server["error"].map { Styled("\(name): \($0.string("message"))\(retry(of: server))", .red) }
         let warning = server["warning"].map { Styled("\(name): \($0.plain)", .yellow) }
         let count = server["durableSends"]?.int ?? 0
         let backlog = count > 0 ? Styled("\(name): \(Units.count(count, "durable send")) queued") : nil
-        return [error, warning, backlog].compactMap { $0.map { [$0] } }
+        return [FleetCommands.role(of: server), error, warning, backlog].compactMap { $0.map { [$0] } }
     }
 
     private static func remarks(onConfiguration report: JSON?) -> [[Styled]] {

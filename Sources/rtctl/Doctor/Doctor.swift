@@ -38,6 +38,7 @@ struct Doctor {
         }
         if let journal = status["journal"], journal["state"] != "off" { try checkJournal(link, ofServer: only) }
         guard isAdministrator else { return }
+        try checkFleet(link, ofServer: only)
         let request = try invocation.request("subscriptions", ["server": only, "limit": 1_000_000])
         try report(Diagnosis.subscriptions(link.ask(request).reply.list("subscriptions")))
         try report(Diagnosis.apps(link.ask(["op": "clients"]).reply.list("clients")))
@@ -67,6 +68,14 @@ struct Doctor {
         guard status.list("servers").isEmpty else { return }
         let advice = "Add a [servers.NAME] table, or an allow rule for this user, and run 'rtctl reload'."
         try report([Finding(.note, check, "there is no server that you may use", advice: advice)])
+    }
+
+    private mutating func checkFleet(_ link: DaemonLink, ofServer only: JSON?) throws {
+        do {
+            try report(FleetDiagnosis.findings(in: link.ask(["op": "fleet"]).reply, server: only))
+        } catch let failure as Failure where failure.code == .unsupported || failure.code == .unknownOp {
+            // The daemon has no [fleet], or is older than rtctl.
+        }
     }
 
     private mutating func checkJournal(_ link: DaemonLink, ofServer only: JSON?) throws {

@@ -190,3 +190,47 @@ tests:
             exp_annotations:
               summary: The stream trades has lost events to a full or slow disk
               description: Its readers get a gap there. See `rtctl streams`.
+
+  - name: a member is cut off from etcd, and another only for an election
+    interval: 1m
+    input_series:
+      - { series: 'rtproxy_fleet_quorum{instance="cut"}', values: 1 0x12 }
+      - { series: 'rtproxy_fleet_members{instance="cut"}', values: 3 0x12 }
+      - { series: 'rtproxy_fleet_has_leader{instance="cut",server="ig"}', values: 1 0x12 }
+      - { series: 'rtproxy_fleet_quorum{instance="brief"}', values: 1 0 1x11 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: RtproxyFleetNoQuorum }
+      - eval_time: 2m
+        alertname: RtproxyFleetNoQuorum
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cut }
+            exp_annotations:
+              summary: cut does not reach a quorum of etcd
+              description: Its shared servers are stale. `rtctl fleet` gives the cause.
+      - { eval_time: 12m, alertname: RtproxyFleetNoLeader }
+      - { eval_time: 12m, alertname: RtproxyFleetNoStandby }
+
+  - name: the other members go, one server fails over, and one is left without a leader
+    interval: 1m
+    input_series:
+      - { series: 'rtproxy_fleet_quorum{instance="host"}', values: 1x12 }
+      - { series: 'rtproxy_fleet_members{instance="host"}', values: 2 1x11 }
+      - { series: 'rtproxy_fleet_has_leader{instance="host",server="ig"}', values: 1 0x11 }
+      - { series: 'rtproxy_fleet_has_leader{instance="host",server="chat"}', values: 1 0 1x10 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: RtproxyFleetNoLeader }
+      - eval_time: 2m
+        alertname: RtproxyFleetNoLeader
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: host, server: ig }
+            exp_annotations:
+              summary: No member of the fleet leads ig
+              description: "`rtctl fleet` shows who is ready to."
+      - { eval_time: 10m, alertname: RtproxyFleetNoStandby }
+      - eval_time: 11m
+        alertname: RtproxyFleetNoStandby
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: host }
+            exp_annotations:
+              summary: host is the only member of its fleet
+              description: Nobody can take over if it fails. See `rtctl doctor` on the other machines.

@@ -60,7 +60,8 @@ def test_every_query_of_the_dashboard_and_every_metric_of_the_rules_has_data(lig
             return prometheus.query("increase(rtproxy_delivery_latency_seconds_count[1m]) > 0")
 
         wait_until(has_timed_an_event)
-        for query in queries + re.findall(r"\brtproxy_\w+", RULES):
+        # Those of a fleet need etcd, and are tested with it.
+        for query in queries + re.findall(r"\brtproxy_(?!fleet_)\w+", RULES):
             prometheus.wait_for(query)
         choices = {}
         for variable in dashboard["templating"]["list"]:
