@@ -12,7 +12,10 @@ from harness.waiting import PATIENCE, wait_until
 
 
 class Daemon:
-    """`files` are written beside the configuration, which is also $CREDENTIALS_DIRECTORY."""
+    """`files` are written beside the configuration, which is also $CREDENTIALS_DIRECTORY.
+
+    `launcher` is a command that replaces itself with the daemon, such as `nsenter`.
+    """
 
     def __init__(
         self,
@@ -22,6 +25,7 @@ class Daemon:
         files: Mapping[str, str] | None = None,
         env: Mapping[str, str] | None = None,
         arguments: Sequence[str] = (),
+        launcher: Sequence[str] = (),
     ) -> None:
         self.folder = folder
         self.socket_path = folder / "s.sock"
@@ -33,6 +37,7 @@ class Daemon:
         self._environment = clean_environment({"CREDENTIALS_DIRECTORY": str(folder), **(env or {})})
         self._arguments = ["--config", str(self.config_path), "--socket", str(self.socket_path)]
         self._arguments += arguments
+        self._launcher = launcher
         self._apps: list[App] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._should_be_running = False
@@ -50,7 +55,7 @@ class Daemon:
         """Starts the daemon, again after `stop` if need be, and waits until it answers."""
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [binary("rtproxyd"), *self._arguments],
+                [*self._launcher, binary("rtproxyd"), *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

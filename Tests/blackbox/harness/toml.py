@@ -5,15 +5,15 @@ import json
 
 def server_table(name: str, **options: object) -> str:
     """A `[servers.NAME]` table. Options that are None are left out."""
-    return _table(f"servers.{name}", options)
+    return toml_table(f"servers.{name}", options)
 
 
 def stream_table(name: str, **options: object) -> str:
     """Likewise a `[streams.NAME]` table."""
-    return _table(f"streams.{name}", options)
+    return toml_table(f"streams.{name}", options)
 
 
-def _table(path: str, options: dict[str, object]) -> str:
+def toml_table(path: str, options: dict[str, object]) -> str:
     lines = [f"{key} = {_value(value)}" for key, value in options.items() if value is not None]
     return "\n".join([f"[{path}]", *lines, ""])
 

@@ -57,6 +57,13 @@ class Vendor:
         self.publish(text, stream)
         app.take(lambda line: text in (line.get("data"), line.get("fields", {}).get("text")), "the published text")
 
+    def sessions(self) -> list[str]:
+        """The ids of those that are open."""
+        if self.protocol == "databridges":
+            return list(self.server.run(list, self.server.router.sessions))
+        open_now = self.server.sessions() if self.protocol == "lightstreamer" else self.server.connected()
+        return [session.id for session in open_now]
+
     def send_request(self, text: str) -> dict[str, Any]:
         place = {} if self.protocol == "lightstreamer" else {"channel": "orders", "name": "order"}
         return {"op": "send", "server": SERVER, "data": text, **place}

@@ -11,7 +11,9 @@ T = TypeVar("T")
 PATIENCE = float(os.environ.get("RTPROXY_TEST_PATIENCE", "40"))
 
 
-def wait_until(condition: Callable[[], T | None], what: str = "", timeout: float = PATIENCE) -> T:
+def wait_until(
+    condition: Callable[[], T | None], what: str = "", timeout: float = PATIENCE, longest_pause: float = 0.05
+) -> T:
     """Polls until `condition` returns something true, and returns that."""
     deadline = time.monotonic() + timeout
     pause = 0.002
@@ -19,5 +21,5 @@ def wait_until(condition: Callable[[], T | None], what: str = "", timeout: float
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout:g} s in vain for {what or 'the condition'}")
         time.sleep(pause)
-        pause = min(pause * 2, 0.05)
+        pause = min(pause * 2, longest_pause)
     return result

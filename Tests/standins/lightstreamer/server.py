@@ -134,7 +134,11 @@ class LightstreamerServer:
 
     def messages(self) -> list[str]:
         """The messages that reached the application, in that order."""
-        return [request["message"] for request in self._dispatcher.processed_messages]
+        return [request["message"] for request in self.processed()]
+
+    def processed(self) -> list[Request]:
+        """Their requests."""
+        return list(self._dispatcher.processed_messages)
 
     def sessions(self) -> list[Session]:
         return list(self._live_sessions())

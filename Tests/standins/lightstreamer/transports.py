@@ -20,6 +20,7 @@ class Arrival:
     path: str
     headers: dict[str, str]  # names in lower case
     port: int
+    client_host: str
     client_port: int  # the same for requests that share a connection
     time: float
 
@@ -35,8 +36,8 @@ class Transports:
     async def serve(self, http: web.BaseRequest) -> web.StreamResponse:
         headers = {name.lower(): value for name, value in http.headers.items()}
         port = http.get_extra_info("sockname", ("", 0))[1]
-        client_port = http.get_extra_info("peername", ("", 0))[1]
-        arrival = Arrival(http.path, headers, port, client_port, asyncio.get_running_loop().time())
+        client_host, client_port = http.get_extra_info("peername", ("", 0))[:2]
+        arrival = Arrival(http.path, headers, port, client_host, client_port, asyncio.get_running_loop().time())
         self.arrivals.append(arrival)
         with self._outlet("WS" if self._path(http) == "/lightstreamer" else "HTTP", http) as outlet:
             if self._settings.down:
@@ -138,8 +139,10 @@ class Transports:
 
 
 def _requests(name: str, body: str, version: str, transport: str, arrival: Arrival) -> list[Request]:
-    lines = parse_parameter_lines(body)
-    return [Request(name, parameters, version, transport, arrival.headers, arrival.port) for parameters in lines]
+    return [
+        Request(name, parameters, version, transport, arrival.headers, arrival.port, arrival.client_host)
+        for parameters in parse_parameter_lines(body)
+    ]
 
 
 def _bytes(text: str) -> bytes:

@@ -38,6 +38,7 @@ class Request:
     transport: str  # "WS" or "HTTP"
     headers: Mapping[str, str]
     port: int
+    client_host: str
     time: float = field(default_factory=time.monotonic)
 
     def get(self, name: str, default: str = "") -> str:
