@@ -32,6 +32,8 @@ public final class Environment {
     public let ledger = MemoryLedger()
     public var limits: Limits { didSet { ledger.apply(limits) } }
     public private(set) var state: State
+    /// See `UpstreamContext.setArrivalTime`.
+    public var earlierArrival: Int?
     /// Counts the passes of the loop.
     public private(set) var turn = 0
     /// For long work that is no app's.
@@ -51,6 +53,8 @@ public final class Environment {
 
     @inlinable public var now: Instant { clock.now }
     @inlinable public var wallTime: Int { clock.wallTime }
+    /// Of the event that an upstream is reporting.
+    @inlinable public var arrivalTime: Int { earlierArrival ?? wallTime }
     @inlinable public var lastNumber: Int { state.lastNumber }
 
     public func nextNumber() -> Int {

@@ -106,6 +106,12 @@ public final class JSONLinesEncoder: EventEncoder {
                 "the server does not allow these items unfiltered, so it may drop events without notice"
         }
         members["frequency"] = status.frequency.map { JSON($0) }
+        members["shape"] = status.shape.map { shape in
+            var counts: JSONObject = ["items": JSON(shape.itemCount), "fields": JSON(shape.fieldCount)]
+            counts["key"] = shape.keyField.map { JSON($0 + 1) }
+            counts["command"] = shape.commandField.map { JSON($0 + 1) }
+            return .object(counts)
+        }
         return members
     }
 }

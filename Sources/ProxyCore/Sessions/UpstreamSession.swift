@@ -220,6 +220,8 @@ final class UpstreamSession: UpstreamContext {
         environment.ledger.makeRoomIfNeeded()
     }
 
+    func setArrivalTime(_ time: Int?) { environment.earlierArrival = time }
+
     func log(_ level: LogLevel, _ category: LogCategory, _ message: @autoclosure () -> String) {
         environment.log(level, category, server: server.name, message())
     }

@@ -227,6 +227,13 @@ public final class Demand {
         refresh()
     }
 
+    func feedResumed(_ use: FeedUse) {
+        // A part that was asked for again while this feed was away has yet to begin.
+        guard use.hasBegun else { return feedWasConfirmed(use, after: nil, hasSameCaches: false) }
+        track(use)
+        refresh()
+    }
+
     /// With the same caches a channel carries on. A table starts again from its snapshot.
     func feedWasConfirmed(_ use: FeedUse, after outage: GapReason?, hasSameCaches: Bool) {
         track(use)

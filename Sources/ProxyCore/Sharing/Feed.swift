@@ -17,7 +17,7 @@ public final class Feed {
         var outage: GapReason?
         /// What the server said against the feed since it was last confirmed.
         public fileprivate(set) var error: ProxyError?
-        fileprivate(set) var shape: TableShape?
+        public fileprivate(set) var shape: TableShape?
         /// The rate to which the server holds the feed, if that is less than was asked for.
         public fileprivate(set) var ceiling: Double?
         public fileprivate(set) var isFiltered: Bool?
@@ -181,6 +181,7 @@ public final class Feed {
         switch event {
         case .confirmed(let shape): confirm(shape)
         case .suspended: goAway(losing: nil)
+        case .resumed: resume()
         case .lost(let reason): goAway(losing: reason)
         case .gap(let reason, let lost, let item): noteGap(Gap(reason: reason, lost: lost), item: item)
         case .delayed(let error): delay(because: error)
@@ -291,6 +292,13 @@ public final class Feed {
         state.phase = .away
         if let reason { noteOutage(reason) }
         for use in allUses where !use.demand.isOver { use.demand.feedWentAway(use) }
+    }
+
+    private func resume() {
+        guard phase == .away, state.outage == nil else { return }
+        (state.phase, state.error) = (.confirmed, nil)
+        if isOverlapping { hub.merger.note(self) }
+        for use in allUses where !use.demand.isOver { use.demand.feedResumed(use) }
     }
 
     /// The first reason holds until the feed is confirmed again.

@@ -13,6 +13,8 @@ public struct SubscriptionStatus: Equatable, Codable {
     public var isFiltered = false
     /// The rate to which the server holds it, if that is less than the app asked for.
     public var frequency: Double?
+    /// What a group or a schema has turned out to be.
+    public var shape: TableShape?
 
     public init(_ state: SubscriptionState, error: ProxyError? = nil) { (self.state, self.error) = (state, error) }
 }

@@ -315,6 +315,10 @@ public final class Subscription: DemandListener, FlowOwner {
                 $0 < wanted.rate ? $0 : nil
             }
         }
+        if state != .pending, let table = request.table, table.items.list == nil || table.fields.list == nil {
+            status.shape = demand.uses.first?.feed.state.shape
+            status.shape?.itemCount = demand.itemCount
+        }
         announcer.report(status, mayWait: state == .pending && demand.hub.status.isFlowing) { [self] in
             announce($0, asOf: number)
         }

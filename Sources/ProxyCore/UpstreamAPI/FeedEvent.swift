@@ -9,6 +9,8 @@ public enum FeedEvent: Equatable, Sendable {
     /// The feed is away though the connection may be up. The core turns all feeds stale by itself whenever the
     /// status is not `isFlowing`, and live again after that, unless they were `lost` or `suspended`.
     case suspended
+    /// Ends `suspended` in the same subscription: no snapshot follows, and nothing is missing unless a `gap` says so.
+    case resumed
     /// The upstream subscription died with its session, and will be `confirmed` anew. Subscribers get a `gap`,
     /// if it had been confirmed. Say this before the new session's status.
     case lost(GapReason)

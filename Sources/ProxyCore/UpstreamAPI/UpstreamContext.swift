@@ -34,6 +34,8 @@ public protocol UpstreamContext: AnyObject {
     /// The hot path. Keep one row per feed and item, change it in place with `beginUpdate` and `set`, and pass it.
     /// The core may keep it as the item's cache, so a new subscription starts with new rows.
     func update(_ feed: FeedID, item: Int, row: FieldRow)
+    /// What is reported from now on first arrived, elsewhere, at that Unix time. Set nil again before returning.
+    func setArrivalTime(_ time: Int?)
     /// Whether an app is keeping up. After false, wait for `clientCaughtUp` before streaming more parts.
     func hasRoom(_ client: ClientID) -> Bool
     /// The subscriptions that read this server's feeds, and when the latest one came.
@@ -56,6 +58,7 @@ public protocol UpstreamContext: AnyObject {
 
 extension UpstreamContext {
     public func releaseLingeringFeed() -> Bool { false }
+    public func setArrivalTime(_ time: Int?) {}
 
     /// A random number in 0..<1.
     public func randomFraction() -> Double { Double(random() >> 11) / 0x1p53 }

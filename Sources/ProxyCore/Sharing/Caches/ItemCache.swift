@@ -58,7 +58,7 @@ public class ItemCache {
     func feedWasReleased() {}
 
     @inline(__always) final func noteArrival(at earlier: Int? = nil) -> Int {
-        let time = earlier ?? environment.wallTime
+        let time = earlier ?? environment.arrivalTime
         received &+= 1
         totals.received &+= 1
         lastTime = time

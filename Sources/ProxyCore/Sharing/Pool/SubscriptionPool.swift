@@ -180,6 +180,10 @@ public final class SubscriptionPool {
             }
             affected.confirmedAt = nil
             affected.forward(event)
+        case .resumed:
+            subscription.confirmedAt = hub.environment.now
+            subscription.forward(event)
+            hub.admission.admitLater()
         case .refused(let error): wasRefused(subscription, by: .refused(guarded(error, of: subscription)))
         case .faulted(let error): wasRefused(subscription, by: .faulted(guarded(error, of: subscription)))
         case .refusedForNow(let error): wasRefused(subscription, by: .refusedForNow(guarded(error, of: subscription)))
@@ -261,7 +265,7 @@ public final class SubscriptionPool {
 
     private func route(_ row: FieldRow, item: Int, of pack: UpstreamSubscription) {
         guard pack.rows.indices.contains(item), row.fieldCount == pack.table?.fields.list?.count else { return }
-        let time = hub.environment.wallTime
+        let time = hub.environment.arrivalTime
         pack.keep(row, of: item, at: time)
         for route in pack.routes[item] where !route.feed.isReleased {
             guard let cache = route.feed.cache(route.item).map({ unsafeDowncast($0, to: MergeCache.self) }) else {
