@@ -195,6 +195,16 @@ public struct OptionReader {
         return content
     }
 
+    /// The secret `token`, for an HTTP header.
+    public mutating func bearerToken() throws(ProxyError) -> String? {
+        guard let token = try secret("token")?.trimmed else { return nil }
+        let key = spelling(among: "tokenFile", "token")
+        guard (1...1024).contains(token.utf8.count), token.utf8.allSatisfy({ (0x20...0x7E).contains($0) }) else {
+            throw error(key, "must give 1 to 1024 printable ASCII characters, to fit an HTTP header")
+        }
+        return token
+    }
+
     /// The content of the file that `key` names, which is found as a secret's is.
     public mutating func secretFile(_ key: String) throws(ProxyError) -> String? {
         guard let file = try string(key) else { return nil }

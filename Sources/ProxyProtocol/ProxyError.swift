@@ -53,6 +53,12 @@ public struct ProxyError: Error, Sendable, Equatable, Codable, CustomStringConve
         self.keyPath = keyPath
     }
 
+    /// Reads what `json` gives. A code of a later version counts as `refused`.
+    public init(_ json: JSON) {
+        let code = json["code"]?.string.flatMap(ErrorCode.init) ?? .refused
+        self.init(code, json["message"]?.string ?? "", upstream: json["upstream"]?.object)
+    }
+
     public var description: String { message }
 
     /// The error as a reader gets it who `mayKnow` only some names.

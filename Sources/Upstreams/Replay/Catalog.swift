@@ -1,5 +1,6 @@
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// What a server's recordings hold between them. It numbers their topics and fields, so that two files with the same
 /// item make one history of it.

@@ -1,6 +1,7 @@
 import Codecs
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// Reads one line of a recording, as far as it can be played, and says what of it cannot.
 struct RecordedEvent {

@@ -1,6 +1,7 @@
 import Codecs
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// A file that `rtctl record` wrote, and what its first line says. The other lines are read as they are played.
 final class Recording: Equatable {

@@ -15,7 +15,8 @@ public enum Lane: Hashable, Sendable {
 public struct SendQueue<Payload> {
     public struct Entry {
         public let lane: Lane
-        public let deadline: Instant?
+        /// It may be changed as the send is written.
+        public var deadline: Instant?
         public var payload: Payload
         /// Set by `SendTracker`.
         public internal(set) var isWritten = false

@@ -53,6 +53,8 @@ public final class SendTracker<Payload, Key: Hashable & Comparable> {
     /// The written send with this key, until it is settled.
     public subscript(key: Key) -> Payload? { written[key]?.payload }
 
+    public func keys(where matches: (Payload) -> Bool) -> [Key] { written.filter { matches($1.payload) }.keys.sorted() }
+
     public func hasSends(in lane: Lane) -> Bool { laneCounts[lane] != nil }
 
     public func add(_ payload: Payload, size: Int = 0, in lane: Lane, deadline: Instant?) {

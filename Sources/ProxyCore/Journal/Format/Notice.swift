@@ -67,10 +67,7 @@ struct Notice {
 
     private static func event(from json: JSON) -> SubscriptionEvent? {
         func text(_ key: String) -> String { json[key]?.string ?? "" }
-        let error = json["error"].map {
-            let code = ErrorCode(rawValue: $0["code"]?.string ?? "") ?? .refused
-            return ProxyError(code, $0["message"]?.string ?? "", upstream: $0["upstream"]?.object)
-        }
+        let error = json["error"].map(ProxyError.init)
         switch text("is") {
         case "status":
             var status = SubscriptionStatus(SubscriptionState(rawValue: text("state")) ?? .stale, error: error)

@@ -14,13 +14,10 @@ struct TokenSettings {
         guard !name.isEmpty, name.unicodeScalars.allSatisfy({ $0.properties.generalCategory != .control }) else {
             throw ProxyError(.badRequest, "a token needs a name without control characters", keyPath: table.path)
         }
-        let given = try options.secret("token")?.trimmed
+        let given = try options.bearerToken()
         try options.finish()
         let key = options.spelling(among: "tokenFile", "token")
         guard let given else { throw options.error(key, "or \"token\" is required; `rtctl token new` makes one") }
-        guard (1...1024).contains(given.utf8.count), given.utf8.allSatisfy({ (0x20...0x7E).contains($0) }) else {
-            throw options.error(key, "must give 1 to 1024 printable ASCII characters, to fit an HTTP header")
-        }
         if given.utf8.count < Self.safeLength {
             options.warn(key, "gives a token that is short enough to be guessed; `rtctl token new` makes a good one")
         }

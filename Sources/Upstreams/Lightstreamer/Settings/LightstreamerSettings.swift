@@ -1,5 +1,6 @@
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// The checked table of a server with `protocol = "lightstreamer"`.
 public struct LightstreamerSettings: Equatable {
@@ -16,7 +17,8 @@ public struct LightstreamerSettings: Equatable {
         options = try Options().applying(&reader)
         cookies = try reader.cookies("cookies") ?? []
         maxSubscriptions = try reader.int("maxSubscriptions", in: 1...Int.max)
-        distinctSnapshotLength = try reader.int("distinctSnapshotLength", in: 0...Int.max) ?? 10
+        distinctSnapshotLength =
+            try reader.int("distinctSnapshotLength", in: 0...Int.max) ?? TableKeys.usualSnapshotLength
         guard options.address != nil || common.credentialsCommand != nil else { throw reader.missing("address") }
     }
 

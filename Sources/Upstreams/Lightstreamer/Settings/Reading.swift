@@ -1,14 +1,6 @@
 import ProxyProtocol
 import UpstreamAPI
-
-extension JSON {
-    func isWord(_ word: String) -> Bool { string?.trimmed.lowercased() == word }
-
-    /// The vendor's API takes rates as strings, so those count too.
-    var positiveNumber: Double? {
-        (double ?? string.flatMap { Double($0.trimmed) }).flatMap { $0.isFinite && $0 > 0 ? $0 : nil }
-    }
-}
+import UpstreamSupport
 
 extension String {
     /// Whether this can be the name of a header or a cookie.
@@ -33,9 +25,6 @@ extension OptionReader {
 
     func spelling(of key: String) -> String { Self.otherSpellings[key].map { spelling(of: key, or: $0) } ?? key }
 
-    /// `key`, or what the vendor's clients call it if only that is given.
-    func spelling(of key: String, or other: String) -> String { isGiven(other) && !isGiven(key) ? other : key }
-
     mutating func extraHeaders(_ key: String) throws(ProxyError) -> [HTTPHeader]? {
         guard let table = try table(key) else { return nil }
         return try table.object.members.map { member throws(ProxyError) in
@@ -59,20 +48,6 @@ extension OptionReader {
             let lines = pairs ?? (value.array ?? [value]).map(\.string)
             let valid = lines.compactMap { $0?.trimmed }.filter { Cookie(parsing: $0, wallTime: 0) != nil }
             return valid.count == lines.count && valid.count <= CookieJar.capacity ? valid : nil
-        }
-    }
-
-    /// The name of an adapter, a selector or the like.
-    mutating func name(_ key: String) throws(ProxyError) -> String? {
-        try read(key, as: "a name that is not empty") { $0.string.flatMap { $0.trimmed.isEmpty ? nil : $0.trimmed } }
-    }
-
-    /// A number, or "unlimited".
-    mutating func bufferSize() throws(ProxyError) -> String? {
-        let key = spelling(of: "bufferSize", or: "requestedBufferSize")
-        return try read(key, as: "a whole number above zero, or \"unlimited\"") { value in
-            if value.isWord("unlimited") { return "unlimited" }
-            return value.positiveNumber.flatMap { Int32(exactly: $0) }.map { String($0) }
         }
     }
 }

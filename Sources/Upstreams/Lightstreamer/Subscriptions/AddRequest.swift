@@ -1,6 +1,7 @@
 import Codecs
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// A subscription as TLCP's `add` request states it.
 struct AddRequest {
@@ -15,7 +16,7 @@ struct AddRequest {
             "LS_op": "add", "LS_subId": String(id), "LS_mode": table.mode.rawValue, "LS_group": table.items.wireText,
             "LS_schema": table.fields.wireText,
         ]
-        form.add("LS_data_adapter", adapter == NameRules.defaultAdapter ? nil : adapter)
+        form.add("LS_data_adapter", adapter == TableKeys.defaultAdapter ? nil : adapter)
         form.add("LS_selector", table.options["selector"]?.string)
         guard table.mode != .raw else { return form }
         form.add("LS_snapshot", table.hasSnapshot ? "true" : nil)

@@ -1,10 +1,9 @@
 import ProxyProtocol
 import UpstreamAPI
+import UpstreamSupport
 
 /// The rules for names, which travel in lists joined by spaces.
 enum NameRules {
-    static let defaultAdapter = "DEFAULT"
-
     /// The server's usual adapters split lists at any white space, so one name could otherwise smuggle in another.
     static func isValidField(_ name: String) -> Bool {
         var name = name
@@ -35,38 +34,9 @@ enum SubscribeKeys {
         guard !table.items.isBlank, !table.fields.isBlank else {
             throw ProxyError(.badRequest, "a subscription needs items or a group, and fields or a schema")
         }
-        let adapter = try reader.name("dataAdapter") ?? NameRules.defaultAdapter
-        let selector = try reader.name("selector")
-        let bufferSize = try reader.bufferSize()
-        var options = JSONObject("dataAdapter", .string(adapter))
-        if let selector { options["selector"] = .string(selector) }
-        if let bufferSize { options["bufferSize"] = .string(bufferSize) }
-        guard bufferSize == nil || table.mode == .merge || table.mode == .distinct else {
-            throw reader.error("bufferSize", "applies only to the modes MERGE and DISTINCT")
-        }
-        var scope = FeedScope(
-            options: options, namespace: adapter, secondLevel: try secondLevel(of: table, reading: &reader),
-            accessNames: table.items.count == nil ? .unbounded : nil)
-        scope.bufferSize = bufferSize.map { Int($0) ?? .max }
+        let scope = try TableKeys.scope(of: table, reading: &reader)
+        try NameRules.check(fields: (scope.secondLevel?.fields ?? []).lazy.map(\.text))
         return scope
-    }
-
-    private static func secondLevel(of table: TableRequest, reading reader: inout OptionReader) throws(ProxyError)
-        -> FeedScope.SecondLevel?
-    {
-        let adapter = try reader.name(
-            reader.spelling(of: "secondLevelDataAdapter", or: "commandSecondLevelDataAdapter"))
-        guard let names = try reader.strings(reader.spelling(of: "secondLevelFields", or: "commandSecondLevelFields"))
-        else {
-            guard adapter == nil else { throw reader.error("secondLevelDataAdapter", "needs \"secondLevelFields\"") }
-            return nil
-        }
-        guard table.mode == .command else { throw reader.error("secondLevelFields", "needs the mode COMMAND") }
-        guard !names.isEmpty else { throw reader.error("secondLevelFields", "must name at least one field") }
-        try NameRules.check(fields: names)
-        let namespace = adapter ?? NameRules.defaultAdapter
-        return FeedScope.SecondLevel(
-            fields: names.map { ExactString($0) }, options: ["dataAdapter": .string(namespace)], namespace: namespace)
     }
 }
 
