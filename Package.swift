@@ -34,7 +34,7 @@ let core = [
 ]
 let wholeCore = core.map(\.0)
 
-let upstreams = ["Lightstreamer", "Ably", "DataBridges", "Replay"]
+let upstreams = ["Lightstreamer", "Ably", "DataBridges", "Replay", "Relay"]
 let upstreamBase = ["UpstreamAPI", "UpstreamSupport", "Codecs"]
 
 let libraries: [Target] = [

@@ -1,0 +1,226 @@
+import ProxyProtocol
+import UpstreamAPI
+
+/// Something that apps hold at the hub beyond a request's end.
+enum HeldName: Hashable, Comparable, Codable {
+    case member(channel: ExactString, name: ExactString)
+    case function(ExactString)
+    /// The `mpn` events.
+    case pushWatch
+
+    /// What an operation takes or, with `releases`, gives up.
+    static func of(_ name: String, _ request: JSONObject, defaultMember: String?) -> (held: HeldName, releases: Bool)? {
+        switch name {
+        case "register", "unregister":
+            return request["function"]?.string.map { (.function(ExactString($0)), name == "unregister") }
+        case "mpn.register", "mpn.watch": return (.pushWatch, false)
+        case "presence":
+            let action = request["action"]?.string?.trimmed.lowercased() ?? "get"
+            guard action != "get", let channel = request["channel"]?.string else { return nil }
+            let member = request["member"]?.string ?? defaultMember ?? ""
+            return (.member(channel: ExactString(channel), name: ExactString(member)), action == "leave")
+        default: return nil
+        }
+    }
+}
+
+/// The hub sees one app, so the relay keeps which of its own holds what. It gives that up when the last of them has
+/// left, and takes it again on a new connection.
+final class Holdings {
+    fileprivate struct Claim: Codable {
+        let client: ClientID
+        var grant: Grant?
+        var names: AccessNames?
+        var pending = 0
+        var isConfirmed = false
+    }
+
+    struct Entry: Codable {
+        fileprivate let name: HeldName
+        fileprivate var claims: [Claim] = []
+        /// The members of the last request that the hub has accepted.
+        fileprivate var accepted: JSONObject?
+        /// The hub may have it, though it has accepted nothing.
+        fileprivate var isInDoubt = false
+        /// The hub has lost it.
+        fileprivate var isAway = false
+    }
+
+    /// The hub may still count the last connection, which holds the same.
+    private static let timeBetweenAttempts = Duration.seconds(1)
+
+    private(set) var deadline: Instant?
+    private let connection: HubConnection
+    private var entries: [HeldName: Entry] = [:]
+    private var charges: [ClientID: [HeldName: any Holding]] = [:]
+    private var due: Set<HeldName> = []
+    private var context: any UpstreamContext { connection.context }
+
+    init(connection: HubConnection) { self.connection = connection }
+
+    var count: Int { entries.count }
+    var saved: [Entry] { entries.sortedValues }
+
+    /// The operations that were under way have been answered.
+    func restore(_ saved: [Entry]) {
+        for entry in saved {
+            entries[entry.name] = entry
+            for claim in entry.claims { charge(claim.client, for: entry.name, size: entry.accepted?.footprint ?? 0) }
+            if entry.isAway { retry(entry.name) }
+        }
+    }
+
+    func owners(of name: HeldName) -> [ClientID] { entries[name]?.claims.map(\.client) ?? [] }
+
+    var functionOwners: [ClientID] {
+        entries.keys.filter { if case .function = $0 { true } else { false } }.sorted().flatMap(owners).withoutRepeats
+    }
+
+    func lastingAccess(of client: ClientID) -> [AccessNeed] {
+        names(heldBy: client).compactMap { name in
+            let claim = entries[name]?.claims.first { $0.client == client }
+            return claim?.grant.map { .grant($0, claim?.names ?? .unbounded) }
+        }
+    }
+
+    // MARK: Apps' requests
+
+    /// Call it as the request is written, and `settle` with its outcome.
+    func claim(_ name: HeldName, for client: ClientID, access: AccessNeed, size: Int) throws(ProxyError) {
+        var entry = entries[name] ?? Entry(name: name)
+        if case .function(let function) = name, entry.claims.contains(where: { $0.client != client }) {
+            throw ProxyError(
+                .refused, "another app has registered \(function.text.quoted); it must unregister or leave first")
+        }
+        let position = entry.claims.firstIndex { $0.client == client } ?? entry.claims.count
+        if position == entry.claims.count { entry.claims.append(Claim(client: client)) }
+        if case .grant(let grant, let names) = access {
+            (entry.claims[position].grant, entry.claims[position].names) = (grant, names)
+        }
+        entry.claims[position].pending += 1
+        entries[name] = entry
+        charge(client, for: name, size: size)
+    }
+
+    func settle(_ name: HeldName, for client: ClientID, request: JSONObject, error: ProxyError?) {
+        guard var entry = entries[name], let position = entry.claims.firstIndex(where: { $0.client == client }) else {
+            return
+        }
+        entry.claims[position].pending -= 1
+        entry.isInDoubt = entry.isInDoubt || error?.code == .outcomeUnknown
+        if error == nil { (entry.claims[position].isConfirmed, entry.accepted) = (true, request) }
+        entries[name] = entry
+        if !entry.claims[position].isConfirmed, entry.claims[position].pending <= 0 { giveUp(name, of: client) }
+    }
+
+    /// Returns whether the hub has to hear of it.
+    func release(_ name: HeldName, from client: ClientID) throws(ProxyError) -> Bool {
+        guard entries[name] != nil else { return true }
+        guard owners(of: name).contains(client) else {
+            throw ProxyError(.forbidden, "another app holds that, and only that app can give it up")
+        }
+        return remove(client, from: name)?.isAway == false
+    }
+
+    func clientLeft(_ client: ClientID) {
+        for name in names(heldBy: client) { giveUp(name, of: client) }
+    }
+
+    private func names(heldBy client: ClientID) -> [HeldName] { charges[client]?.keys.sorted() ?? [] }
+
+    private func charge(_ client: ClientID, for name: HeldName, size: Int) {
+        let holding = charges[client]?[name] ?? context.makeHolding(for: client)
+        holding.bytes = 400 + size
+        charges[client, default: [:]][name] = holding
+    }
+
+    /// Returns the entry as it was, if that was its last claim.
+    private func remove(_ client: ClientID, from name: HeldName) -> Entry? {
+        let before = entries[name]
+        charges[client]?[name] = nil
+        if charges[client]?.isEmpty == true { charges[client] = nil }
+        entries[name]?.claims.removeAll { $0.client == client }
+        guard entries[name]?.claims.isEmpty == true else { return nil }
+        entries[name] = nil
+        return before
+    }
+
+    private func giveUp(_ name: HeldName, of client: ClientID) {
+        guard let last = remove(client, from: name),
+            last.accepted != nil || last.isInDoubt || last.claims[0].pending > 0
+        else { return }
+        switch name {
+        case .function(let function): connection.ask("unregister", ["function": .string(function.text)])
+        case .member(let channel, let member):
+            var request: JSONObject = ["channel": .string(channel.text), "action": "leave"]
+            if !member.text.isEmpty { request["member"] = .string(member.text) }
+            connection.ask("presence", request)
+        case .pushWatch: break
+        }
+    }
+
+    // MARK: The connection
+
+    func connectionClosed(because error: ProxyError) {
+        (due, deadline) = ([], nil)
+        for entry in entries.sortedValues where !entry.isAway {
+            entries[entry.name]?.isAway = true
+            announce(entry.name, .stale, error)
+        }
+    }
+
+    func takeAllAgain() { entries.keys.sorted().forEach(takeAgain) }
+
+    func wake() {
+        guard let time = deadline, time <= context.now else { return }
+        deadline = nil
+        exchange(&due, with: []).sorted().forEach(takeAgain)
+    }
+
+    func takenAgain(_ name: HeldName, error: ProxyError?) {
+        guard entries[name]?.isAway == true else { return }
+        guard error == nil else { return retry(name) }
+        entries[name]?.isAway = false
+        announce(name, .live, nil)
+    }
+
+    /// Takes a `membership` event of the hub.
+    func membershipChanged(_ members: JSONObject) {
+        let channel = ExactString(members["channel"]?.string ?? "")
+        let names = [members["member"]?.string ?? "", ""].map {
+            HeldName.member(channel: channel, name: ExactString($0))
+        }
+        guard let name = names.first(where: { entries[$0] != nil }) else { return }
+        for client in owners(of: name) {
+            context.report(.clientEvent(client, name: "membership", members: members))
+            if members["state"]?.string == SubscriptionState.failed.rawValue { _ = remove(client, from: name) }
+        }
+    }
+
+    private func retry(_ name: HeldName) {
+        due.insert(name)
+        deadline = deadline ?? context.now + Self.timeBetweenAttempts
+    }
+
+    private func takeAgain(_ name: HeldName) {
+        guard let entry = entries[name], entry.isAway, var request = entry.accepted else { return }
+        switch name {
+        case .function: connection.ask("register", request, for: .restore(name))
+        case .pushWatch: connection.ask("mpn.watch", for: .restore(name))
+        case .member:
+            (request["action"], request["timeout"]) = ("enter", nil)
+            connection.ask("presence", request, for: .restore(name))
+        }
+    }
+
+    private func announce(_ name: HeldName, _ state: SubscriptionState, _ error: ProxyError?) {
+        guard case .member(let channel, let member) = name else { return }
+        var members: JSONObject = [
+            "channel": .string(channel.text), "member": .string(member.text), "state": .string(state.rawValue),
+        ]
+        members["error"] = error?.json
+        for claim in entries[name]?.claims ?? [] where claim.isConfirmed {
+            context.report(.clientEvent(claim.client, name: "membership", members: members))
+        }
+    }
+}
