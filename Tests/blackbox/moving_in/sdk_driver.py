@@ -99,7 +99,9 @@ class Program:
     def make_client(self, adapter_set: str = "LAB") -> None:
         self.run(f"client = LightstreamerClient({self.address!r}, {adapter_set!r})")
         self.run("client.connectionDetails.setUser('own'); client.connectionDetails.setPassword('pw')")
-        self.run("client.connectionOptions.setRetryDelay(200); client.addListener(Recorder('client'))")
+        # The vendor's SDK also takes the first as its timeout for connecting, which a busy machine must not meet.
+        self.run("client.connectionOptions.setRetryDelay(60_000); client.connectionOptions.setStalledTimeout(60_000)")
+        self.run("client.addListener(Recorder('client'))")
 
     def connect(self) -> None:
         self.make_client()

@@ -68,6 +68,13 @@ def test_a_program_runs_as_python_would_run_it(folder, program, where):
     assert json.loads(vendors.stdout) == ["python_client", *json.loads(ours.stdout)[1:]]
 
 
+def test_threads_of_the_program_outlast_its_last_line(folder):
+    (folder / "bot.py").write_text(
+        "from threading import *\nword = 'alive'\nThread(target=lambda: main_thread().join() or print(word)).start()"
+    )
+    assert python("-m", "rtproxy.run", "bot.py", cwd=folder).stdout == "alive\n"
+
+
 def test_children_of_the_program_get_the_replacement_too(folder):
     (folder / "bot.py").write_text(CHILDREN)
     assert python("-m", "rtproxy.run", "bot.py", cwd=folder).stdout.split() == ["rtproxy", "rtproxy"]

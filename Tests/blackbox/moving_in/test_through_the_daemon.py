@@ -1,11 +1,14 @@
 """What has no counterpart on the vendor's SDK: sharing, the daemon's own troubles, and its gaps."""
 
 import contextlib
+import itertools
+import os
 import signal
 
 import pytest
 from harness import ROOT, server_table, wait_until
 from harness.fake_systemd import FakeSystemd
+from harness.users import NOBODY
 from harness.vendors import table_for
 from sdk_driver import CONNECTED, WILL_RETRY
 
@@ -157,7 +160,9 @@ def test_a_slow_listener_is_told_what_it_has_lost(lightstreamer, start_prices, s
         losses = bot.heard("s", told, "r1", 1)
         assert len(bot.heard("s", "onItemUpdate")) + sum(loss[3] for loss in losses) == 301
     else:
-        assert story(bot, "s")[-3:] == ["onUnsubscription", "onSubscription", "last"]
+        runs = " ".join(story(bot, "s")[1:]).replace("last", "300").split("onUnsubscription onSubscription")
+        for numbers in ([int(word) for word in run.split()] for run in runs):
+            assert all(later == earlier + 1 for earlier, later in itertools.pairwise(numbers))
 
 
 def test_a_snapshot_that_the_daemon_has_only_partly_kept_is_just_shorter(lightstreamer, start_prices, start_bot):
@@ -179,6 +184,20 @@ def test_a_new_frequency_neither_loses_nor_repeats_an_event(lightstreamer, bot):
     bot.wait_for_updates("s", 1)
     bot.run("s.setRequestedMaxFrequency(500); s.setRequestedMaxFrequency('unlimited')")
     wait_for_story(bot, "s", "onSubscription", "0", "1", "2", "3")
+
+
+@pytest.mark.parametrize("limit", ["", "maxSubscriptionsPerConnection = 2"])
+def test_a_new_frequency_brings_what_the_old_one_held_back(lightstreamer, start_prices, start_bot, limit):
+    lightstreamer.publish("m1", n="1")
+    bot = start_bot(start_prices(limit))
+    bot.connect()
+    bot.subscribe("fast", "MERGE", ["m1"], ["n"])
+    bot.subscribe("s", "MERGE", ["m1"], ["n"], RequestedMaxFrequency=0.001)
+    bot.wait_for_updates("s", 1)
+    lightstreamer.publish("m1", n="2")
+    bot.wait_for_updates("fast", 2)
+    bot.run("s.setRequestedMaxFrequency(100)")
+    wait_for_story(bot, "s", "onSubscription", "[1]", "2")
 
 
 def test_a_new_frequency_starts_a_table_again(lightstreamer, bot):
@@ -252,6 +271,16 @@ def test_a_listener_may_send_more_than_the_socket_holds(lightstreamer, bot):
     assert bot.heard("m") == [[n] for n in range(100)] and bot.heard("huge")[0][2] is False
 
 
+def test_messages_leave_although_the_program_ends_at_once(lightstreamer, bot):
+    bot.run("""
+        for n in range(20):
+            client.sendMessage(str(n), 'orders')
+        client.disconnect()
+    """)
+    bot.process.kill()
+    wait_until(lambda: lightstreamer.messages() == [str(n) for n in range(20)], "the messages")
+
+
 def test_connecting_wakes_an_on_demand_server(lightstreamer, start_prices, start_bot):
     bot = start_bot(start_prices(connect="on-demand", wait=False))
     assert lightstreamer.session_ids() == []
@@ -284,6 +313,22 @@ def test_a_limit_of_the_daemon_is_a_subscription_error(start_prices, start_bot):
     bot.subscribe("s", "MERGE", ["m1", "m2"], ["n"])
     bot.wait("s", "onSubscriptionError", -1)
     assert "maxItemsPerSubscription" in bot.heard("s", "onSubscriptionError")[0][2]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
+def test_access_rules_hold(lightstreamer, folder, start_prices, start_bot):
+    daemon = start_prices(allow=[{"user": "nobody", "grant": ["subscribe"], "patterns": ["m*"]}])
+    for path in (folder, daemon.folder, daemon.socket_path):
+        path.chmod(0o777)
+    bot = start_bot(daemon)
+    bot.make_client()
+    bot.run(f"import os; os.seteuid({NOBODY}); client.connect(); os.seteuid(0)")
+    bot.wait("client", "onStatusChange", CONNECTED)
+    bot.subscribe("s", "MERGE", ["secret"], ["n"])
+    bot.run("client.sendMessage('BUY', None, None, Recorder('m'))")
+    bot.wait("s", "onSubscriptionError", -1)
+    bot.wait("m", "onAbort", "BUY", False)
+    assert lightstreamer.requests(op="add") == lightstreamer.messages() == []
 
 
 def test_a_recording_can_take_the_servers_place(start_daemon, start_bot):

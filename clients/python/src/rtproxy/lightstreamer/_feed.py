@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from ..events import Object
 from ._link import Link
@@ -27,6 +28,12 @@ class Receiver:
     def snapshot_ended(self, item: str) -> None: ...
     def cleared(self, item: str) -> None: ...
     def lost(self, item: str, count: int) -> None: ...
+
+
+@dataclass
+class _Attempt:
+    changes: Object
+    replaces_another: bool
 
 
 class Feeds:
@@ -58,7 +65,7 @@ class Feed:
         self.is_subscribed = False
         """Between the receiver's `began` and `ended`."""
         self._feeds, self._request, self._receiver = feeds, request, receiver
-        self._attempt: object = None
+        self._attempt: _Attempt | None = None
         self._sub: tuple[Link, int] | None = None
         self._passes_data = False
         self._has_missed_data = False
@@ -79,13 +86,17 @@ class Feed:
 
     def subscribe(self, **changes: object) -> None:
         """Asks the daemon, in place of any earlier request."""
-        self._unsubscribe()
         self._passes_data = self._has_missed_data = self._is_live = False
         self._resumes = "since" in changes
+        if not self._resumes:
+            self._cursor = None
+        attempt = _Attempt(changes, replaces_another=self._sub is not None)
         if link := self._feeds.link:
-            self._attempt = object()
             request = self._request | changes | {"server": self._feeds.server}
-            link.request("subscribe", request, functools.partial(self._answered, link, self._attempt))
+            link.request("subscribe", request, functools.partial(self._answered, link, attempt))
+        # The old one ends second, so that the daemon keeps its cache and its subscription at the server.
+        self._unsubscribe()
+        self._attempt = attempt
 
     def change_frequency(self, frequency: float | str) -> None:
         """The daemon cannot change a subscription, so another one takes over where this one stands."""
@@ -115,13 +126,15 @@ class Feed:
                 link.request("unsubscribe", {"sub": sub})
         self._sub = self._attempt = None
 
-    def _answered(self, link: Link, attempt: object, reply: Object) -> None:
+    def _answered(self, link: Link, attempt: _Attempt, reply: Object) -> None:
         if attempt is not self._attempt:
             if reply["ok"]:
                 link.request("unsubscribe", {"sub": reply["sub"]})
         elif reply["ok"]:
             self._sub = (link, reply["sub"])
             link.subscribers[reply["sub"]] = self._heard
+        elif attempt.replaces_another and reply["error"]["code"] == "limit":
+            self.subscribe(**attempt.changes)  # The old one has made room by now.
         else:
             self._fail(reply["error"])
 
@@ -140,7 +153,7 @@ class Feed:
             self._receiver.snapshot_ended(line["item"])
         elif event == "snapshot-clear":
             self._receiver.cleared(line["item"])
-        if "cursor" in line:
+        if "cursor" in line and self._passes_data:
             self._cursor = line["cursor"]
 
     def _state_changed(self, line: Object) -> None:
@@ -164,7 +177,10 @@ class Feed:
         item = line.get("item", items[0] if len(items) == 1 else None)
         if reason == "expired" and not self._resumes:
             return  # The snapshot is shorter than was asked for, which the vendor's API allows.
-        if self._passes_data and count and item:
+        if count and not self._passes_data:
+            self._has_missed_data = True
+            return
+        if count and item:
             self._receiver.lost(item, count)
             return
         if self.is_subscribed:

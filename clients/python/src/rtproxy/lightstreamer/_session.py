@@ -101,23 +101,26 @@ class Session:
             self._refused(reply["error"])
             return
         # A recording stands in for a Lightstreamer server only if it is named.
-        servers = reply["servers"]
-        names = [server["name"] for server in servers if self._named_server or server["protocol"] == "lightstreamer"]
-        if len(names) != 1:
-            found = f"the Lightstreamer servers {', '.join(names)}" if names else "no Lightstreamer server for you"
+        servers = [server for server in reply["servers"] if self._named_server or server["protocol"] == "lightstreamer"]
+        if len(servers) != 1:
+            names = ", ".join(server["name"] for server in servers)
+            found = f"the Lightstreamer servers {names}" if names else "no Lightstreamer server that this user may use"
             self._fail({"message": f"rtproxyd has {found}; name one with --server or RTPROXY_SERVER"})
             return
         assert self._link
-        self._server = names[0]
+        self._server = servers[0]["name"]
         _say_once_who_connects(self._server)
         server = {"server": self._server}
-        # This wakes an on-demand server, and keeps it connected while the link is open.
-        self._link.request("ping", server, self._check_access)
-        self._link.request("options", server, lambda reply: self.properties.hear(reply.get("options", {})))
-        self._link.request("watch", server, self._check_access)
+        # A ping wakes an on-demand server, and any request to it keeps it connected while the link is open.
+        if servers[0]["state"] != "connected":
+            self._link.request("ping", server)
+        self._link.request("options", server, self._prepared)
+        self._link.request("watch", server, self._prepared)
 
-    def _check_access(self, reply: Object) -> None:
-        if not reply["ok"] and reply["error"]["code"] in ("forbidden", "unknown_server"):
+    def _prepared(self, reply: Object) -> None:
+        if reply["ok"]:
+            self.properties.hear(reply.get("options", {}))
+        elif reply["error"]["code"] in ("forbidden", "unknown_server"):
             self._fail(reply["error"])
 
     def _refused(self, error: Object) -> None:
