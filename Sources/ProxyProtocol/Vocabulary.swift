@@ -1,5 +1,5 @@
 public enum Product {
-    public static let version = "0.1.0"
+    public static let version = "0.2.0"
     /// The version of the socket protocol, as `hello` reports it.
     public static let protocolVersion = 1
     public static let defaultSocketPath = "/run/rtproxy.sock"
