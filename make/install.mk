@@ -10,13 +10,17 @@ else ifeq ($(shell command -v swift)$(words $(wildcard $(BIN)/rtproxyd $(BIN)/rt
 PROGRAMS :=
 endif
 
-.PHONY: install deb test-system
+.PHONY: install deb wheel test-system
 
 install: $(PROGRAMS) ## Install the programs, units and configuration; honours PREFIX and DESTDIR
 	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install '$(BIN)'
 
-deb: $(PROGRAMS) ## Build the Debian package into .build/deb
+deb: $(PROGRAMS) build-packages ## Build the Debian package into .build/deb
 	packaging/build-deb '$(BIN)' $(DEB_FOLDER)
+
+wheel: ## Build the Python client's wheel into .build/wheel
+	@$(INSTALL_PACKAGES) packaging/debian-packages/python.txt
+	packaging/build-wheel .build/wheel
 
 test-system: deb test-packages venv ## Test the package under a real systemd, in a container; needs root
 	lintian --fail-on error $(DEB_FOLDER)/rtproxy_*.deb

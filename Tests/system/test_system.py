@@ -62,6 +62,41 @@ def test_installing_starts_a_sandboxed_service_that_needs_no_swift(machine):
     print(machine.ok("systemd-analyze security --threshold=15 rtproxyd.service").splitlines()[-1])
 
 
+def test_the_package_asks_for_a_libcurl_that_is_new_enough(package):
+    [version] = re.findall(r"libcurl4 \(>= ([^)]+)\)", output("dpkg-deb", "--field", package, "Depends"))
+    output("dpkg", "--compare-versions", version, "ge", "7.87")
+
+
+def test_the_python_client_works_as_installed_and_from_its_wheel(machine, feed):
+    configure(machine, feed)
+    feed.publish("item1", bid="3.06")
+    script = 'import rtproxy; print(rtproxy.Client().get("prices", ["item1"], ["bid"])[0].fields["bid"])'
+    machine.path("/srv/get.py").write_text(script)
+    assert machine.ok("python3 /srv/get.py", "trader") == "3.06"
+    assert machine.ok("PYTHONPATH=$(echo /usr/share/rtproxy/*.whl) python3 -S /srv/get.py", "trader") == "3.06"
+
+
+def test_the_doctors_advice_mends_a_wrong_password(machine, feed):
+    feed.configure(passwords={"alice": "changed"})
+    configure(machine, feed, 'adminGroup = "dashboards"')
+    finding = wait_until(lambda: re.search('.*"check":"login".*', machine.run("rtctl doctor").stdout), "the refusal")
+    machine.ok("echo changed > /etc/rtproxy/credentials/prices-password")
+    assert "Not applied: /etc/rtproxy/credentials was not read" in machine.ok("rtctl reload --text", "viewer")
+    for command in re.findall("'sudo (.*?)'", json.loads(finding[0])["advice"]):
+        assert "Not applied" not in machine.ok(f"{command} --text")
+    machine.ok("rtctl wait prices; rtctl doctor")
+
+
+def test_a_reload_says_that_a_command_needs_a_restart_to_see_a_new_secret(machine, feed):
+    path = "/etc/rtproxy/credentials/login"
+    machine.ok(f"""echo '{{"password":"wrong"}}' > {path}; systemctl restart rtproxyd""")
+    configure(machine, feed, credentialsCommand=["sh", "-c", "cat $CREDENTIALS_DIRECTORY/rtproxy_login"])
+    machine.ok(f"sed -i s/wrong/s3cret/ {path}")
+    [command] = re.findall('"login".*`sudo (.*)`', machine.ok("rtctl reload --text"))
+    machine.ok(f"{command}; rtctl connect prices; rtctl wait prices")
+    assert "Not applied" not in machine.ok("rtctl reload --text")
+
+
 def test_members_get_what_their_rules_allow_and_outsiders_nothing(machine, feed):
     rules = [{"group": "dashboards", "grant": ["subscribe"]}, {"user": "trader", "grant": ["subscribe", "send"]}]
     configure(machine, feed, allow=rules)
@@ -296,7 +331,7 @@ def test_a_new_address_brings_a_retry_at_once(machine, feed, app):
 
 def test_purging_leaves_nothing(machine, feed, app):
     configure(machine, feed)
-    machine.ok("dpkg --purge rtproxy")
+    machine.ok("python3 -c 'import rtproxy'; dpkg --purge rtproxy")
     app.read_to_end()
     assert (
         machine.ok("find /etc /usr /run/rtproxy* /var/lib/systemd -name '*rtproxy*' -o -name '*rtctl*' || true") == ""
