@@ -57,9 +57,10 @@ let modules: [Target] =
         .target(name: "ProxyProtocol"),
         // It has a thread of its own, so it is built without `releaseFlags`.
         .target(name: "JournalStore", dependencies: ["CSQLite"]),
+        .target(name: "TextFiles", dependencies: ["ProxyProtocol"]),
         daemonModule("Codecs", ["CSimdjson", "CCrypto"]),
         daemonModule("UpstreamSupport", in: "Sources/Upstreams", ["UpstreamAPI", "Codecs"]),
-        daemonModule("Configuration", lowest + ["Sessions", "CToml"]),
+        daemonModule("Configuration", lowest + ["Sessions", "TextFiles", "CToml"]),
         daemonModule(
             "Runtime", wholeCore + ["JournalStore", "Codecs", "CSystemd", "CCurl", "CWslay", "CHTTP", "CShims"]),
         .target(name: "RTProxyClient", dependencies: ["ProxyProtocol"]),
@@ -68,7 +69,8 @@ let modules: [Target] =
             dependencies: named(wholeCore + upstreams + ["Configuration", "Runtime", "CShims"]),
             // A static Swift runtime asks for all symbols to be exported, which only adds to resident memory.
             linkerSettings: [.unsafeFlags(["-Xlinker", "--no-export-dynamic"], .when(configuration: .release))]),
-        .executableTarget(name: "rtctl", dependencies: ["ProxyProtocol", "RTProxyClient", "Codecs", "CNcurses"]),
+        .executableTarget(
+            name: "rtctl", dependencies: ["ProxyProtocol", "RTProxyClient", "Codecs", "TextFiles", "CNcurses"]),
     ] + core.map { daemonModule($0, in: "Sources/ProxyCore", $1) }
     + upstreams.map { daemonModule($0, in: "Sources/Upstreams", upstreamBase) }
 

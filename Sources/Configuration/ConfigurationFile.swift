@@ -1,5 +1,7 @@
+import FoundationEssentials
 import ProxyProtocol
 import Sessions
+import TextFiles
 import UpstreamAPI
 
 /// The configuration file, which can be read again and again.
@@ -24,30 +26,35 @@ public struct ConfigurationFile {
         try loadWithCopy(check: check).settings
     }
 
-    /// `credentials` stand for systemd's copy of the credentials folder.
+    /// `credentials` stand for systemd's copy of the credentials folder. `areCurrent` says that they were read just now.
     public func loadWithCopy(
-        credentials: JSONObject? = nil, check: (ProxySettings) throws(ProxyError) -> Void
+        credentials: JSONObject? = nil, areCurrent: Bool = false, check: (ProxySettings) throws(ProxyError) -> Void
     ) throws(ConfigurationError) -> (settings: ProxySettings, copy: ConfigurationCopy) {
         let bytes: [UInt8]
         do {
-            bytes = try Files.read(path, limit: 4 << 20)
+            bytes = try TextFile.read(path, limit: 4 << 20)
         } catch {
             throw ConfigurationError(file: path, line: nil, cause: "cannot read the configuration: \(error.message)")
         }
         let document = try TOMLDocument(bytes, file: path)
-        var copy = ConfigurationCopy(text: String(decoding: bytes, as: UTF8.self), folder: Files.folder(of: path))
+        let folder = URL(filePath: path).absoluteURL.deletingLastPathComponent().path
+        var copy = ConfigurationCopy(text: String(decoding: bytes, as: UTF8.self), folder: folder)
         let files = SecretFiles(
-            configurationFolder: copy.folder, credentialsFolder: credentialsFolder, renewed: credentials)
+            configurationFolder: folder, credentialsFolder: credentialsFolder, renewed: credentials)
         do {
-            let settings = try read(document.root, of: document, in: copy.folder) { name throws(ProxyError) in
-                let secret = try files.load(name)
+            var settings = try read(document.root, of: document, in: folder) { name, isOneLine throws(ProxyError) in
+                let secret = try files.load(name, isOneLine: isOneLine)
                 copy.secrets[name] = secret
                 return secret
             }
             try check(settings)
+            let names = MachineNames(in: document.root)
+            settings.warnings += names.absences.map { locate($0.problem, at: $0.keys, in: document).description }
+            settings.notApplied = files.outOfReach(
+                names: Array(copy.secrets.keys), hasCommand: names.hasProgram, isRenewedNow: areCurrent)
             return (settings, copy)
         } catch {
-            throw locate(error.message, at: error.keyPath, in: document)
+            throw locate(misplacement(behind: error) ?? error.message, at: error.keyPath, in: document)
         }
     }
 
@@ -58,7 +65,7 @@ public struct ConfigurationFile {
         var (root, omissions) = (document.root, [String]())
         while true {
             do {
-                var settings = try read(root, of: document, in: copy.folder) { name throws(ProxyError) in
+                var settings = try read(root, of: document, in: copy.folder) { name, _ throws(ProxyError) in
                     guard let secret = copy.secrets[name] else { throw ProxyError(.badRequest, "it was not kept") }
                     return secret
                 }
@@ -95,6 +102,17 @@ public struct ConfigurationFile {
         var settings = try ProxySettings(reading: options, protocols: protocols, directory: folder)
         settings.warnings = warnings
         return settings
+    }
+
+    /// TOML gives a key to the table above it, so a key for the whole daemon that is added at the end is unknown there.
+    private func misplacement(behind error: ProxyError) -> String? {
+        guard error.keyPath.count > 1, let key = error.keyPath.last, error.message.hasPrefix("unknown key") else {
+            return nil
+        }
+        // The reader of the top level takes a key that it knows as absent if it is null.
+        let alone = OptionReader([key: .null])
+        guard (try? ProxySettings(reading: alone, protocols: protocols, directory: "")) != nil else { return nil }
+        return "\(key.quoted) is for the whole daemon; move it to the top of the file, above the first [table]"
     }
 
     private func locate(_ cause: String, at keys: [String], in document: TOMLDocument) -> ConfigurationError {

@@ -3,7 +3,7 @@
 /// Errors name the key and never repeat a string value, which might be a secret.
 public struct OptionReader {
     /// Returns the cleaned content of the secret file with that name.
-    public typealias SecretLoader = (String) throws(ProxyError) -> String
+    public typealias SecretLoader = (_ name: String, _ isOneLine: Bool) throws(ProxyError) -> String
     public typealias Observer = (_ keyPath: [String], Remark) -> Void
 
     /// What is accepted, but may be a mistake.
@@ -188,11 +188,7 @@ public struct OptionReader {
         guard inline == nil || value(fileKey) == nil else {
             throw error(fileKey, "and \(key.quoted) are both set; keep one")
         }
-        guard let content = try secretFile(fileKey) else { return inline }
-        guard !content.utf8.contains(where: { $0 == 0x0A || $0 == 0x0D }) else {
-            throw error(fileKey, "cannot be used: the file has several lines; it must hold the secret alone")
-        }
-        return content
+        return try secretFile(fileKey, isOneLine: true) ?? inline
     }
 
     /// The secret `token`, for an HTTP header.
@@ -206,11 +202,11 @@ public struct OptionReader {
     }
 
     /// The content of the file that `key` names, which is found as a secret's is.
-    public mutating func secretFile(_ key: String) throws(ProxyError) -> String? {
+    public mutating func secretFile(_ key: String, isOneLine: Bool = false) throws(ProxyError) -> String? {
         guard let file = try string(key) else { return nil }
         guard let loadSecret else { throw error(key, "is allowed only in the configuration") }
         do {
-            return try loadSecret(file)
+            return try loadSecret(file, isOneLine)
         } catch {
             throw self.error(key, "cannot be used: \(error.message)")
         }

@@ -2,8 +2,6 @@ import ProxyProtocol
 
 /// One run of `ProxyClient.consume`: it keeps a connection, hands out new events and acknowledges the handled ones.
 struct Consumer {
-    /// How long a name may be `in_use`, and how long the last ack may take.
-    private static let patience = Duration.seconds(10)
     /// With this many events unconfirmed the disk has stopped, and handling stops too, or their cursors would fill memory.
     private static let mostUnconfirmed = 500_000
 
@@ -38,7 +36,7 @@ struct Consumer {
             case .success(let delivery): if place.isNew(delivery) { return delivery }
             case .failure(let error):
                 disconnect()
-                guard Backoff.isPassing(error) else { throw error }
+                guard Backoff.isPassing(error.code) else { throw error }
                 return Delivery(event: .subscription(.stale))
             }
         }
@@ -69,7 +67,7 @@ struct Consumer {
     /// Returns once all that was handled is acknowledged on disk. New events are left for the next run.
     mutating func finish() async throws {
         defer { disconnect() }
-        let deadline = ContinuousClock.now + Self.patience
+        let deadline = ContinuousClock.now + Backoff.patience
         acknowledge(atOnce: true)
         while !place.isConfirmed {
             guard .now < deadline else {
@@ -93,8 +91,8 @@ struct Consumer {
                 return place.connected()
             } catch let error as ClientError where error.code == .inUse {
                 inUseSince = inUseSince ?? .now
-                if let inUseSince, inUseSince + Self.patience < .now { throw error }
-            } catch let error as ClientError where hasReachedDaemon && Backoff.isPassing(error) {
+                if let inUseSince, inUseSince + Backoff.patience < .now { throw error }
+            } catch let error as ClientError where hasReachedDaemon && Backoff.isPassing(error.code) {
                 inUseSince = nil
             }
         }
@@ -127,7 +125,7 @@ struct Consumer {
         }
         // A subscription that is over says why in an event.
         guard error.code != .unknownSub else { return }
-        guard Backoff.isPassing(error) else { throw error }
+        guard Backoff.isPassing(error.code) else { throw error }
         if session?.acks.keys.contains(where: { $0 > id }) == false { place.unsent = place.unsent ?? cursor }
         session?.retryAt = .now + backoff.next()
     }

@@ -4,7 +4,7 @@ import ProxyProtocol
 ///
 /// A new connection starts after the last ack, and so may repeat events. Cursors are opaque and cannot be compared,
 /// so those that could come again are kept.
-struct ConsumerPlace {
+package struct ConsumerPlace {
     /// The cursors that were handled, in order, from the last one that the daemon has confirmed.
     private var handled: [String] = []
     private var toConfirm: String?
@@ -15,15 +15,19 @@ struct ConsumerPlace {
     private var subjectsAtStart: Set<Subject>?
     private var isAtStart = true
     /// The cursor for the next ack.
-    var unsent: String?
+    package var unsent: String?
 
-    var isConfirmed: Bool { toConfirm == confirmed }
+    package var isConfirmed: Bool { toConfirm == confirmed }
     var unconfirmedCount: Int { handled.count }
 
-    mutating func connected() { (repeatable, isAtStart, unsent) = (Set(handled), true, isConfirmed ? nil : toConfirm) }
+    package init() {}
+
+    package mutating func connected() {
+        (repeatable, isAtStart, unsent) = (Set(handled), true, isConfirmed ? nil : toConfirm)
+    }
 
     /// False for a line that the handler has had. States are told again, since it heard `stale` meanwhile.
-    mutating func isNew(_ delivery: Delivery) -> Bool {
+    package mutating func isNew(_ delivery: Delivery) -> Bool {
         guard !repeatable.isEmpty, !delivery.isState, !delivery.isEnd, let cursor = delivery.cursor else { return true }
         guard repeatable.contains(cursor) else {
             if delivery.isData { repeatable = [] }
@@ -34,7 +38,7 @@ struct ConsumerPlace {
         return !subjectsAtStart.contains(Subject(delivery))
     }
 
-    mutating func wasHandled(_ delivery: Delivery) {
+    package mutating func wasHandled(_ delivery: Delivery) {
         guard let cursor = delivery.cursor else { return }
         if cursor != handled.last, !repeatable.contains(cursor) {
             handled.append(cursor)
@@ -51,7 +55,7 @@ struct ConsumerPlace {
         if case .row(let item, _) = subject { subjectsAtStart?.insert(.clear(item: item)) }
     }
 
-    mutating func wasConfirmed(_ cursor: String) {
+    package mutating func wasConfirmed(_ cursor: String) {
         guard let index = handled.firstIndex(of: cursor) else { return }
         handled.removeFirst(index)
         confirmed = cursor

@@ -95,7 +95,7 @@ public actor EventStream: AsyncSequence {
                 _ = try await connection.reply(to: connection.write(inbox.withLock { $0.resume.request }))
                 if !isClosed { inbox.withLock { $0.resumed() } }
                 isLost = false
-            } catch let error as ClientError where Backoff.isPassing(error) {
+            } catch let error as ClientError where Backoff.isPassing(error.code) {
                 continue
             }
         }

@@ -1,7 +1,7 @@
 import ProxyProtocol
 
 /// An event, with its line if that has more to say about the stream: a cursor, or why it is stale.
-struct Delivery {
+package struct Delivery {
     var event: Event
     var line: Line?
 
@@ -15,6 +15,14 @@ struct Delivery {
 
     /// Whether it is the last of a stream that was read `until` some time.
     var isEnd: Bool { if case .other("end", _) = event { true } else { false } }
+}
+
+extension Delivery {
+    /// Nil for a line that is no event.
+    package init?(reading view: JSONView) {
+        guard case .event(let event, let line) = try? Incoming(view) else { return nil }
+        self.init(event: event, line: line)
+    }
 }
 
 /// Sorts a line from the daemon.

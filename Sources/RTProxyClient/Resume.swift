@@ -1,14 +1,14 @@
 import ProxyProtocol
 
 /// What a stream must remember to carry on over a new connection, without I/O.
-struct Resume {
+package struct Resume {
     private let original: JSONObject
     private let mode: SubscriptionMode?
     private var itemsWithRows: Set<ExactString> = []
     private var channelWithMembers: String?
     private(set) var cursor: String?
 
-    init(_ request: JSONObject) {
+    package init(_ request: JSONObject) {
         original = request["stream"] == nil ? request : StreamTime.pinning(request)
         cursor = request["since"]?.string
         let named = request["mode"]?.string?.trimmed.uppercased() ?? "MERGE"
@@ -19,7 +19,7 @@ struct Resume {
     private var readsJournal: Bool { original["stream"] != nil }
 
     /// Only what the application has been handed moves the cursor.
-    mutating func delivered(_ delivery: Delivery) {
+    package mutating func delivered(_ delivery: Delivery) {
         cursor = delivery.cursor ?? cursor
         switch delivery.event {
         case .update(let update) where mode == .command || (readsJournal && update.command != nil):
@@ -30,10 +30,10 @@ struct Resume {
     }
 
     /// What the application hears as soon as the connection is lost.
-    var lossNotice: Event { isSubscription ? .subscription(.stale) : .gap(lost: nil, reason: .restart) }
+    package var lossNotice: Event { isSubscription ? .subscription(.stale) : .gap(lost: nil, reason: .restart) }
 
     /// The request for a new connection. It asks for nothing that would bring an old event again.
-    var request: JSONObject {
+    package var request: JSONObject {
         guard isSubscription, mode != .merge, mode != .command else { return original }
         var request = original
         request["rewind"] = nil
@@ -44,7 +44,7 @@ struct Resume {
 
     /// What the application hears before the new connection's events. With a cursor, the daemon knows whether
     /// anything is missing and says so itself.
-    mutating func resumed() -> [Event] {
+    package mutating func resumed() -> [Event] {
         defer { itemsWithRows = [] }
         let knowsPlace = readsJournal || request["since"] != nil
         var notices: [Event] = isSubscription && !knowsPlace ? [.gap(lost: nil, reason: .restart)] : []

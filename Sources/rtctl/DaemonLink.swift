@@ -12,6 +12,8 @@ final class DaemonLink {
     static let patience = Duration.seconds(20)
     static let goneBeforeReply = Failure(
         .outcomeUnknown, "rtproxyd went away before its reply, so the outcome is unknown.")
+    static let gone = Failure(
+        .unreachable, "rtproxyd closed the connection. See 'systemctl status rtproxyd' and its log.")
 
     let descriptor: Int32
     private let invocation: Invocation
@@ -42,7 +44,7 @@ final class DaemonLink {
             if rest.isEmpty { return line.count }
             // The daemon stops reading from those who do not read from it.
             var wanted = [pollfd(fd: descriptor, events: Int16(POLLOUT | POLLIN), revents: 0)]
-            wait(for: &wanted, until: nil)
+            Self.wait(for: &wanted, until: nil)
             read()
         }
         return nil
@@ -50,7 +52,7 @@ final class DaemonLink {
 
     /// Why a write failed. A daemon that turns a connection away says why first.
     func refusal() -> Failure {
-        (try? arrivedLine()?.parsed())?["error"]?["message"]?.string.map { Failure(.failed, $0) } ?? gone
+        (try? arrivedLine()?.parsed())?["error"]?["message"]?.string.map { Failure(.failed, $0) } ?? Self.gone
     }
 
     /// The next line, or nil once `deadline` has passed or one of `others` is ready.
@@ -58,10 +60,10 @@ final class DaemonLink {
         while true {
             if let line = lineAtHand() { return line }
             try output.flush()
-            guard !hasEnded else { throw gone }
+            guard !hasEnded else { throw Self.gone }
             if let deadline, deadline <= .now { return nil }
             var wanted = [pollfd(readable: descriptor)] + others()
-            wait(for: &wanted, until: deadline)
+            Self.wait(for: &wanted, until: deadline)
             if wanted[0].revents != 0 { read() }
             if wanted.dropFirst().contains(where: { $0.revents != 0 }) { return nil }
         }
@@ -114,17 +116,13 @@ final class DaemonLink {
     }
 
     /// Names this connection for `rtctl clients`.
-    func introduce() throws {
-        try ask(["op": "hello", "name": .string("rtctl \(invocation.command?.name ?? "")")])
-    }
+    var introduction: JSONObject { ["op": "hello", "name": .string("rtctl \(invocation.command?.name ?? "")")] }
 
-    var gone: Failure {
-        Failure(.unreachable, "rtproxyd closed the connection. See 'systemctl status rtproxyd' and its log.")
-    }
+    func introduce() throws { try ask(introduction) }
 
     private func read() { if lines.read(from: descriptor) == .end { hasEnded = true } }
 
-    private func wait(for wanted: inout [pollfd], until deadline: Deadline?) {
+    static func wait(for wanted: inout [pollfd], until deadline: Deadline?) {
         let timeout = deadline.map { Int32(clamping: max(0, ($0 - .now).milliseconds) + 1) } ?? -1
         poll(&wanted, nfds_t(wanted.count), timeout)
     }

@@ -19,9 +19,12 @@ struct FileSettings: SettingsSource {
         (socket, needsFolder) = (arguments.socket, arguments.task == .serve)
     }
 
-    func load(credentials: JSONObject? = nil) throws(ProxyError) -> (settings: ProxySettings, copy: [UInt8]) {
+    func load(credentials: JSONObject? = nil, areCurrent: Bool = false) throws(ProxyError)
+        -> (settings: ProxySettings, copy: [UInt8])
+    {
         do {
-            let (settings, copy) = try file.loadWithCopy(credentials: credentials) { settings throws(ProxyError) in
+            let (settings, copy) = try file.loadWithCopy(credentials: credentials, areCurrent: areCurrent) {
+                settings throws(ProxyError) in
                 try MachineCheck.check(settings)
                 try StreamKeys.check(settings)
                 // The unit supplies a folder, of which a `--check` in a shell cannot know.

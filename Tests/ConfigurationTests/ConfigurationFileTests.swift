@@ -88,7 +88,9 @@ final class ConfigurationFileTests: XCTestCase {
         for (content, cause) in causes {
             try write(content, to: "key")
             var options = OptionReader(["keyFile": "key"], loadSecret: secrets.load)
-            XCTAssertThrowsError(try options.secret("key")) { XCTAssertTrue("\($0)".contains(cause), "\($0)") }
+            XCTAssertThrowsError(try options.secret("key")) { error in
+                XCTAssertTrue([cause, folder + "/key"].allSatisfy("\(error)".contains), "\(error)")
+            }
         }
     }
 }

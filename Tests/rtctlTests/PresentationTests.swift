@@ -25,6 +25,23 @@ final class PresentationTests: XCTestCase {
         XCTAssertEqual("12345".clipped(to: 4), "123…")
     }
 
+    func testTextIsWrappedAtSpacesOrElseAnywhere() {
+        XCTAssertEqual("one two three".wrapped(to: 7), ["one two", "three"])
+        XCTAssertEqual("日本語abc".wrapped(to: 5), ["日本", "語abc"])
+        XCTAssertEqual("日本".wrapped(to: 1), ["日", "本"])
+    }
+
+    func testAnItemIsFrozenOnlyIfAllItsFeedsAre() {
+        func verdicts(ages: [Int]) -> [Finding.Verdict] {
+            let entries = ages.map { age -> JSON in
+                ["server": "s", "item": "a", "mode": "MERGE", "state": "live", "clients": [1], "age": JSON(age)]
+            }
+            return SubscriptionDiagnosis.findings(entries, frozenAfter: .seconds(60)).map(\.verdict)
+        }
+        XCTAssertEqual(verdicts(ages: [600, 59]), [.ok])
+        XCTAssertEqual(verdicts(ages: [600, 60]), [.problem])
+    }
+
     func testAMarkShowsTheDirectionAndFades() throws {
         var rows = BoardRows(["items": ["a"], "fields": ["up", "down", "same", "text"]])
         let start = Deadline.now

@@ -25,17 +25,21 @@ public struct StatusReport {
             + (refusal.map { "; on the last good configuration: \($0.message)" } ?? "")
     }
 
-    public func status(of chosen: [Server], for app: App, refusal: ProxyError?, warnings: [String]) -> JSONObject {
+    public func status(of chosen: [Server], for app: App, refusal: ProxyError?, settings: ProxySettings) -> JSONObject {
         // The cause and the warnings may name servers that an app is not allowed to see.
         let error = refusal.map { refusal in
             let cause = app.isAdministrator ? refusal.message : "the file was refused, and administrators can see why"
             return ProxyError(refusal.code, "the last good configuration is in use: \(cause)")
         }
+        var configuration: JSONObject = [
+            "error": error?.json ?? .null, "warnings": JSON(app.isAdministrator ? settings.warnings : []),
+        ]
+        if app.isAdministrator, !settings.notApplied.isEmpty { configuration["notApplied"] = JSON(settings.notApplied) }
         return [
             "version": .string(Product.version), "uptime": JSON((environment.now - startedAt).components.seconds),
             "clients": JSON(apps.all.count), "buffered": JSON(environment.ledger.buffered),
             "memory": JSON(environment.ledger.used), "maxMemory": JSON(environment.limits.memory),
-            "configuration": ["error": error?.json ?? .null, "warnings": JSON(app.isAdministrator ? warnings : [])],
+            "configuration": .object(configuration),
             "servers": .array(chosen.map { .object(describe($0, for: app)) }),
         ]
     }
@@ -133,6 +137,12 @@ public struct StatusReport {
             }
         }
         members["error"] = feed.state.error?.json
+        // A row of a COMMAND table always has its key.
+        if feed.table?.mode != .command, let row = cache?.currentUpdates(last: 1).first(where: { _ in true })?.row,
+            (0..<row.fieldCount).allSatisfy({ row.bytes($0) == nil })
+        {
+            members["allNull"] = true
+        }
         let age = cache?.lastTime.map { JSON(seconds: Duration(clampingMilliseconds: environment.wallTime - $0)) }
         return members + [
             "mode": JSON(feed.table?.mode.rawValue), "state": .string(state.rawValue),

@@ -26,10 +26,13 @@ struct AdminRequests {
         let onlyChecks = try request.arguments.bool("check") ?? false
         let credentials = try request.arguments.read("credentials", as: "an object of names and texts", \.object)
         try request.arguments.finish()
-        credentials.map(control.renew)
-        if !onlyChecks { try control.reload() }
-        let warnings = try (onlyChecks ? control.checkSettings() : control.settings).warnings
-        request.responder.reply(warnings.isEmpty ? [:] : ["warnings": JSON(warnings)])
+        if !onlyChecks {
+            credentials.map(control.renew)
+            try control.reload()
+        }
+        let settings = try onlyChecks ? control.checkSettings(credentials: credentials) : control.settings
+        let lists = [("warnings", settings.warnings), ("notApplied", onlyChecks ? [] : settings.notApplied)]
+        request.responder.reply(JSONObject(lists.filter { !$0.1.isEmpty }.map { ($0.0, JSON($0.1)) }))
     }
 
     func listClients(_ request: inout Request) throws(ProxyError) {

@@ -16,7 +16,7 @@ public protocol SettingsControl: AnyObject {
     /// The files of the credentials folder as they are now, which the daemon may not read by itself.
     func renew(credentials: JSONObject)
     /// Reads the file, and changes nothing.
-    func checkSettings() throws(ProxyError) -> ProxySettings
+    func checkSettings(credentials: JSONObject?) throws(ProxyError) -> ProxySettings
 }
 
 /// Gives each request to its handler: one of the core's own, or a server's upstream.
@@ -152,7 +152,7 @@ final class RequestRouter {
         let chosen = try request.chosenServers(among: servers)
         request.responder.reply(
             report.status(
-                of: chosen, for: request.app, refusal: control.settingsRefusal, warnings: control.settings.warnings)
+                of: chosen, for: request.app, refusal: control.settingsRefusal, settings: control.settings)
                 + ["journal": JournalReport(of: journal, for: request.app).health])
     }
 

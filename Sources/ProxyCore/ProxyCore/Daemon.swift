@@ -136,7 +136,9 @@ public final class Daemon: SettingsControl {
     // MARK: Reload
 
     public var settingsRefusal: ProxyError? { platform.settingsRefusal }
-    public func checkSettings() throws(ProxyError) -> ProxySettings { try platform.checkSettings() }
+    public func checkSettings(credentials: JSONObject?) throws(ProxyError) -> ProxySettings {
+        try platform.checkSettings(credentials: credentials)
+    }
 
     public func renew(credentials: JSONObject) { platform.renew(credentials: credentials) }
 

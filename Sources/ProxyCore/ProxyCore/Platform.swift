@@ -9,7 +9,7 @@ public protocol Platform: LoopClock, LogOutput, LinkIO, ClientIO, UserDirectory 
     /// Reads the configuration file again; the error gives file, line and cause.
     func reloadSettings() throws(ProxyError) -> ProxySettings
     /// Like `reloadSettings`, but changes nothing.
-    func checkSettings() throws(ProxyError) -> ProxySettings
+    func checkSettings(credentials: JSONObject?) throws(ProxyError) -> ProxySettings
     /// From now on these texts stand for systemd's copy of the credentials folder.
     func renew(credentials: JSONObject)
     /// Why the settings in use are not the file's: a restart or a reload has refused it, and no reload has worked since.
@@ -21,7 +21,7 @@ public protocol Platform: LoopClock, LogOutput, LinkIO, ClientIO, UserDirectory 
 }
 
 extension Platform {
-    public func checkSettings() throws(ProxyError) -> ProxySettings { try reloadSettings() }
+    public func checkSettings(credentials: JSONObject?) throws(ProxyError) -> ProxySettings { try reloadSettings() }
     public func renew(credentials: JSONObject) {}
     public var settingsRefusal: ProxyError? { nil }
     public var disk: (any DiskIO)? { nil }

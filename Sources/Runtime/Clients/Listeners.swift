@@ -17,12 +17,12 @@ final class Listeners {
         let kept = manager.take(.ownListener)
         if let kept, manager.listeners.isEmpty, UnixListener.isBound(kept, to: path) {
             own = UnixListener(descriptor: kept, path: path)
-            applyAccess()
+            if let fault = applyAccess() { log.write(.error, fault) }
         } else {
             if let kept { close(kept) }
             own = manager.listeners.isEmpty ? try UnixListener.bind(to: path, with: SocketPermissions(access)) : nil
         }
-        if own == nil { warnThatAccessIsSystemds() }
+        if own == nil, let advice = applyAccess() { log.write(.warning, advice) }
     }
 
     /// Call it before `change`, and before any other part of a reload has taken effect.
@@ -36,23 +36,23 @@ final class Listeners {
     }
 
     /// Apps that are connected stay. A mode that was set from outside holds until the settings change.
-    func change(to new: SocketAccess) {
-        if exchange(&access, with: new) != new { applyAccess() }
+    /// Returns why they were not applied, if they were not.
+    func change(to new: SocketAccess) -> String? {
+        exchange(&access, with: new) != new || own == nil ? applyAccess() : nil
     }
 
-    private func applyAccess() {
-        guard let own else { return warnThatAccessIsSystemds() }
+    private func applyAccess() -> String? {
+        let keys = "\"socketMode\" and \"socketGroup\""
+        guard let own else {
+            let advice = "set SocketMode= and SocketGroup= in the socket units instead"
+            return access == SocketAccess() ? nil : "\(keys) do not apply to sockets from systemd; \(advice)"
+        }
         do {
             try SocketPermissions(access).apply(to: own.path)
+            return nil
         } catch {
-            log.write(.error, "\"socketMode\" and \"socketGroup\" were not applied: \(error)")
+            return "\(keys) could not be set: \(error)"
         }
-    }
-
-    private func warnThatAccessIsSystemds() {
-        guard access != SocketAccess() else { return }
-        let advice = "set SocketMode= and SocketGroup= in the socket units instead"
-        log.write(.warning, "\"socketMode\" and \"socketGroup\" do not apply to sockets from systemd; \(advice)")
     }
 
     var description: String { own?.path ?? "the socket from systemd" }

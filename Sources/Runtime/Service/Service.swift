@@ -140,19 +140,21 @@ public final class Service {
 
     // MARK: Settings
 
-    private func apply(_ settings: ProxySettings) throws(ProxyError) {
+    /// Returns what it could not apply.
+    private func apply(_ settings: ProxySettings) throws(ProxyError) -> [String] {
         try listeners.check(settings.socketAccess)
         do {
             try platform.claimFolder(for: settings)
         } catch {
             throw ProxyError(.badRequest, error.description)
         }
-        if settings.stateDirectory != platform.disk?.folder {
-            log.write(.warning, "a new \"stateDirectory\" takes effect only at a restart")
-        }
         try web.apply(settings, over: daemon.settings)
-        if settings.socket != socketPath { log.write(.warning, "a new \"socket\" takes effect only at a restart") }
-        listeners.change(to: settings.socketAccess)
+        let isChanged = [
+            ("stateDirectory", settings.stateDirectory != platform.disk?.folder),
+            ("socket", settings.socket != socketPath),
+        ]
+        return isChanged.filter(\.1).map { "a new \($0.0.quoted) takes effect only at a restart" }
+            + [listeners.change(to: settings.socketAccess)].compactMap(\.self)
     }
 
     private func watchNetwork() -> NetworkMonitor? {

@@ -4,7 +4,8 @@ import Sessions
 /// Where the settings come from.
 public protocol SettingsSource {
     /// Reads the configuration. `copy` holds all that was read, secrets included.
-    func load(credentials: JSONObject?) throws(ProxyError) -> (settings: ProxySettings, copy: [UInt8])
+    /// `credentials` stand for systemd's copy of the credentials folder, and `areCurrent` if they were read just now.
+    func load(credentials: JSONObject?, areCurrent: Bool) throws(ProxyError) -> (settings: ProxySettings, copy: [UInt8])
     /// The settings in a `copy` that an earlier process made.
     func restore(from copy: [UInt8]) -> ProxySettings?
 }
@@ -16,7 +17,8 @@ final class SettingsKeeper {
     private(set) var refusal: ProxyError?
 
     /// In place of systemd's copy of the credentials folder, once a reload has brought them.
-    var credentials: JSONObject?
+    var credentials: JSONObject? { didSet { areCredentialsCurrent = true } }
+    private var areCredentialsCurrent = false
 
     private let source: any SettingsSource
     private let manager: ServiceManager
@@ -31,9 +33,11 @@ final class SettingsKeeper {
         stored = inherited
         var copy: [UInt8]?
         do {
-            let loaded = try source.load(credentials: nil)
+            let loaded = try source.load(credentials: nil, areCurrent: false)
             copy = loaded.copy
             first = loaded.settings
+            // A start has the files as they are.
+            first.notApplied = []
         } catch {
             guard let lastGood = inherited.flatMap({ source.restore(from: $0.content) }) else { throw error }
             first = lastGood
@@ -46,11 +50,12 @@ final class SettingsKeeper {
     /// What the process starts with. It is not kept here, since it can hold open files.
     func takeFirst() -> ProxySettings { exchange(&first, with: ProxySettings()) }
 
-    /// `apply` may still refuse the new settings.
-    func reload(apply: (ProxySettings) throws(ProxyError) -> Void) throws(ProxyError) -> ProxySettings {
+    /// `apply` may still refuse the new settings. It returns what it could not apply.
+    func reload(apply: (ProxySettings) throws(ProxyError) -> [String]) throws(ProxyError) -> ProxySettings {
+        defer { areCredentialsCurrent = false }
         do {
-            let (settings, copy) = try source.load(credentials: credentials)
-            try apply(settings)
+            var (settings, copy) = try source.load(credentials: credentials, areCurrent: areCredentialsCurrent)
+            settings.notApplied += try apply(settings)
             refusal = nil
             adopt(settings, copy: copy)
             return settings
@@ -60,10 +65,13 @@ final class SettingsKeeper {
         }
     }
 
-    func check() throws(ProxyError) -> ProxySettings { try source.load(credentials: credentials).settings }
+    func check(credentials given: JSONObject?) throws(ProxyError) -> ProxySettings {
+        try source.load(credentials: given ?? credentials, areCurrent: given != nil).settings
+    }
 
     private func adopt(_ settings: ProxySettings, copy: [UInt8]?) {
         for warning in settings.warnings { log.write(.warning, warning) }
+        for omission in settings.notApplied { log.write(.warning, "not applied: \(omission)") }
         guard let copy, manager.isPresent else { return }
         do {
             if let stored { return try stored.replace(with: copy) }

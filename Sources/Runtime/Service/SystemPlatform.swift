@@ -14,8 +14,8 @@ final class SystemPlatform: Platform {
     let clients: ClientSockets
     var crashNotes: MemoryFile?
     private(set) var disk: (any DiskIO)?
-    /// Applies the settings that are the runtime's own.
-    var onReload: (ProxySettings) throws(ProxyError) -> Void = { _ in }
+    /// Applies the settings that are the runtime's own, and returns what it could not.
+    var onReload: (ProxySettings) throws(ProxyError) -> [String] = { _ in [] }
 
     private let loop: EventLoop
     private let log: Log
@@ -83,7 +83,9 @@ final class SystemPlatform: Platform {
 
     func reloadSettings() throws(ProxyError) -> ProxySettings { try settings.reload(apply: onReload) }
 
-    func checkSettings() throws(ProxyError) -> ProxySettings { try settings.check() }
+    func checkSettings(credentials: JSONObject?) throws(ProxyError) -> ProxySettings {
+        try settings.check(credentials: credentials)
+    }
 
     func renew(credentials: JSONObject) { settings.credentials = credentials }
 

@@ -7,6 +7,7 @@ extension Command {
     private static let selection: [Option] = [.fields, .mode, .dataAdapter, .names, .rewind, .with]
     private static let following: [Option] = [
         .snapshot, .noSnapshot, .maxFrequency, .changedOnly, .presence, .since, .staleAfter, .count, .timeout,
+        .reconnect,
     ]
 
     private static let feeds = [
@@ -42,7 +43,7 @@ extension Command {
         Command(
             name: "presence", operands: "SERVER CHANNEL [get|enter]", summary: "List or join the members of a channel",
             details: "A member that enters stays until rtctl ends.",
-            options: [.member, .data, .jsonData, .timeout, .with], words: ["get", "enter"],
+            options: [.member, .data, .jsonData, .timeout, .reconnect, .with], words: ["get", "enter"],
             examples: ["rtctl presence chat lobby", "rtctl presence chat lobby enter --member alice --data busy"],
             run: Feeds.presence),
     ]
@@ -55,7 +56,7 @@ extension Command {
                 failure and names the line. With --window, the lines already in flight may still arrive, and each one \
                 that fails is named. Exit status 4 means that a message may have arrived.
                 """,
-            options: [.name, .sequence, .queue, .durable, .timeout, .jsonData, .window, .with],
+            options: [.name, .sequence, .queue, .durable, .timeout, .jsonData, .window, .reconnect, .with],
             examples: [
                 "rtctl send prices 'BUY 10'", "tail -f alerts.log | rtctl send chat news - --name alert",
                 "cat backlog.txt | rtctl send chat news - --window 100",
@@ -64,7 +65,8 @@ extension Command {
             run: Messages.send),
         Command(
             name: "send-status", operands: "SEND_ID", summary: "Show what has become of a durable send",
-            details: "The exit status is 1 if it has failed, and 4 if it may have arrived.", options: [.wait],
+            details: "The exit status is 1 if it has failed, and 4 if it may have arrived.",
+            options: [.wait, .reconnect],
             examples: ["rtctl send-status s-2x81kq0fz3m7c.41 --wait"], run: SendStatus.show),
         Command(
             name: "call", operands: "SERVER TARGET FUNCTION [DATA]", summary: "Call a function of an RPC server",
@@ -74,16 +76,18 @@ extension Command {
             name: "serve", operands: "SERVER FUNCTION -- COMMAND...", summary: "Answer calls by running a command",
             details: """
                 The payload is its standard input, and its output, less a last newline, is the answer. A command that \
-                fails, or runs past --timeout (default: 60s), raises an exception in the caller.
+                fails, or runs past --timeout (default: 60s), raises an exception in the caller. On SIGTERM it \
+                finishes the calls that are running. Everything after -- is the command's.
                 """,
-            options: [.count, .timeout], examples: ["rtctl serve jobs shout -- tr a-z A-Z"], run: FunctionServer.serve),
+            options: [.count, .timeout, .reconnect], examples: ["rtctl serve jobs shout --reconnect -- tr a-z A-Z"],
+            run: FunctionServer.serve),
         Command(
             name: "mpn", operands: "SERVER ACTION [KEY=VALUE...]", summary: "Manage mobile push notifications",
             details: """
                 ACTION is one of \(Messages.pushActions.joined(separator: ", ")). The keys are those of the mpn \
                 operations of the socket; items and fields are separated by commas.
                 """,
-            options: [.count, .timeout], words: Messages.pushActions,
+            options: [.count, .timeout, .reconnect], words: Messages.pushActions,
             examples: [
                 "rtctl mpn prices register platform=Google appId=com.example deviceToken=abc", "rtctl mpn prices list",
             ], run: Messages.push),
@@ -113,7 +117,7 @@ extension Command {
                 By default it writes all that is kept, up to now, as JSON lines. If it is cut short, it says so and the \
                 exit status is not 0.
                 """,
-            options: [.from, .until, .since, .fields, .names, .csv, .recording, .output, .with],
+            options: [.from, .until, .since, .fields, .names, .csv, .recording, .output, .reconnect, .with],
             examples: [
                 "rtctl export trades --from 2h --csv --output trades.csv",
                 "rtctl export ticks item1 --from yesterday --until today --recording",
@@ -127,17 +131,18 @@ extension Command {
         Command(
             name: "top", summary: "Show servers, rates, busy items and slow apps, live",
             details: "Press q to leave. With --json or --text it prints each reading instead.",
-            options: [.interval, .count, .timeout], examples: ["rtctl top"], run: Top.run),
+            options: [.interval, .count, .timeout, .reconnect], examples: ["rtctl top"], run: Top.run),
         Command(
             name: "doctor", operands: "[SERVER]", summary: "Find out why a feed is quiet",
             details: """
                 It checks the socket, the configuration, each server, the fleet, the journal, subscriptions without data \
-                and apps that fall behind, says what to do about each problem, and exits 1 if there is one. It opens no session.
+                and apps that fall behind, says what to do about each problem, and exits 1 if there is one. It opens no \
+                session. An item counts as frozen after --stale-after (default: 60s).
                 """,
-            examples: ["sudo rtctl doctor"], run: Doctor.run),
+            options: [.staleAfter], examples: ["sudo rtctl doctor"], run: Doctor.run),
         Command(
             name: "watch", operands: "[SERVER]", summary: "Follow the states and properties of servers",
-            options: [.count, .timeout, .csv], examples: ["rtctl watch prices"], run: States.watch),
+            options: [.count, .timeout, .reconnect, .csv], examples: ["rtctl watch prices"], run: States.watch),
         Command(
             name: "wait", operands: "[SERVER...]", summary: "Wait until servers are connected",
             details: "Without a name it waits for all. It waits for the daemon too, for 30s unless --timeout is given.",

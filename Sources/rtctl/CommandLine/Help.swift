@@ -1,3 +1,5 @@
+import ProxyProtocol
+
 enum Help {
     static let tagline = "inspect and use the realtime feeds that rtproxyd shares"
 
@@ -12,8 +14,12 @@ enum Help {
     }
 
     static func page(for command: Command) -> String {
-        var lines = command.synopses.enumerated().map { "\($0 == 0 ? "Usage:" : "      ") rtctl \($1) [OPTION...]" }
-        lines += [""] + wrapped("\(command.summary). \(command.details)", width: 80)
+        var lines = command.synopses.enumerated().map { index, synopsis in
+            // What follows -- is not rtctl's.
+            let end = synopsis.firstRange(of: " -- ")?.lowerBound ?? synopsis.endIndex
+            return "\(index == 0 ? "Usage:" : "      ") rtctl \(synopsis[..<end]) [OPTION...]\(synopsis[end...])"
+        }
+        lines += [""] + "\(command.summary). \(command.details)".trimmed.wrapped(to: 80)
         lines += ["", "Options:"] + list(command.options + [.socket, .json, .text])
         lines += ["", command.examples.count == 1 ? "Example:" : "Examples:"] + command.examples.map { "  \($0)" }
         return lines.joined(separator: "\n")
@@ -25,21 +31,9 @@ enum Help {
 
     private static func list(_ entries: [(term: String, meaning: String)], indent: Int) -> [String] {
         entries.flatMap { entry in
-            wrapped(entry.meaning, width: 78 - indent).enumerated().map { index, line in
+            entry.meaning.wrapped(to: 78 - indent).enumerated().map { index, line in
                 "  " + (index == 0 ? entry.term : "").padded(to: indent) + line
             }
         }
-    }
-
-    private static func wrapped(_ text: String, width: Int) -> [String] {
-        var lines: [String] = []
-        for word in text.split(separator: " ") {
-            if let last = lines.last, last.count + 1 + word.count <= width {
-                lines[lines.count - 1] += " \(word)"
-            } else {
-                lines.append(String(word))
-            }
-        }
-        return lines
     }
 }

@@ -11,7 +11,7 @@ enum Option: String, CaseIterable {
     case count, timeout, csv, table, output, interval
     case name, sequence, queue, channel, member, data, limit, forwards, window, with
     case jsonData = "json-data"
-    case durable, wait
+    case durable, wait, reconnect
     case stream, from, until, consumer, recording
     case tokenFile = "token-file"
     case ttl
@@ -35,7 +35,7 @@ enum Option: String, CaseIterable {
         case .data: "DATA"
         case .with: "KEY=VALUE"
         case .json, .text, .help, .version, .snapshot, .noSnapshot, .presence, .changedOnly, .allowStale, .csv, .table,
-            .queue, .channel, .forwards, .jsonData, .durable, .wait, .recording:
+            .queue, .channel, .forwards, .jsonData, .durable, .wait, .recording, .reconnect:
             nil
         }
     }
@@ -71,6 +71,7 @@ enum Option: String, CaseIterable {
         case .queue: "wait for a connection instead of failing"
         case .durable: "keep it on disk until it is sent or --timeout has passed, and print its id"
         case .wait: "wait for the outcome"
+        case .reconnect: "if the daemon goes away, say so, wait for it and carry on"
         case .window: "with -, keep up to N lines in flight (default: 1)"
         case .channel: "TARGET is a channel, not an RPC server"
         case .member: "the member to act as"

@@ -1,4 +1,3 @@
-import Glibc
 import ProxyProtocol
 
 enum Administration {
@@ -13,15 +12,9 @@ enum Administration {
     }
 
     static func reload(_ invocation: Invocation) throws {
-        // The packaged daemon has only the copy of its secrets that systemd made at its start.
-        let isPackaged = invocation.socketPath == Product.defaultSocketPath && access(SecretFile.folder, F_OK) == 0
-        let secrets = isPackaged ? SecretFile.all() : nil
-        try invocation.show(["op": "reload"] + (secrets.map { ["credentials": .object($0)] } ?? [:])) { reply in
+        try invocation.show(["op": "reload"] + CredentialsFolder.members(for: invocation)) { reply in
             invocation.output.print("The configuration is reloaded.")
-            if isPackaged, secrets == nil {
-                invocation.output.print([Styled("Changes in \(SecretFile.folder) need 'sudo rtctl reload'.", .yellow)])
-            }
-            for warning in reply.list("warnings") { invocation.output.print([Styled(warning.plain, .yellow)]) }
+            Inspection.cautions(in: reply).forEach(invocation.output.print)
         }
     }
 

@@ -51,9 +51,9 @@ enum Feeds {
             throw Failure.usage("\(stray.flag) needs --stream NAME. 'rtctl streams' lists them.")
         }
         let request = try request("subscribe", invocation)
-        var reader = try explainingChannels(request) { try EventReader(invocation, request) }
+        let reader = try explainingChannels(request) { try EventReader(invocation, request) }
         guard invocation.format != .table else {
-            return try Board.show(&reader, title: invocation.operands[0], rows: BoardRows(request))
+            return try Board.show(reader, title: invocation.operands[0], rows: BoardRows(request))
         }
         let printer = EventPrinter(invocation, columns: CSVColumns(request))
         try reader.readAll(printer.print)
@@ -73,9 +73,9 @@ enum Feeds {
                 for update in reply.list("updates") { try printer.print(event: update, as: "update") }
                 return
             }
-            var board = BoardRows(request)
-            for update in reply.list("updates") { try JSONView.of(update.bytes) { board.add($0) } }
-            invocation.output.print(board.table(rows: 0..<board.count, isStale: reply["stale"] == true))
+            var board = BoardRows(request, isLive: false)
+            for update in reply.list("updates") { try JSONView.of(update.bytes) { board.apply($0) } }
+            invocation.output.print(whole: board.table(rows: 0..<board.count, isStale: reply["stale"] == true))
         }
     }
 
@@ -115,9 +115,8 @@ enum Feeds {
                 "timeout": action == "get" ? try invocation.seconds(.timeout) : nil,
             ])
         let stay = try invocation.duration(.timeout)
-        let link = try DaemonLink(invocation)
-        try link.introduce()
-        invocation.show(try link.ask(request, patience: nil)) { reply in
+        let daemon = try StandingRequest(invocation, request)
+        invocation.show(try daemon.start(patience: nil)) { reply in
             guard action == "get" else { return invocation.output.print("Entered. Press Ctrl-C to leave.") }
             invocation.output.print(
                 reply.list("members"), columns: ["MEMBER": "member", "DATA": "data"], ifNone: "Nobody is present.")
@@ -125,12 +124,18 @@ enum Feeds {
         guard action == "enter" else { return }
         let deadline = stay.map { Deadline.now + $0 }
         let printer = EventPrinter(invocation, columns: .channel)
-        while let line = try link.nextLine(until: deadline) {
-            let event = try line.parsed()
-            if event["event"] == "membership", event["state"] == "failed" {
-                throw Failure(error: event["error"], line: line)
+        while deadline.map({ .now < $0 }) ?? true {
+            switch try daemon.next(until: deadline) {
+            case .line(let line):
+                let event = try line.parsed()
+                if event["event"] == "membership", event["state"] == "failed" {
+                    throw Failure(error: event["error"], line: line)
+                }
+                try printer.print(line)
+            case .lost: try printer.print(Notice.membership(.stale, of: request))
+            case .back: try printer.print(Notice.membership(.live, of: request))
+            case nil: continue
             }
-            try printer.print(line)
         }
     }
 }

@@ -8,7 +8,7 @@ enum FleetCommands {
             output.print([Styled("Fleet \(fleet.string("name")), as \(fleet.string("member")) sees it", bold: true)])
             for table in tables(of: fleet) where !table.rows.isEmpty {
                 output.print("")
-                output.print(fitting: table)
+                output.print(table)
             }
             let findings = FleetDiagnosis.findings(in: fleet).filter { $0.verdict != .ok }
             if !findings.isEmpty { output.print("") }

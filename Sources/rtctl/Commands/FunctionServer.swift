@@ -7,12 +7,15 @@ struct FunctionServer {
     private static let mostWaiting = 1000
 
     private let invocation: Invocation
-    private let link: DaemonLink
+    private let daemon: StandingRequest
+    private let printer: EventPrinter
     private let timeout: Duration
     private var waiting: [JSON] = []
-    private var running: [(call: JSON, child: Child)] = []
+    /// A call is nil once its connection has gone. Its number may then mean another call.
+    private var running: [(call: JSON?, child: Child)] = []
     private var callsLeft: Int
     private var unconfirmed = 0
+    private var isStopping = false
 
     static func serve(_ invocation: Invocation) throws {
         var server = try FunctionServer(invocation)
@@ -23,40 +26,66 @@ struct FunctionServer {
         self.invocation = invocation
         timeout = try invocation.duration(.timeout) ?? .seconds(60)
         callsLeft = try invocation.positiveInteger(.count) ?? .max
-        link = try DaemonLink(invocation)
-        try link.introduce()
+        printer = EventPrinter(invocation, columns: .servers)
         let (server, function) = (invocation.operands[0], invocation.operands[1])
-        invocation.show(try link.ask(["op": "register", "server": server.json, "function": function.json])) {
-            invocation.output.print("Serving \(function) in session \($0["sessionId"]?.plain ?? "(none yet)")".visible)
-        }
+        daemon = try StandingRequest(invocation, ["op": "register", "server": server.json, "function": function.json])
     }
 
     private mutating func run() throws {
-        let printer = EventPrinter(invocation, columns: .servers)
-        while callsLeft > 0 || !running.isEmpty || !waiting.isEmpty || unconfirmed > 0 {
-            try startWaitingCalls()
-            let wake = running.map(\.child.nextCheck).min()
-            if let line = try link.nextLine(until: wake, or: running.flatMap(\.child.descriptors)) {
-                let received = try line.parsed()
-                if received["event"] == nil { try confirmed(received) } else { try printer.print(line) }
-                if received["event"] == "call", callsLeft > 0 { try accept(received) }
-            }
+        showRegistration(try daemon.start())
+        let stop = StopSignal()
+        while (callsLeft > 0 && !isStopping) || !running.isEmpty || !waiting.isEmpty || unconfirmed > 0 {
+            startWaitingCalls()
+            let others = running.flatMap(\.child.descriptors) + (isStopping ? [] : [stop.readable])
+            let news = try daemon.next(until: running.map(\.child.nextCheck).min(), or: others)
+            if stop.hasArrived, !isStopping { beginToStop() }
+            if let news { try take(news) }
             for (call, child) in running {
                 guard let result = child.progress() else { continue }
                 running.removeAll { $0.child === child }
-                try respond(to: call, with: result)
+                if let call { respond(to: call, with: result) }
             }
         }
     }
 
-    private mutating func accept(_ event: JSON) throws {
-        callsLeft -= 1
-        guard waiting.count >= Self.mostWaiting else { return waiting.append(event) }
-        try respond(
-            to: event["call"] ?? .null, with: .failure(.init(code: "BUSY", message: "too many calls are waiting")))
+    private func showRegistration(_ answer: DaemonLink.Answer) {
+        invocation.show(answer) {
+            let session = $0["sessionId"]?.plain ?? "(none yet)"
+            invocation.output.print("Serving \(invocation.operands[1]) in session \(session)".visible)
+        }
     }
 
-    private mutating func startWaitingCalls() throws {
+    private mutating func take(_ news: StandingRequest.News) throws {
+        switch news {
+        case .line(let line):
+            let received = try line.parsed()
+            if received["event"] == nil { confirmed(received) } else { try printer.print(line) }
+            if received["event"] == "call", callsLeft > 0 { accept(received) }
+        case .lost:
+            (waiting, running, unconfirmed) = ([], running.map { (nil, $0.child) }, 0)
+            try printer.print(Notice.gap)
+        case .back(let answer): showRegistration(answer)
+        }
+    }
+
+    /// Calls that have not begun are refused, so that their callers know that nothing was run.
+    private mutating func beginToStop() {
+        isStopping = true
+        if !running.isEmpty { Output.warn("stopping after \(Units.count(running.count, "running call")).") }
+        for event in exchange(&waiting, with: []) { refuse(event) }
+    }
+
+    private mutating func accept(_ event: JSON) {
+        callsLeft -= 1
+        if isStopping || waiting.count >= Self.mostWaiting { refuse(event) } else { waiting.append(event) }
+    }
+
+    private mutating func refuse(_ event: JSON) {
+        let cause = isStopping ? "the function is being stopped" : "too many calls are waiting"
+        respond(to: event["call"] ?? .null, with: .failure(.init(code: "BUSY", message: cause)))
+    }
+
+    private mutating func startWaitingCalls() {
         while running.count < Self.mostRunning, !waiting.isEmpty {
             let event = waiting.removeFirst()
             let command = Array(invocation.operands.dropFirst(2))
@@ -65,23 +94,26 @@ struct FunctionServer {
     }
 
     /// An answer carries its call as its id. An exception carries none, so its refusal brings no second one.
-    private mutating func respond(to call: JSON, with result: Result<String, Child.Fault>) throws {
+    private mutating func respond(to call: JSON, with result: Result<String, Child.Fault>) {
         unconfirmed += 1
         switch result {
-        case .success(let text): try link.send(["id": call, "op": "respond", "call": call, "data": text.json])
+        case .success(let text): send(["id": call, "op": "respond", "call": call, "data": text.json])
         case .failure(let fault):
             Output.warn("call \(call): \(fault.message)")
             let exception: JSON = ["code": fault.code.json, "message": fault.message.json]
-            try link.send(["op": "respond", "call": call, "exception": exception])
+            send(["op": "respond", "call": call, "exception": exception])
         }
     }
 
-    private mutating func confirmed(_ reply: JSON) throws {
+    /// If the daemon has gone, the next read says so.
+    private func send(_ request: JSONObject) { _ = daemon.link?.write(request) }
+
+    private mutating func confirmed(_ reply: JSON) {
         unconfirmed -= 1
         guard let error = reply["error"] else { return }
         guard let call = reply["id"], error["code"] == "too_large" else {
             return Output.warn("an answer was not delivered: \(error.string("message"))")
         }
-        try respond(to: call, with: .failure(.init(code: "TOO_LARGE", message: error.string("message"))))
+        respond(to: call, with: .failure(.init(code: "TOO_LARGE", message: error.string("message"))))
     }
 }

@@ -12,13 +12,12 @@ enum Inspection {
             output.print([Styled(headline(status), bold: true)])
             guard !servers.isEmpty else { return output.print("No server is configured, or none that you may use.") }
             var table = Table(
-                headings: ["SERVER", "PROTOCOL", "STATE", "DETAIL", "FOR", "SESSIONS", "SUBS", "UPSTREAM", "RECEIVED"],
-                rightAligned: [4, 5, 6, 7, 8])
+                headings: ["SERVER", "STATE", "DETAIL", "FOR", "SUBS", "UPSTREAM", "RECEIVED"],
+                rightAligned: [3, 4, 5, 6])
             table.rows = servers.map { server in
-                let counts = ["sessions", "subscriptions", "upstreamSubscriptions", "received"].map(server.string)
-                let names = [Styled(server.string("name")), Styled(server.string("protocol"))]
+                let counts = ["subscriptions", "upstreamSubscriptions", "received"].map(server.string)
                 let rest = [server.string("detail"), age(since: server["since"])] + counts
-                return names + [state(of: server)] + rest.map { Styled($0) }
+                return [Styled(server.string("name")), state(of: server)] + rest.map { Styled($0) }
             }
             output.print(table)
             servers.flatMap(remarks).forEach(output.print)
@@ -49,7 +48,14 @@ enum Inspection {
 
     private static func remarks(onConfiguration report: JSON?) -> [[Styled]] {
         let error = report?["error"].map { [[Styled($0.string("message"), .red)]] } ?? []
-        return error + (report?.list("warnings") ?? []).map { [Styled($0.plain, .yellow)] }
+        return error + cautions(in: report)
+    }
+
+    /// Those of a reload's reply, or of the `configuration` in a status.
+    static func cautions(in report: JSON?) -> [[Styled]] {
+        guard let report else { return [] }
+        let texts = report.list("warnings").map(\.plain) + report.list("notApplied").map { "Not applied: \($0.plain)" }
+        return texts.map { [Styled($0, .yellow)] }
     }
 
     static func retry(of server: JSON) -> String {

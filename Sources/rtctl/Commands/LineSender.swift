@@ -6,7 +6,7 @@ import ProxyProtocol
 struct LineSender {
     private let invocation: Invocation
     private let request: JSONObject
-    private let link: DaemonLink
+    private let daemon: StandingRequest
     /// With many lines in flight, Ctrl-C must not leave the user guessing which.
     private let stop: StopSignal?
     private var input = InputLines()
@@ -15,9 +15,9 @@ struct LineSender {
     init(_ invocation: Invocation, _ request: JSONObject) throws {
         (self.invocation, self.request) = (invocation, request)
         window = SendWindow(size: try invocation.positiveInteger(.window) ?? 1)
-        link = try DaemonLink(invocation)
+        daemon = try StandingRequest(invocation, ["op": "ping"])
         // A daemon that turns the connection away says so without an id, which must not leave many lines in doubt.
-        if window.needsIDs { try link.introduce() }
+        if window.needsIDs { try daemon.link?.introduce() }
         stop = window.needsIDs ? StopSignal() : nil
     }
 
@@ -47,8 +47,7 @@ struct LineSender {
             guard let text = try input.next() else { return false }
             var request = request + ["data": try invocation.payload(text)]
             if window.needsIDs { request["id"] = JSON(input.number) }
-            guard let size = link.write(request) else { throw window.awaitsReply ? link.gone : link.refusal() }
-            window.sent(line: input.number, size: size)
+            window.sent(line: input.number, size: try write(request))
         } catch {
             var failure = Failure(error)
             if failure.status == .usage { failure.status = .failed }
@@ -57,8 +56,19 @@ struct LineSender {
         return true
     }
 
+    /// Returns the request's size. With `--reconnect`, a line that the daemon did not get waits for its return.
+    private func write(_ request: JSONObject) throws -> Int {
+        while true {
+            if let size = daemon.link?.write(request) { return size }
+            guard !window.awaitsReply, let link = daemon.link else { throw DaemonLink.gone }
+            try daemon.giveUpConnection(because: link.refusal())
+            _ = try daemon.awaitReturn(unless: stop)
+        }
+    }
+
     /// Waiting also ends when there is more input to send.
     private mutating func takeReplies(waiting: Bool) {
+        guard let link = daemon.link else { return }
         do {
             let others = [wantsInput ? input.readable : nil, stop?.readable].compactMap { $0 }
             if waiting, let line = try link.nextLine(or: others) { try take(line) }

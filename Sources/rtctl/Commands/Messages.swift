@@ -77,11 +77,14 @@ enum Messages {
         }
         let output = invocation.output
         guard action != "watch" else {
-            var reader = try EventReader(invocation, request, counting: ["mpn"])
+            let reader = try EventReader(invocation, request, counting: ["mpn"])
             return try reader.readAll(EventPrinter(invocation, columns: .servers).print)
         }
         request["timeout"] = try invocation.seconds(.timeout) ?? request["timeout"]
         invocation.show(try DaemonLink(invocation).act(request)) { reply in
+            guard reply.object?.members.contains(where: { $0.key != "ok" && !$0.value.isNull }) == true else {
+                return output.print(action == "find" ? "There is no such push subscription." : "Done.")
+            }
             output.print(members: reply["device"] ?? reply["subscription"] ?? reply)
             guard action == "list" else { return }
             output.print(

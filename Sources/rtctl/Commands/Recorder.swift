@@ -5,7 +5,7 @@ enum Recorder {
     static func record(_ invocation: Invocation) throws {
         let request = try Feeds.request("subscribe", invocation)
         let file = try invocation.outputFile()
-        var reader = try Feeds.explainingChannels(request) { try EventReader(invocation, request, into: file) }
+        let reader = try Feeds.explainingChannels(request) { try EventReader(invocation, request, into: file) }
         var began: Deadline?
         // What came before a failure is kept too.
         defer { try? file.flush() }

@@ -17,10 +17,28 @@ extension Output {
     /// One line for each member of an object.
     func print(members object: JSON?) {
         let members = (object?.object?.members ?? []).filter { $0.key != "ok" }
-        let width = members.map(\.key.visible.columns).max() ?? 0
-        for member in members {
-            let key = Styled(member.key.visible.padded(to: width + 2), bold: true)
-            print([key, member.value.isNull ? Styled("-", dim: true) : Styled(member.value.plain)])
+        print(pairs: members.map { ($0.key, $0.value.isNull ? Styled("-", dim: true) : Styled($0.value.plain)) })
+    }
+
+    /// For values that are of no use in part. If the table is too wide, each row becomes a list.
+    func print(whole table: Table) {
+        guard table.width > width else { return print(table) }
+        for (index, row) in table.rows.enumerated() {
+            if index > 0 { print("") }
+            print(pairs: Array(zip(table.headings, row)))
+        }
+    }
+
+    private func print(pairs: [(name: String, value: Styled)]) {
+        let room = width
+        let indent = min(pairs.map(\.name.visible.columns).max() ?? 0, room / 2) + 2
+        for (name, value) in pairs {
+            for (index, text) in value.text.wrapped(to: room - indent).enumerated() {
+                var piece = value
+                piece.text = text
+                let label = index == 0 ? name.visible.clipped(to: indent - 2) : ""
+                print([Styled(label.padded(to: indent), bold: true), piece])
+            }
         }
     }
 
@@ -28,6 +46,6 @@ extension Output {
     func print(_ entries: [JSON], columns: KeyValuePairs<String, String>, ifNone: String) {
         guard !entries.isEmpty else { return print(ifNone) }
         let rows = entries.map { entry in columns.map { Styled(entry.string($0.value)) } }
-        print(Table(headings: columns.map(\.key), rows: rows))
+        print(whole: Table(headings: columns.map(\.key), rows: rows))
     }
 }

@@ -18,13 +18,16 @@ enum SendStatus {
     private static func ask(_ invocation: Invocation) throws -> DaemonLink.Answer {
         let request = try invocation.request(
             "send-status", ["sendId": invocation.operands[0].json, "wait": invocation.flag(.wait)])
-        let link = try DaemonLink(invocation)
+        let daemon = try StandingRequest(invocation, request)
         while true {
             do {
-                return try link.ask(request, patience: invocation.has(.wait) ? nil : DaemonLink.patience)
+                return try daemon.start(patience: invocation.has(.wait) ? nil : DaemonLink.patience)
             } catch let failure as Failure where failure.code == .notConnected {
                 // The daemon is restarting, and its next process reads this connection's next request.
                 continue
+            } catch let failure as Failure {
+                try daemon.giveUpConnection(because: failure)
+                return try daemon.awaitReturn()
             }
         }
     }

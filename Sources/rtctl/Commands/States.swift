@@ -4,7 +4,7 @@ import ProxyProtocol
 enum States {
     static func watch(_ invocation: Invocation) throws {
         let request = try invocation.request("watch", ["server": invocation.operand(0)?.json])
-        var reader = try EventReader(invocation, request, counting: ["state", "property"])
+        let reader = try EventReader(invocation, request, counting: ["state", "property"])
         try reader.readAll(EventPrinter(invocation, columns: .servers).print)
     }
 

@@ -8,6 +8,7 @@ struct StopSignal {
     init() {
         var ends: [Int32] = [-1, -1]
         pipe(&ends)
+        for end in ends { _ = fcntl(end, F_SETFD, FD_CLOEXEC) }
         (readable, stopEvent) = (pollfd(readable: ends[0]), ends[1])
         for number in [SIGINT, SIGTERM] {
             let earlier = signal(number) { number in

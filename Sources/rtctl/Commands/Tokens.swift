@@ -1,6 +1,7 @@
 import Codecs
 import Glibc
 import ProxyProtocol
+import TextFiles
 
 /// Makes the secrets that HTTP clients show. It needs no daemon.
 enum Tokens {
@@ -56,7 +57,7 @@ enum Tokens {
             "  [servers.prices]", #"  allow = [{ token = "dashboard", grant = ["subscribe"] }]"#, "",
             "Once a server has 'allow', its Unix users need a rule too.",
             "Then run 'sudo rtctl reload'. Under systemd, keep the file in",
-            "/etc/rtproxy/credentials, and give its name without the folder.",
+            "\(CredentialsFolder.path), and give its name without the folder.",
         ]
         for line in lines { errors.print(line.visible) }
         try? errors.flush()
@@ -88,15 +89,19 @@ enum Tokens {
         let source = path == "-" ? "standard input" : path
         let token: String
         do {
-            token = try SecretFile.read(path)
+            token = path == "-" ? try tokenFromInput() : try TextFile.secret(at: path)
         } catch {
             throw Failure(.failed, "cannot read \(source): \(error.message)")
         }
-        guard !token.isEmpty else { throw Failure(.failed, "\(source) is empty") }
-        guard !token.contains(where: \.isNewline) else {
-            throw Failure(.failed, "\(source) has several lines; it must hold the token alone")
+        guard let fault = TextFile.fault(of: token, isOneLine: true) else { return token }
+        throw Failure(.failed, "\(source) \(fault)")
+    }
+
+    private static func tokenFromInput() throws(ProxyError) -> String {
+        guard isatty(STDIN_FILENO) == 1, let typed = getpass("Token: ") else {
+            return try TextFile.secret(from: STDIN_FILENO)
         }
-        return token
+        return TextFile.trimmed(Array(String(cString: typed).utf8))
     }
 
     /// Bare in a pipe too, so that a shell can put it into an address.

@@ -3,8 +3,6 @@ import ProxyProtocol
 
 /// Reads findings from what the daemon reports.
 enum Diagnosis {
-    /// A subscription younger than this may simply be waiting for its snapshot.
-    private static let snapshotSeconds = 1.0
     /// A backlog below this is a burst on its way.
     private static let worryingBacklog = 256 << 10
     private static let mostListed = 10
@@ -54,7 +52,8 @@ enum Diagnosis {
             main = finding(.problem, "session limit", advice)
         case (_, "refused"):
             let advice = "Check its credentials, and that no other program uses the account. Then run "
-            main = finding(.problem, "login", advice + "'rtctl reload' and 'rtctl connect \(name)'.")
+            main = finding(
+                .problem, "login", advice + "'rtctl reload', do what it asks, and run 'rtctl connect \(name)'.")
         case ("initialized", nil): main = finding(.ok, "session", "It connects when an app needs it.")
         case ("closed", _) where server["subscriptions"] == 0 && sends == 0:
             main = finding(.note, "session", "No app uses it. 'rtctl connect \(name)' opens it.")
@@ -63,36 +62,6 @@ enum Diagnosis {
         default: main = finding(.problem, "session", "It keeps trying. 'rtctl watch \(name)' shows each attempt.")
         }
         return [main] + (server["warning"].map { [Finding(.note, "session", server: name, $0.plain)] } ?? [])
-    }
-
-    static func subscriptions(_ entries: [JSON]) -> [Finding] {
-        let wanted = entries.filter { !$0.list("clients").isEmpty }
-        let refused = wanted.compactMap { entry in
-            entry["error"].map { error in
-                Finding(
-                    .problem, "subscription", server: entry.string("server"),
-                    "\(entry.subject.quoted) is \(entry.string("state")): \(error.string("message"))",
-                    advice: "The daemon is trying again. If it lasts, check the account's rights and limits.")
-            }
-        }
-        let silent = wanted.filter {
-            $0["error"] == nil && $0["age"] == nil && $0["subscribedFor"]?.double ?? 0 >= snapshotSeconds
-        }
-        guard !silent.isEmpty || !refused.isEmpty else {
-            return [Finding(.ok, "subscriptions", "\(entries.count) open, none waiting in vain for data")]
-        }
-        return shortened(
-            refused
-                + silent.map { entry in
-                    let time = Units.age(seconds: entry["subscribedFor"]?.double ?? 0)
-                    let advice =
-                        entry["state"] == "live"
-                        ? "Check its spelling, mode and data adapter, and that the source is publishing (is the market open?)."
-                        : "The server has not confirmed it. Deal with its session first."
-                    return Finding(
-                        .problem, "subscription", server: entry.string("server"),
-                        "\(entry.subject.quoted) has never had data, in \(time)", advice: advice)
-                })
     }
 
     static func apps(_ clients: [JSON]) -> [Finding] {

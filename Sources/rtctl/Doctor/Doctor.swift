@@ -4,11 +4,12 @@ import ProxyProtocol
 /// `rtctl doctor`: asks the daemon, and prints each finding as it comes.
 struct Doctor {
     private let invocation: Invocation
+    private let frozenAfter: Duration
     private var problems = 0
     private var isAdministrator = true
 
     static func run(_ invocation: Invocation) throws {
-        var doctor = Doctor(invocation: invocation)
+        var doctor = Doctor(invocation: invocation, frozenAfter: try invocation.duration(.staleAfter) ?? .seconds(60))
         do {
             try doctor.examine()
         } catch let failure as Failure where failure.status == .unreachable {
@@ -40,7 +41,8 @@ struct Doctor {
         guard isAdministrator else { return }
         try checkFleet(link, ofServer: only)
         let request = try invocation.request("subscriptions", ["server": only, "limit": 1_000_000])
-        try report(Diagnosis.subscriptions(link.ask(request).reply.list("subscriptions")))
+        let entries = try link.ask(request).reply.list("subscriptions")
+        try report(SubscriptionDiagnosis.findings(entries, frozenAfter: frozenAfter))
         try report(Diagnosis.apps(link.ask(["op": "clients"]).reply.list("clients")))
     }
 
@@ -52,7 +54,8 @@ struct Doctor {
             try report([Finding(.problem, check, error.string("message"), advice: advice)])
         }
         do {
-            let inFile = try link.ask(["op": "reload", "check": true]).reply.list("warnings")
+            let request: JSONObject = ["op": "reload", "check": true] + CredentialsFolder.members(for: invocation)
+            let inFile = try link.ask(request).reply.list("warnings")
             warnings += inFile.filter { !warnings.contains($0) }
             try report([Finding(.ok, check, "the file is valid")])
         } catch let failure as Failure where failure.code == .forbidden {
@@ -65,6 +68,8 @@ struct Doctor {
             try report([Finding(.problem, check, failure.message, advice: advice)])
         }
         try report(warnings.map { Finding(.problem, check, $0.plain, advice: "Correct it and run 'rtctl reload'.") })
+        let omissions = status["configuration"]?.list("notApplied") ?? []
+        try report(omissions.map { Finding(.note, check, "not applied by the last reload: \($0.plain)") })
         guard status.list("servers").isEmpty else { return }
         let advice = "Add a [servers.NAME] table, or an allow rule for this user, and run 'rtctl reload'."
         try report([Finding(.note, check, "there is no server that you may use", advice: advice)])
@@ -97,7 +102,12 @@ struct Doctor {
     }
 
     private mutating func report(_ findings: [Finding]) throws {
-        for finding in findings {
+        for var finding in findings {
+            // Only root can pass the package's secrets on.
+            if CredentialsFolder.servesDaemon(of: invocation) {
+                finding.advice?.replace("'rtctl reload'", with: "'sudo rtctl reload'")
+                finding.advice?.replace("'rtctl connect ", with: "'sudo rtctl connect ")
+            }
             if finding.verdict == .problem { problems += 1 }
             if invocation.format == .json {
                 invocation.output.print(json: finding.json.bytes[...])

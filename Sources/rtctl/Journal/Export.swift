@@ -7,7 +7,7 @@ struct Export {
     /// The daemon makes a reader wait for a failing disk for ever, which an export in a script must not.
     private static let patienceWithDisk = Duration.seconds(5)
 
-    private var reader: EventReader
+    private let reader: EventReader
     private var progress: ExportProgress
     private var gaps = 0
     /// An outage gets its gap only when it is over, which may be after the export's end.

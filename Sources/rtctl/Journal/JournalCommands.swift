@@ -9,9 +9,9 @@ enum JournalCommands {
         }
         let selection = try StreamSelection(invocation, stream: stream, items: invocation.operands)
         let stop = invocation.has(.consumer) ? StopSignal() : nil
-        var reader = try EventReader(invocation, selection.request, stoppedBy: stop)
+        let reader = try EventReader(invocation, selection.request, stoppedBy: stop)
         guard invocation.format != .table else {
-            return try Board.show(&reader, title: stream, rows: BoardRows(selection.subject()))
+            return try Board.show(reader, title: stream, rows: BoardRows(selection.subject()))
         }
         try reader.readAll(selection.printer(to: invocation.output, format: invocation.format).print)
     }
@@ -36,7 +36,7 @@ enum JournalCommands {
         }
         invocation.show(answer) { _ in
             guard !streams.isEmpty else { return output.print("No stream is configured, or none that you may use.") }
-            output.print(fitting: JournalReport.table(ofStreams: streams))
+            output.print(JournalReport.table(ofStreams: streams))
             streams.flatMap(JournalReport.remarks(on:)).forEach(output.print)
         }
     }
@@ -69,7 +69,7 @@ enum JournalCommands {
         try invocation.show(invocation.request("consumers", ["stream": invocation.operand(0)?.json])) { reply in
             let consumers = reply.list("consumers")
             guard !consumers.isEmpty else { return invocation.output.print("There is no consumer that you may see.") }
-            invocation.output.print(fitting: JournalReport.table(ofConsumers: consumers))
+            invocation.output.print(JournalReport.table(ofConsumers: consumers))
         }
     }
 }

@@ -47,6 +47,7 @@ struct StreamSelection {
     }
 
     func printer(to output: Output, format: Invocation.Format) throws -> EventPrinter {
-        EventPrinter(to: output, format: format, columns: format == .csv ? CSVColumns(try subject()) : .channel)
+        let columns = format == .csv ? CSVColumns(try subject(), isJournal: true) : .channel
+        return EventPrinter(to: output, format: format, columns: columns)
     }
 }

@@ -11,7 +11,7 @@ struct Board {
     private var lastGap = ""
     private var rowError: String?
 
-    static func show(_ reader: inout EventReader, title: String, rows: BoardRows) throws {
+    static func show(_ reader: EventReader, title: String, rows: BoardRows) throws {
         var board = Board(title: title, rows: rows)
         try Screen.show { screen in
             var scanner = JSONScanner()

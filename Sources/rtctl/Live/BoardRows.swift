@@ -1,7 +1,7 @@
 import ProxyProtocol
 import RTProxyClient
 
-/// The latest values of each item, each row of a COMMAND table, or each event name of a channel.
+/// The latest values of each item or each row of a COMMAND table, or the events of a stream or a channel.
 struct BoardRows {
     private struct Key: Hashable {
         var item: ExactString
@@ -32,24 +32,27 @@ struct BoardRows {
     }
 
     private static let markLasts = Duration.seconds(1)
-    /// A channel may have endless event names.
-    private static let mostNames = 10_000
+    private static let mostEvents = 1000
 
     private let columns: FieldColumns
     private let isChannel: Bool
+    private let keepsEvents: Bool
+    /// A live board has the newest event first, and forgets the oldest.
+    private let isLive: Bool
     private var rows: [Key: Row] = [:]
+    private var events: ArraySlice<(key: Key, value: Row)> = []
     private var added = 0
 
-    init(_ request: JSONObject) {
-        isChannel = request["channel"] != nil
-        columns = FieldColumns(isChannel ? ["fields": ["data"]] : request)
+    init(_ request: JSONObject, isLive: Bool = true) {
+        (isChannel, keepsEvents, self.isLive) = (request["channel"] != nil, request.asksForEvents, isLive)
+        columns = FieldColumns(isChannel ? ["fields": ["sender", "data"]] : request)
         guard request["mode"] != "COMMAND" else { return }
         for item in request["items"]?.array ?? [] { rows[Key(item: ExactString(item.plain))] = newRow() }
     }
 
-    var count: Int { rows.count }
+    var count: Int { keepsEvents ? events.count + rows.count { $0.value.time == nil } : rows.count }
 
-    /// Takes an update or a message in place of the one before.
+    /// Takes an update or a message.
     mutating func apply(_ event: JSONView, now: Deadline? = nil) {
         let name = (isChannel ? event["name"] : event.subject)?.text ?? ""
         let key = Key(item: ExactString(name), row: event["key"].map { ExactString($0.text) })
@@ -57,36 +60,34 @@ struct BoardRows {
             rows[key] = nil
             return
         }
-        if isChannel, rows.count >= Self.mostNames { rows = [:] }
         // Taken out, so that its cells are changed in place and not copied.
         var row = rows.removeValue(forKey: key) ?? newRow()
         let changedAt = row.time == nil ? nil : now
         if isChannel {
-            row.cells[0].set(event["data"]?.withShownText { String(decoding: $0, as: UTF8.self) } ?? "", at: changedAt)
+            row.cells[0].set(event.sender?.text, at: nil)
+            row.cells[1].set(event["data"]?.withShownText { String(decoding: $0, as: UTF8.self) } ?? "", at: nil)
         } else {
+            // A mark says what this event has changed.
+            if keepsEvents { for column in row.cells.indices { row.cells[column].changedAt = nil } }
             columns.forEachValue(in: event) { row.cells[$0].set($1?.text, at: changedAt) }
         }
         row.time = event["time"]?.int
-        rows[key] = row
-    }
-
-    /// Takes an entry of a `get`, where a DISTINCT item may have several.
-    mutating func add(_ update: JSONView) {
-        let key = Key(item: ExactString(update.subject?.text ?? ""))
-        if let earlier = rows[key], earlier.time != nil {
-            rows[Key(item: key.item, row: ExactString(String(earlier.order)))] = rows.removeValue(forKey: key)
-        }
-        apply(update)
+        if !isChannel { rows[key] = row }
+        guard keepsEvents else { return }
+        events.append((key, row))
+        if isLive, events.count > Self.mostEvents { events.removeFirst() }
     }
 
     mutating func clear(item: String) {
+        events.removeAll { $0.key.item == ExactString(item) }
         for (key, row) in rows where key.item == ExactString(item) {
             rows[key] = key.row == nil ? Row(order: row.order, cells: row.cells.map { _ in Cell() }) : nil
         }
     }
 
     func table(rows range: Range<Int>, isStale: Bool, now: Deadline? = nil) -> Table {
-        let shown = rows.sorted { $0.value.order < $1.value.order }[range]
+        let states = rows.filter { !keepsEvents || $0.value.time == nil }.sorted { $0.value.order < $1.value.order }
+        let shown = (states + (isLive ? Array(events.reversed()) : Array(events)))[range]
         let numeric = columns.names.indices.filter { column in
             shown.allSatisfy { $0.value.cells[column].value?.isNumber ?? true }
         }

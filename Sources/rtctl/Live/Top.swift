@@ -3,7 +3,8 @@ import ProxyProtocol
 
 /// `rtctl top`: servers, the busiest items and the slowest apps.
 struct Top {
-    private let link: DaemonLink
+    private let daemon: StandingRequest
+    /// Empty while the daemon is away.
     private var answers: [DaemonLink.Answer] = []
     private var readAt = Deadline.now
     private var received = Rates<ExactString>()
@@ -14,8 +15,8 @@ struct Top {
         let interval = try invocation.duration(.interval) ?? .seconds(1)
         let end = try invocation.duration(.timeout).map { Deadline.now + $0 }
         var readingsLeft = try invocation.positiveInteger(.count) ?? .max
-        var top = Top(link: try DaemonLink(invocation))
-        try top.link.introduce()
+        var top = Top(daemon: try StandingRequest(invocation, ["op": "ping"]))
+        _ = try top.daemon.start()
         var due = Deadline.now
         func loop(step: Duration, _ show: (_ isNew: Bool) throws -> Bool) throws {
             while readingsLeft > 0, end.map({ Deadline.now < $0 }) ?? true {
@@ -25,7 +26,10 @@ struct Top {
                     (due, readingsLeft) = (.now + interval, readingsLeft - 1)
                 }
                 guard try show(isNew), readingsLeft > 0 else { return }
-                _ = try top.link.nextLine(until: min(due, .now + step, end ?? due), or: [invocation.output.hangUp])
+                switch try top.daemon.next(until: min(due, .now + step, end ?? due), or: [invocation.output.hangUp]) {
+                case .lost, .back: due = .now
+                case .line, nil: break
+                }
                 try invocation.output.checkStillRead()
             }
         }
@@ -49,16 +53,24 @@ struct Top {
 
     private func print(for invocation: Invocation) {
         guard invocation.format == .json else {
-            return (lines(width: 120, height: 40) + [[]]).forEach(invocation.output.print)
+            return (lines(width: invocation.output.width, height: 40) + [[]]).forEach(invocation.output.print)
         }
+        if answers.isEmpty { invocation.output.print(json: Notice.gap.bytes) }
         for answer in answers { invocation.output.print(json: answer.line.bytes) }
     }
 
     private mutating func read() throws {
-        answers = [try link.ask(["op": "status"])]
+        answers = []
+        guard let link = daemon.link else { return }
         do {
+            answers = [try link.ask(["op": "status"])]
             answers += [try link.ask(["op": "subscriptions"]), try link.ask(["op": "clients"])]
-        } catch let failure as Failure where failure.code == .forbidden {}
+        } catch let failure as Failure {
+            if failure.code != .forbidden {
+                answers = []
+                return try daemon.giveUpConnection(because: failure)
+            }
+        }
         let seconds = (Deadline.now - readAt).seconds
         readAt = .now
         received.add(servers.map { (Self.key($0), $0["received"]?.int ?? 0) }, seconds: seconds)
@@ -74,6 +86,7 @@ struct Top {
     }
 
     private func lines(width: Int, height: Int) -> [[Styled]] {
+        guard !answers.isEmpty else { return [[Styled(Notice.away.message, .red)]] }
         let sparkWidth = max(6, min(30, width - 68))
         var lines: [[Styled]] = [[Styled(Inspection.headline(answers[0].reply), bold: true)], []]
         lines += serverTable(sparkWidth).lines(width: width) + servers.flatMap(Inspection.remarks) + [[]]

@@ -1,20 +1,31 @@
 import ProxyProtocol
 import RTProxyClient
 
-/// The columns for one kind of stream: the time, the kind of event, its own, and a note.
+/// The columns for one kind of stream: the time, the kind of event, its own, a note, and any sender and cursor.
 enum CSVColumns {
-    case items(FieldColumns)
+    case items(FieldColumns, hasCursors: Bool)
     case channel, servers
 
-    init(_ request: JSONObject) { self = request["channel"] == nil ? .items(FieldColumns(request)) : .channel }
+    /// A stream of the journal has cursors in every mode.
+    init(_ request: JSONObject, isJournal: Bool = false) {
+        self =
+            request["channel"] == nil
+            ? .items(FieldColumns(request), hasCursors: isJournal || request.asksForEvents) : .channel
+    }
 
     var headings: [String] {
         switch self {
-        case .items(let fields): fields.headings(after: ["time", "event", "item"], before: ["note"])
-        case .channel: ["time", "event", "channel", "name", "data", "note"]
+        case .items(let fields, let hasCursors):
+            fields.headings(after: ["time", "event", "item"], before: hasCursors ? ["note", "cursor"] : ["note"])
+        case .channel: ["time", "event", "channel", "name", "data", "note", "sender", "cursor"]
         case .servers: ["time", "event", "server", "name", "value", "note"]
         }
     }
+}
+
+extension JSONObject {
+    /// Whether this subscription gives events that each count, and not a state that they change.
+    var asksForEvents: Bool { self["channel"] != nil || self["mode"] == "DISTINCT" || self["mode"] == "RAW" }
 }
 
 /// Puts an event as a row of CSV.
@@ -27,7 +38,7 @@ struct EventCSV {
 
     init(_ columns: CSVColumns) {
         self.columns = columns
-        if case .items(let fields) = columns { values = fields.names.map { _ in nil } }
+        if case .items(let fields, _) = columns { values = fields.names.map { _ in nil } }
     }
 
     /// A sheet needs no row to say that all is well, unless an earlier one said otherwise.
@@ -54,7 +65,7 @@ struct EventCSV {
         default: put(text: event["snapshot"]?.bool == true ? "snapshot" : kind)
         }
         switch columns {
-        case .items(let fields):
+        case .items(let fields, _):
             put(event.subject)
             fields.forEachValue(in: event) { values[$0] = $1 }
             for column in values.indices { put(values[column].take()) }
@@ -69,5 +80,12 @@ struct EventCSV {
         }
         let isData = kind == "update" || kind == "message"
         put(text: event["encoding"]?.text ?? (isData ? "" : EventPrinter.note(on: event.json).trimmed))
+        switch columns {
+        case .items(_, let hasCursors): if hasCursors { put(event["cursor"]) }
+        case .channel:
+            put(event.sender)
+            put(event["cursor"])
+        case .servers: break
+        }
     }
 }

@@ -20,6 +20,7 @@ struct EventText {
         case "property": words.addProperty(event, to: &line)
         default: for word in Self.words(for: event.json, kind) { words.add(word, to: &line) }
         }
+        words.add(aside: "cursor", event["cursor"], to: &line)
     }
 
     /// For the kinds that come too rarely for their cost to matter.
@@ -34,6 +35,10 @@ struct EventText {
         case "gap", "row-error": return ["--", Styled(kind, .red, bold: true), subject, Styled(note, .red)]
         case "snapshot-end", "snapshot-clear", "end": return ["--", Styled(kind, dim: true), subject]
         case "state": return [server, state, Styled(event.string("detail")), Styled(note.trimmed, .red)]
+        case "mpn":
+            let about =
+                event["subscriptionId"].map { "subscription \($0.plain)" } ?? "device \(event.string("deviceId"))"
+            return [server, Styled(about), Styled(event.string("status"), bold: true)]
         case "call":
             return [Styled("call \(event.string("call"))", .cyan), Styled(event.string("function"), bold: true), data]
         default: return [Styled(event.text)]
@@ -68,6 +73,19 @@ private struct Words {
         add(message["data"], to: &line)
         if let encoding = message["encoding"] { add(Styled("(\(encoding.text))", dim: true), to: &line) }
         if message["rewind"]?.bool == true { add(Styled("(rewind)", dim: true), to: &line) }
+        add(aside: "from", message.sender, to: &line)
+    }
+
+    /// In brackets, so that it does not pass for a field.
+    func add(aside label: StaticString, _ value: JSONView?, to line: inout TextBuffer) {
+        guard let value, !value.plain.isEmpty else { return }
+        add(Style(dim: true), to: &line) { line in
+            line.put("(")
+            line.put(label)
+            line.put(" ")
+            line.put(visible: value.plain)
+            line.put(")")
+        }
     }
 
     func addProperty(_ property: JSONView, to line: inout TextBuffer) {

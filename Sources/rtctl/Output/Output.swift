@@ -50,13 +50,13 @@ final class Output {
 
     func print(_ text: String) { print { $0.put(raw: text) } }
     func print(data text: String) { printData { $0.put(raw: text) } }
-    func print(_ table: Table) { table.lines().forEach(print) }
+    func print(_ table: Table) { table.lines(width: width).forEach(print) }
 
-    /// Within 80 columns, or the terminal's width if that is more.
-    func print(fitting table: Table) {
+    /// The room for a table: 80 columns, or the terminal's width if that is more.
+    var width: Int {
         var size = winsize()
         _ = ioctl(descriptor, UInt(TIOCGWINSZ), &size)
-        table.lines(width: max(80, Int(size.ws_col))).forEach(print)
+        return max(80, Int(size.ws_col))
     }
 
     /// Replaces the line that a terminal's cursor is on.

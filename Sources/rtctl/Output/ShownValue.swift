@@ -5,6 +5,9 @@ extension JSONView {
     /// The item or the channel of an event.
     var subject: JSONView? { self["item"] ?? self["channel"] }
 
+    /// Who published a message, in dataBridges' word or in Ably's.
+    var sender: JSONView? { self["sender"] ?? self["clientId"] }
+
     /// Gives a string's own text, and any other value as JSON without the spaces and needless escapes of its publisher.
     @inline(__always) func withShownText<Result>(_ body: (Bytes) -> Result) -> Result {
         guard kind == .array || kind == .object else { return body(plain) }

@@ -61,12 +61,27 @@ struct Table {
     var rightAligned: Set<Int> = []
     var rows: [[Styled]] = []
 
-    /// The widest columns give way until the lines fit in `width`.
+    /// With nothing cut off.
+    var width: Int { Self.total(of: widths) }
+
+    private var widths: [Int] {
+        headings.indices.map { column in
+            rows.reduce(headings[column].visible.columns) { max($0, $1[column].text.columns) }
+        }
+    }
+
+    private static func total(of widths: [Int]) -> Int { widths.reduce(0, +) + 2 * (widths.count - 1) }
+
+    /// The widest columns give way until the lines fit in `width`, those of numbers last.
     func lines(width: Int = .max) -> [[Styled]] {
         let all = [headings.map { Styled($0, bold: true) }] + rows
-        var widths = headings.indices.map { column in min(width, all.map { $0[column].text.columns }.max() ?? 0) }
-        while widths.reduce(0, +) + 2 * (widths.count - 1) > width, let widest = widths.max(), widest > 6 {
-            widths[widths.lastIndex(of: widest)!] -= 1
+        var widths = widths.map { min(width, $0) }
+        for columns in [widths.indices.filter { !rightAligned.contains($0) }, Array(widths.indices)] {
+            while Self.total(of: widths) > width, let widest = columns.max(by: { widths[$0] <= widths[$1] }),
+                widths[widest] > 6
+            {
+                widths[widest] -= 1
+            }
         }
         return all.map { row in
             row.indices.flatMap { column -> [Styled] in

@@ -97,6 +97,22 @@ extension String {
         return width > 0 ? String(kept) + "…" : ""
     }
 
+    /// Lines of at most `width` columns, broken at a space where there is one.
+    func wrapped(to width: Int) -> [String] {
+        var (lines, rest) = ([String](), unicodeScalars[...])
+        while true {
+            var used = 0
+            let overflow = rest.indices.first { index in
+                used += rest[index].columns
+                return used > width && index > rest.startIndex
+            }
+            guard let overflow else { return lines + [String(rest)] }
+            let space = rest[...overflow].dropFirst().lastIndex(of: " ")
+            lines.append(String(rest[..<(space ?? overflow)]))
+            rest = space.map { rest[$0...].dropFirst() } ?? rest[overflow...]
+        }
+    }
+
     /// Whether it is a plain decimal number, such as `-3.5`, `+2` or `1e-9`.
     var isNumber: Bool {
         let hasOnlyDecimalCharacters = unicodeScalars.allSatisfy {

@@ -4,9 +4,13 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from harness import PATIENCE, ROOT, clean_environment
+from harness import PATIENCE, ROOT, clean_environment, wait_until
+from harness.vendors import table_for
+from standins.databridges import StandIn
+from standins.databridges.caller import Caller
 
 EXAMPLES = ROOT / "examples"
 
@@ -36,17 +40,18 @@ def test_node(check):
     check("node", EXAMPLES / "prices.mjs")
 
 
-def test_python_installed_with_pip(check, folder):
-    source = shutil.copytree(ROOT / "clients/python", folder / "source")
-    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
-    shell(*pip, "--target", folder / "site", source, timeout=200)
-    assert (folder / "site/rtproxy/py.typed").exists()
+def test_python_installed_from_the_wheel(check, folder):
+    wheel = shell(ROOT / "packaging/build-wheel", folder, timeout=200).strip()
+    shell(sys.executable, "-m", "pip", "install", "--no-index", "--target", folder / "site", wheel, timeout=200)
+    source = ROOT / "clients/python/src"
+    wanted = [path.relative_to(source) for pattern in ("*.py", "py.typed") for path in source.rglob(pattern)]
+    assert [path for path in wanted if not (folder / "site" / path).exists()] == []
     for example in ("prices.py", "prices_asyncio.py"):
         check(sys.executable, "-S", EXAMPLES / example, PYTHONPATH=str(folder / "site"))
 
 
 @pytest.mark.timeout(900)
-def test_swift_built_from_a_git_url(check, folder):
+def test_swift_built_from_a_git_url(check, folder, start_prices, lightstreamer):
     repository, package = folder / "rtproxy", folder / "prices"
     shutil.copytree(ROOT, repository, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgSign=false"]
@@ -55,8 +60,27 @@ def test_swift_built_from_a_git_url(check, folder):
     manifest = shutil.copytree(EXAMPLES / "swift", package, ignore=shutil.ignore_patterns(".*")) / "Package.swift"
     text, local = manifest.read_text(), 'name: "rtproxy", path: "../.."'
     assert local in text
+    # A second program shares the build, which is the slow part.
+    shutil.copytree(Path(__file__).with_name("swift"), package / "Sources/Requests")
+    text += 'package.targets.append(.executableTarget(name: "Requests", dependencies: package.targets[0].dependencies))'
     manifest.write_text(text.replace(local, f'url: "file://{repository}", from: "1.0.0"'))
     shell("swift", "build", "--disable-index-store", "-debug-info-format", "none", cwd=package, timeout=800)
     program = package / ".build/debug/Prices"
     assert not re.search("curl|systemd|wslay|simdjson|crypto|curses", shell("ldd", program))
     check(program)
+    check_swift_requests(program.with_name("Requests"), start_prices, lightstreamer)
+
+
+def check_swift_requests(program, start_prices, lightstreamer):
+    lightstreamer.publish("a", bid="1.5", ask="é")
+    lightstreamer.publish("b", bid="2")
+    with StandIn() as router:
+        daemon = start_prices(table_for("databridges", router.address, "jobs"))
+        environment = clean_environment({"RTPROXY_SOCKET": str(daemon.socket_path)})
+        with subprocess.Popen(["timeout", "60", program], env=environment, stdout=subprocess.PIPE, text=True) as app:
+            said = [app.stdout.readline().strip() for _ in range(5)]
+            assert said == ["connected jobs", "a 1.5 é", "b 2 null", "refused", "registered"]
+            caller = Caller(router)
+            caller.call(daemon.app().status("jobs")["sessionId"], "shout", "1", "hello")
+            assert wait_until(lambda: caller.answer("1")) == "HELLO"
+        assert app.returncode == 0

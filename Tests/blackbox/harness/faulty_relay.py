@@ -160,3 +160,25 @@ class SOCKSProxy(Relay):
         self.asked.append(int.from_bytes(await reader.readexactly(2), "big"))
         writer.write(b"\x05\x00\x00\x01" + bytes(6))
         return b""
+
+
+class SOCKS4Proxy(Relay):
+    """SOCKS4 and 4a, which know a user but no password. `hosts` holds the addresses or names that clients wanted."""
+
+    def __init__(self, target: int, login: str) -> None:
+        super().__init__(target)
+        self.asked: list[int] = []
+        self.hosts: set[str] = set()
+        self._user = login.partition(":")[0].encode()
+
+    async def greet(self, reader: Reader, writer: Writer) -> bytes | None:
+        version, command, port, address = struct.unpack(">BBH4s", await reader.readexactly(8))
+        user = (await reader.readuntil(b"\0"))[:-1]
+        is_name = address.startswith(bytes(3))
+        self.hosts.add((await reader.readuntil(b"\0"))[:-1].decode() if is_name else socket.inet_ntoa(address))
+        if (version, command, user) != (4, 1, self._user):
+            writer.write(b"\x00\x5d" + bytes(6))
+            return None
+        self.asked.append(port)
+        writer.write(b"\x00\x5a" + bytes(6))
+        return b""

@@ -3,7 +3,10 @@ import shlex
 import subprocess
 
 import pytest
-from harness import PATIENCE, binary, clean_environment, wait_until
+from harness import PATIENCE, binary, clean_environment, server_table, wait_until
+from harness.streams import Journal
+from standins.ably.server import AblyStandIn
+from standins.databridges import StandIn
 
 
 @pytest.fixture
@@ -20,6 +23,39 @@ def start_rtctl():
             return process
 
         yield start
+
+
+@pytest.fixture
+def ably():
+    with AblyStandIn() as running:
+        yield running
+
+
+@pytest.fixture
+def chat(ably, start_daemon):
+    daemon = start_daemon(server_table("chat", protocol="ably", address=ably.address, key=ably.key))
+    daemon.wait_for_state("chat")
+    return daemon
+
+
+@pytest.fixture
+def router():
+    with StandIn() as running:
+        yield running
+
+
+@pytest.fixture
+def jobs(router, start_daemon):
+    keys = {"appKey": router.router.app_key, "appSecret": router.router.app_secret, "maxSendRate": 1000}
+    daemon = start_daemon(server_table("jobs", protocol="databridges", address=router.address, **keys))
+    daemon.wait_for_state("jobs")
+    return daemon
+
+
+@pytest.fixture
+def journal(start_prices, lightstreamer, folder):
+    (folder / "state").mkdir()
+    return Journal(start_prices, lightstreamer, folder / "state")
 
 
 class Terminal:

@@ -1,40 +1,14 @@
 """The commands for Ably's channels and dataBridges' calls."""
 
+import csv
+import io
 import json
 
 import pytest
-from harness import PATIENCE, server_table, wait_until
-from standins.ably.server import AblyStandIn
-from standins.databridges import StandIn
+from harness import PATIENCE, wait_until
+from rtctl_steps import read_until
 from standins.databridges.__main__ import serve_math
-from standins.databridges.message import Kind, Message
-
-
-@pytest.fixture
-def ably():
-    with AblyStandIn() as running:
-        yield running
-
-
-@pytest.fixture
-def chat(ably, start_daemon):
-    daemon = start_daemon(server_table("chat", protocol="ably", address=ably.address, key=ably.key))
-    daemon.wait_for_state("chat")
-    return daemon
-
-
-@pytest.fixture
-def router():
-    with StandIn() as running:
-        yield running
-
-
-@pytest.fixture
-def jobs(router, start_daemon):
-    keys = {"appKey": router.router.app_key, "appSecret": router.router.app_secret, "maxSendRate": 1000}
-    daemon = start_daemon(server_table("jobs", protocol="databridges", address=router.address, **keys))
-    daemon.wait_for_state("jobs")
-    return daemon
+from standins.databridges.caller import Caller
 
 
 def test_send_history_and_rewind_keep_the_digits_of_numbers(chat):
@@ -43,7 +17,7 @@ def test_send_history_and_rewind_keep_the_digits_of_numbers(chat):
     assert chat.rtctl("send", "chat", "news", data, "--name", "tick", "--json-data").returncode == 0
     newest, oldest = chat.rtctl("history", "chat", "news", "--text").stdout.splitlines()
     assert newest.endswith(f"news  tick  {data}") and oldest.endswith("first")
-    assert chat.rtctl("history", "chat", "news", "--limit", 1, "--forwards", "--csv").stdout.endswith(",first,\n")
+    assert chat.rtctl("history", "chat", "news", "--limit", 1, "--forwards", "--csv").stdout.endswith(",first,,,\n")
     assert data in chat.rtctl("subscribe", "chat", "news", "--rewind", 1, "--count", 1).stdout
 
 
@@ -78,11 +52,38 @@ def test_serve_answers_with_a_command(jobs, router, start_rtctl, command, is_exc
     timeout = "100ms" if command[0] == "sleep" else PATIENCE
     server = start_rtctl(jobs, "serve", "jobs", "work", "--count", 1, "--timeout", timeout, "--", *command)
     session_id = json.loads(server.stdout.readline())["sessionId"]
-    answers = []
-    caller = router.run(router.router.open, answers.append, {"libtype": "python"}, True)
-    call = Message(Kind.FUNCTION_CALL, "work", sid="1", fenceid=session_id, payload="$(date); é".encode() * 9000)
-    router.run(router.router.receive, caller, call)
+    caller = Caller(router)
+    caller.call(session_id, "work", "1", "$(date); é" * 9000)
     server.stdout.read()
     assert server.wait(PATIENCE) == 0
-    answer = wait_until(lambda: next((a for a in answers if a.sid == "1"), None))
-    assert (json.loads(answer.text)["c"] if is_exception else answer.text) == expected
+    answer = wait_until(lambda: caller.answer("1"))
+    assert (json.loads(answer)["c"] if is_exception else answer) == expected
+
+
+def test_on_sigterm_serve_finishes_its_running_calls_and_refuses_the_others(jobs, router, start_rtctl, folder):
+    script = f"until [ -e {folder}/go ]; do sleep 0.05; done; cat"
+    server = start_rtctl(jobs, "serve", "jobs", "work", "--", "sh", "-c", script)
+    session_id, caller = json.loads(server.stdout.readline())["sessionId"], Caller(router)
+    for name in map(str, range(9)):
+        caller.call(session_id, "work", name, f"done {name}")
+    read_until(server, "done 8")
+    server.terminate()
+    assert json.loads(wait_until(lambda: caller.answer("8")))["c"] == "BUSY"
+    caller.call(session_id, "work", "9")
+    assert json.loads(wait_until(lambda: caller.answer("9")))["c"] == "BUSY"
+    (folder / "go").touch()
+    assert server.wait(PATIENCE) == 0
+    assert [wait_until(lambda n=n: caller.answer(str(n))) for n in range(8)] == [f"done {n}" for n in range(8)]
+
+
+def test_every_format_names_the_sender_and_gives_a_cursor_that_works(chat, ably, terminal):
+    for text in ("one", "two"):
+        ably.publish("news", text, "tick", clientId="=alice")
+    arguments = ["subscribe", "chat", "news", "--rewind", "2"]
+    [row] = csv.DictReader(io.StringIO(chat.rtctl(*arguments, "--count", 1, "--csv").stdout))
+    assert (row["data"], row["sender"]) == ("one", "'=alice")
+    text = chat.rtctl("subscribe", "chat", "news", "--since", row["cursor"], "--count", 1, "--text").stdout
+    assert "two  (from =alice)  (cursor " in text
+    assert "one  (from =alice)" in chat.rtctl("history", "chat", "news", "--text").stdout
+    terminal.run(chat, *arguments, "--table")
+    assert terminal.wait_for("one", "two").count("=alice") == 2

@@ -6,19 +6,11 @@ import json
 import signal
 
 from harness import PATIENCE, wait_until
+from rtctl_steps import read_until
 
 
 def lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
-
-
-def read_until(process, text):
-    seen = ""
-    while text not in seen:
-        line = process.stdout.readline()
-        assert line, f"rtctl ended before {text!r}: {seen}{process.stderr.read()}"
-        seen += line
-    return seen
 
 
 def test_a_pipe_gets_the_lines_of_the_socket_unchanged(prices, lightstreamer):
@@ -150,3 +142,18 @@ def test_stale_after_marks_a_quiet_spell(prices, lightstreamer, start_rtctl):
     assert ",stale," in read_until(process, "quiet")
     lightstreamer.publish("t", n="7")
     assert [row[1] for row in csv.reader(io.StringIO(read_until(process, ",7,")))] == ["live", "update"]
+
+
+def test_csv_and_text_give_the_cursors_of_a_stream(prices, lightstreamer):
+    lightstreamer.publish_all("t", [{"n": str(n), "cursor": "mine"} for n in range(3)])
+    arguments = ["subscribe", "prices", "t", "--fields", "n,cursor", "--mode", "DISTINCT", "--count", 1]
+    [row] = csv.DictReader(io.StringIO(prices.rtctl(*arguments, "--snapshot", "--csv").stdout))
+    assert (row["n"], row["fields.cursor"]) == ("0", "mine")
+    line = prices.rtctl(*arguments, "--since", row["cursor"], "--text").stdout.splitlines()[-1]
+    assert "n=1" in line
+    cursor = line.rpartition("(cursor ")[2].removesuffix(")")
+    assert lines(prices.rtctl(*arguments, "--since", cursor))[-1]["fields"]["n"] == "2"
+    table = prices.rtctl(
+        "get", "prices", "t", "--fields", "n", "--mode", "DISTINCT", "--with", "snapshot=3", "--text"
+    ).stdout
+    assert [row.split()[1] for row in table.splitlines()] == ["n", "0", "1", "2"]

@@ -12,14 +12,7 @@ from datetime import datetime, timedelta, timezone
 import pandas
 import pytest
 from harness import PATIENCE, binary, server_table, wait_until
-from harness.streams import Journal
 from harness.tables import numbered, numbers
-
-
-@pytest.fixture
-def journal(start_prices, lightstreamer, folder):
-    (folder / "state").mkdir()
-    return Journal(start_prices, lightstreamer, folder / "state")
 
 
 def output(journal, *arguments, **options):
@@ -125,7 +118,7 @@ def test_pandas_reads_the_csv_as_it_is(journal):
     texts = ["=1+1", 'a,"b"\r\nc', "é", None]
     journal.write({"n": str(n), "price": f"-{n}.5", "text": text} for n, text in enumerate(texts))
     frame = pandas.read_csv(io.StringIO(output(journal, "export", "trades", "--csv")))
-    assert list(frame.columns) == ["time", "event", "item", "n", "price", "text", "note"]
+    assert list(frame.columns) == ["time", "event", "item", "n", "price", "text", "note", "cursor"]
     assert (frame.n.dtype, frame.price.dtype, list(frame.price)) == ("int64", "float64", [-0.5, -1.5, -2.5, -3.5])
     journal.restart(signal.SIGKILL)
     journal.write(numbered(4, 5, price="1", text="last"))

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 from harness import PATIENCE, binary, server_table, wait_until
+from rtctl_steps import read_until
 
 
 def text(daemon, *arguments):
@@ -16,8 +17,8 @@ def text(daemon, *arguments):
     return result.stdout
 
 
-def problems(daemon):
-    result = daemon.rtctl("doctor")
+def problems(daemon, *options):
+    result = daemon.rtctl("doctor", *options)
     found = [line for line in map(json.loads, result.stdout.splitlines()) if line["result"] == "problem"]
     assert result.returncode == (1 if found else 0), result.stderr
     assert all(problem["advice"] for problem in found)
@@ -73,14 +74,32 @@ def test_options_cookies_log_levels_and_metrics(prices):
     assert prices.rtctl("metrics").stdout.endswith("\n# EOF\n")
 
 
-def test_push_notifications(prices):
-    text(prices, "mpn", "prices", "register", "platform=Google", "appId=com.example", "deviceToken=123")
-    keys = ["items=a,b", "fields=bid", 'notificationFormat={"title":"up"}', "coalescing=true"]
-    identifier = json.loads(prices.rtctl("mpn", "prices", "subscribe", *keys).stdout)["subscriptionId"]
-    wait_until(lambda: identifier in text(prices, "mpn", "prices", "list"))
-    text(prices, "mpn", "prices", "reset-badge")
-    text(prices, "mpn", "prices", "unsubscribe", f"subscriptionId={identifier}")
-    wait_until(lambda: identifier not in text(prices, "mpn", "prices", "list"))
+def test_push_notifications(prices, lightstreamer, start_rtctl):
+    def mpn(*words):
+        return text(prices, "mpn", "prices", *words)
+
+    mpn("register", "platform=Google", "appId=com.example", "deviceToken=123")
+    watcher = start_rtctl(prices, "mpn", "prices", "watch", "--text")
+    read_until(watcher, "REGISTERED")
+    keys = ["items=a,b", "fields=bid", 'notificationFormat={"title":"up"}', "maxFrequency=0.5"]
+    first, second = (mpn("subscribe", *keys, "coalescing=false").split()[-1] for _ in range(2))
+    wait_until(lambda: first in (listed := mpn("list")) and second in listed)
+    mpn("modify", f"subscriptionId={first}", "trigger=${bid} > 5")
+    assert "${bid} > 5" in mpn("find", f"subscriptionId={first}")
+    lightstreamer.set_mpn_status(second, "TRIGGERED")
+    assert read_until(watcher, "TRIGGERED").split()[-4:] == ["prices", "subscription", second, "TRIGGERED"]
+    assert first not in mpn("list", "filter=triggered")
+    assert mpn("reset-badge") == "Done.\n" and lightstreamer.requests(op="reset_badge")
+    mpn("unsubscribe", f"subscriptionId={first}")
+    mpn("unsubscribe", "filter=TRIGGERED")
+    wait_until(lambda: "There are no push subscriptions" in mpn("list"))
+    missing = prices.rtctl("mpn", "prices", "find", f"subscriptionId={first}", "--text")
+    assert missing.stdout == "There is no such push subscription.\n"
+
+
+def test_the_watch_of_push_notifications_begins_with_the_current_states(prices):
+    text(prices, "mpn", "prices", "register", "platform=Apple", "appId=com.example", "deviceToken=123")
+    assert json.loads(prices.rtctl("mpn", "prices", "watch", "--count", 1).stdout)["status"] == "REGISTERED"
 
 
 def test_doctor_passes_a_healthy_daemon_and_opens_no_session(prices, lightstreamer):
@@ -136,6 +155,31 @@ def test_doctor_finds_a_silent_item_and_a_stuck_app(start_prices, lightstreamer)
     found = wait_until(lambda: len(found := problems(daemon)) == 2 and found)
     assert "misspelt" in found["subscription"]["message"]
     assert "sleepy" in found["app"]["message"]
+
+
+def test_doctor_finds_a_frozen_price_but_only_notes_a_quiet_stream(prices, lightstreamer):
+    app = prices.app()
+    app.subscribe("prices", items=["trades"], fields=["n"], mode="DISTINCT")
+    lightstreamer.publish("trades", n="1")
+    app.event("update")
+    wait_until(lambda: '"trades" has had no update' in text(prices, "doctor", "--stale-after", "1ms"))
+    lightstreamer.publish("gold", bid="1")
+    app.subscribe("prices", items=["gold"], fields=["bid"])
+    app.event("update")
+    assert problems(prices, "--stale-after", "1h") == {}
+    found = wait_until(lambda: problems(prices, "--stale-after", "1ms"))
+    assert '"gold" has had no update' in found["subscription"]["message"]
+
+
+def test_doctor_finds_an_item_whose_values_are_all_null(prices, lightstreamer):
+    lightstreamer.publish("gold", bid=None, ask=None)
+    app = prices.app()
+    app.subscribe("prices", items=["gold"], fields=["bid", "ask"])
+    app.event("update")
+    assert problems(prices)["subscription"]["message"] == '"gold" has only null values'
+    lightstreamer.publish("gold", ask="")
+    app.event("update")
+    assert problems(prices, "--stale-after", "1h") == {}
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can run rtctl as another user")

@@ -91,3 +91,13 @@ def test_control_characters_are_shown_not_obeyed(prices, lightstreamer, terminal
 def test_no_color_is_honoured(prices, terminal, command, no_color):
     terminal.run(prices, command, env=[f"NO_COLOR={no_color}"])
     assert bool(COLOUR.search(terminal.wait_for("connected", styled=True))) == (not no_color)
+
+
+@pytest.mark.parametrize("mode", ["DISTINCT", "RAW"])
+def test_the_board_of_a_stream_lists_its_events_with_the_newest_first(prices, lightstreamer, terminal, mode):
+    terminal.run(prices, "subscribe", "prices", "t", "quiet", "--fields", "n", "--mode", mode, "--table")
+    terminal.wait_for("live")
+    lightstreamer.publish_all("t", [{"n": f"trade{n}"} for n in range(3)])
+    assert re.findall(r"trade\d", terminal.wait_for("trade2", "no data")) == ["trade2", "trade1", "trade0"]
+    lightstreamer.publish_all("t", [{"n": f"later{n}"} for n in range(1200)])
+    terminal.wait_for("later1199", "later1198", "of 1001")

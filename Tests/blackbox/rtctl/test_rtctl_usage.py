@@ -131,3 +131,7 @@ def test_completions_in_zsh(prices, folder, terminal):
     for typed, expected in COMPLETIONS:
         terminal.tmux("send-keys", "C-u", typed, "Tab")
         terminal.wait_for(f"{typed.rpartition(' ')[0]} {expected}")
+
+
+def test_the_help_of_serve_puts_its_options_before_the_command(rtctl):
+    assert rtctl("help", "serve").stdout.startswith("Usage: rtctl serve SERVER FUNCTION [OPTION...] -- COMMAND...\n")

@@ -7,7 +7,7 @@ import ssl
 import pytest
 import trustme
 from harness import wait_until
-from harness.faulty_relay import HTTPProxy, SOCKSProxy, fragment, trickle
+from harness.faulty_relay import HTTPProxy, SOCKS4Proxy, SOCKSProxy, fragment, trickle
 from service_checks import assert_flowing, await_cause, descriptor_count
 
 TRANSPORTS = pytest.mark.parametrize("transport", ["WS-STREAMING", "HTTP-STREAMING"])
@@ -143,7 +143,7 @@ def test_a_frame_past_the_limit_is_named(start_prices, lightstreamer):
 
 @TRANSPORTS
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
-@pytest.mark.parametrize(("kind", "scheme"), [(HTTPProxy, "http"), (SOCKSProxy, "socks5h")])
+@pytest.mark.parametrize(("kind", "scheme"), [(HTTPProxy, "http"), (SOCKSProxy, "socks5h"), (SOCKS4Proxy, "socks4")])
 def test_through_a_proxy(
     start_prices, start_relay, start_secure, lightstreamer, trusting, kind, scheme, secure, transport
 ):
@@ -156,14 +156,22 @@ def test_through_a_proxy(
 
 
 @TRANSPORTS
-@pytest.mark.parametrize(("kind", "scheme"), [(HTTPProxy, "http"), (SOCKSProxy, "socks5h")])
+@pytest.mark.parametrize(("kind", "scheme"), [(HTTPProxy, "http"), (SOCKSProxy, "socks5h"), (SOCKS4Proxy, "socks4")])
 def test_a_refused_proxy_login_is_named(start_prices, start_relay, lightstreamer, kind, scheme, transport):
     proxy = start_relay(lightstreamer.port, "me:right", kind=kind)
-    url = f"{scheme}://me:hunter2@127.0.0.1:{proxy.port}"
+    url = f"{scheme}://you:hunter2@127.0.0.1:{proxy.port}"
     daemon = start_prices('logLevel = "debug"', proxy=url, forcedTransport=transport, wait=False)
     await_cause(daemon, "proxy refused")
     assert "hunter2" not in daemon.log + daemon.rtctl("status", "--json").stdout
     assert lightstreamer.arrivals() == []
+
+
+@pytest.mark.parametrize(("scheme", "host"), [("socks4", "127.0.0.1"), ("socks4a", "localhost")])
+def test_socks4a_leaves_the_name_to_the_proxy(start_prices, start_relay, lightstreamer, scheme, host):
+    proxy = start_relay(lightstreamer.port, "", kind=SOCKS4Proxy)
+    daemon = start_prices(address=f"http://localhost:{lightstreamer.port}", proxy=address_of(proxy, scheme))
+    assert_flowing(daemon.app(), lightstreamer)
+    assert proxy.hosts == {host}
 
 
 def test_an_unknown_name_is_named(start_prices, machine_faults):

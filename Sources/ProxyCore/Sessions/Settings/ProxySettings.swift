@@ -21,6 +21,8 @@ public struct ProxySettings {
     public var stateDirectory: String?
     /// What loads but is probably a mistake, a sentence each.
     public var warnings: [String] = []
+    /// What the reload that brought these settings could not apply, a sentence each.
+    public var notApplied: [String] = []
     /// The operations of all protocols, configured or not.
     public private(set) var upstreamOperations: [OperationKind] = []
 
