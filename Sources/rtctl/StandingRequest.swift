@@ -81,8 +81,8 @@ final class StandingRequest {
             guard retryAt <= .now else { return nil }
             // systemd takes connections for a daemon that is not there yet, so nothing here waits for a reply.
             let fresh = try DaemonLink(invocation, flushing: output)
-            try fresh.send(fresh.introduction + ["id": "hello"])
-            try fresh.send(request)
+            // If a write fails, the next read says why.
+            for line in [fresh.introduction + ["id": "hello"], request] { _ = fresh.write(line) }
             attempt = fresh
             return nil
         }
