@@ -74,6 +74,15 @@ def test_the_python_client_works_as_installed_and_from_its_wheel(machine, feed):
     machine.path("/srv/get.py").write_text(script)
     assert machine.ok("python3 /srv/get.py", "trader") == "3.06"
     assert machine.ok("PYTHONPATH=$(echo /usr/share/rtproxy/*.whl) python3 -S /srv/get.py", "trader") == "3.06"
+    machine.path("/srv/bot.py").write_text(
+        "import queue, lightstreamer.client as sdk\n"
+        "updates, listener = queue.Queue(), sdk.SubscriptionListener()\n"
+        "listener.onItemUpdate = updates.put\n"
+        "prices, client = sdk.Subscription('MERGE', ['item1'], ['bid']), sdk.LightstreamerClient('http://x', 'A')\n"
+        "prices.addListener(listener); client.subscribe(prices); client.connect()\n"
+        "print(updates.get().getValue('bid')); client.disconnect()"
+    )
+    assert machine.ok("rtproxy-run --server prices /srv/bot.py", "trader") == "3.06"
 
 
 def test_the_doctors_advice_mends_a_wrong_password(machine, feed):
