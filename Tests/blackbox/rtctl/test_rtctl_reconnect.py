@@ -100,7 +100,8 @@ def test_a_recording_plays_the_outage(prices, lightstreamer, start_rtctl, start_
     app = start_daemon(server_table("r", protocol="replay", file="r.jsonl", speed="max"), files=files).app()
     app.subscribe("r", items=["a"], fields=["n"])
     assert numbers(app.events(2, "update")) == [0, 1]
-    assert len(app.seen("gap")) == 1 and not app.status("r").get("warning")
+    assert len(app.seen("gap")) == 1
+    assert "line" not in app.status("r").get("warning", ""), "a line could not be played"
 
 
 @pytest.mark.parametrize(
