@@ -30,7 +30,8 @@ let core = [
     ("DurableSends", upToApps + ["Journal", "JournalStore", "Codecs"]),
     ("JSONLines", upToApps + ["Journal", "DurableSends", "Codecs"]),
     ("FrontDoor", upToApps + ["JSONLines", "Codecs", "CWslay", "CStatusPage"]),
-    ("ProxyCore", upToApps + ["Journal", "JournalStore", "DurableSends", "JSONLines", "FrontDoor", "Codecs"]),
+    ("Fleet", upToApps + ["JSONLines", "FrontDoor", "Codecs", "UpstreamSupport", "Relay"]),
+    ("ProxyCore", upToApps + ["Journal", "JournalStore", "DurableSends", "JSONLines", "FrontDoor", "Fleet", "Codecs"]),
 ]
 let wholeCore = core.map(\.0)
 

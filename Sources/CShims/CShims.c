@@ -20,6 +20,11 @@ CURLcode rt_curl_set_string(CURL *handle, CURLoption option, const char *value) 
     return curl_easy_setopt(handle, option, value);
 }
 
+CURLcode rt_curl_set_blob(CURL *handle, CURLoption option, const char *text) {
+    struct curl_blob blob = {(void *)text, strlen(text), CURL_BLOB_COPY};
+    return curl_easy_setopt(handle, option, &blob);
+}
+
 CURLcode rt_curl_set_pointer(CURL *handle, CURLoption option, const void *value) {
     return curl_easy_setopt(handle, option, value);
 }

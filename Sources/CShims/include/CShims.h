@@ -14,6 +14,7 @@
 
 CURLcode rt_curl_set_long(CURL *handle, CURLoption option, long value);
 CURLcode rt_curl_set_string(CURL *handle, CURLoption option, const char *value);
+CURLcode rt_curl_set_blob(CURL *handle, CURLoption option, const char *text);
 CURLcode rt_curl_set_pointer(CURL *handle, CURLoption option, const void *value);
 CURLcode rt_curl_set_data_callback(CURL *handle, CURLoption option, curl_write_callback callback);
 CURLcode rt_curl_set_request_callback(CURL *handle, curl_prereq_callback callback, void *context);

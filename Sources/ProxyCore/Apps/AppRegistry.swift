@@ -126,6 +126,15 @@ public final class AppRegistry: ServerObserver {
         }
     }
 
+    /// For a change of these servers that loses what apps have registered or entered there.
+    public func dismissHolders(at names: [String]) {
+        for server in names.compactMap({ servers[$0] }) {
+            for app in all.sortedValues where !server.requests.lastingAccess(of: app.id).isEmpty {
+                app.queue.close(because: "\(server.name.quoted) has lost what it had registered or entered")
+            }
+        }
+    }
+
     public func identity(of peer: Peer) -> Identity { Identity(peer: peer, isAdministrator: isAdministrator(peer)) }
 
     private func isAdministrator(_ peer: Peer) -> Bool {

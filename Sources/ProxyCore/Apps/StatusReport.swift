@@ -108,7 +108,8 @@ public struct StatusReport {
         let (status, totals) = (server.status, server.hub.totals)
         let identity: JSONObject = ["name": .string(server.name), "protocol": .string(server.settings.protocolName)]
         let counts: [(String, Int)] = [
-            ("sessions", status.state == .connected ? 1 : 0), ("subscriptions", server.hub.subscriptionCount),
+            ("sessions", status.state == .connected && server.role?.isLeader != false ? 1 : 0),
+            ("subscriptions", server.hub.subscriptionCount),
             ("upstreamSubscriptions", server.hub.pool.subscriptions.count), ("waitingSends", server.waitingSends),
             ("received", totals.received), ("delivered", max(totals.offered - totals.lost, 0)), ("lost", totals.lost),
             ("connects", totals.connects), ("durableSends", server.durableSends),
@@ -118,6 +119,9 @@ public struct StatusReport {
         members = members + JSONObject(counts.map { ($0, JSON($1)) })
         members["previous"] = nil
         members["warning"] = server.slotWarning.map(JSON.string)
+        if let (isLeader, leader) = server.role {
+            members = members + ["role": isLeader ? "leader" : "follower", "leader": JSON(leader)]
+        }
         return members.followed(by: server.statusDetails(for: app.identity))
     }
 

@@ -26,6 +26,17 @@ public struct Limits: Equatable, Sendable {
 
     public init() {}
 
+    /// Where each app is a member of a fleet, which stands for many apps and has applied its own limits to them.
+    public var forMembers: Limits {
+        var limits = self
+        limits.memoryPerConnection = memory
+        limits.clientBuffer = max(clientBuffer, min(4 * min(clientBuffer, 1 << 50), totalBuffer / 4))
+        limits.requestSize = 2 * min(max(requestSize, Limits().requestSize), 1 << 30)
+        limits.itemsPerSubscription = max(itemsPerSubscription, Limits().itemsPerSubscription)
+        (limits.subscriptionsPerConnection, limits.connections, limits.connectionsPerUser) = (1 << 31, 1 << 31, 1 << 31)
+        return limits
+    }
+
     public init(reading options: inout OptionReader) throws(ProxyError) {
         let counts: [(String, WritableKeyPath<Limits, Int>)] = [
             ("maxSubscriptionsPerConnection", \.subscriptionsPerConnection),

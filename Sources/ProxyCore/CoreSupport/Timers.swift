@@ -39,6 +39,10 @@ public final class Timers {
         return timer
     }
 
+    public func cancelAll() {
+        while let timer = heap.last { timer.cancel() }
+    }
+
     public func fire(at now: Instant) {
         while let timer = heap.first, timer.due.deadline <= now {
             remove(at: 0)

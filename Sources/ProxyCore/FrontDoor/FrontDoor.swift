@@ -20,7 +20,10 @@ public final class FrontDoor {
     /// For clients to finish a message, or to answer the daemon's close.
     private static let timeToLeave = Duration.milliseconds(250)
 
+    /// Answers the addresses that are its own, before any check of the door's, and returns nil for the others.
+    private let mounted: (WebRequest) throws(ProxyError) -> MountedAnswer?
     private let services: DoorServices
+    private var pipes: [ClientID: WebPipe] = [:]
     private var router: WebRouter?
     private var maxConnections = 0
     private var clients: [ClientID: WebClient] = [:]
@@ -28,10 +31,14 @@ public final class FrontDoor {
     private var farewell: CloseCode?
     private var isPatienceOver = false
 
-    public init(settings: ProxySettings, apps: AppRegistry, connections: SocketConnections, sockets: any ClientIO) {
+    public init(
+        settings: ProxySettings, apps: AppRegistry, connections: SocketConnections, sockets: any ClientIO,
+        mounted: @escaping (WebRequest) throws(ProxyError) -> MountedAnswer? = { _ in nil }
+    ) {
+        self.mounted = mounted
         services = DoorServices(apps: apps, connections: connections, sockets: sockets, tokens: settings.tokens)
         services.onGone = { [unowned self] in
-            clients[$0] = nil
+            (clients[$0], pipes[$0]) = (nil, nil)
             strangers.remove($0)
         }
         services.admit = { [unowned self] in
@@ -62,6 +69,26 @@ public final class FrontDoor {
     // MARK: Requests
 
     public func answer(_ request: WebRequest) -> WebAnswer {
+        do {
+            switch try mounted(request) {
+            case nil: return answerApp(request)
+            case .bytes(let body): return .reply(WebResponse(200, type: "application/octet-stream", body: body))
+            case .pipe(let use):
+                let handshake = try WebSocketClient.handshake(for: request)
+                guard handshake.status == 101 else { return .reply(handshake) }
+                return .takeOver { [self] id in
+                    let pipe = WebPipe(id, handshake: handshake, services: services)
+                    pipes[id] = pipe
+                    use(pipe)
+                }
+            }
+        } catch {
+            if error.code == .unauthorized { services.noteRefusal(error) }
+            return .reply(WebResponse(error))
+        }
+    }
+
+    private func answerApp(_ request: WebRequest) -> WebAnswer {
         switch router?.route(request) ?? .reply(WebResponse(404, text: "The configuration has no [http] table.\n")) {
         case .reply(let response): return .reply(response)
         case .webSocket(let handshake, let pass):
@@ -101,10 +128,14 @@ public final class FrontDoor {
 
     // MARK: Sockets
 
-    public func has(_ id: ClientID) -> Bool { !clients.isEmpty && clients[id] != nil }
-    public func received(_ bytes: Span<UInt8>, from id: ClientID) { clients[id]?.received(bytes) }
-    public func becameWritable(_ id: ClientID) { clients[id]?.becameWritable() }
-    public func hungUp(_ id: ClientID) { clients[id]?.hungUp() }
+    public func has(_ id: ClientID) -> Bool {
+        (!clients.isEmpty && clients[id] != nil) || (!pipes.isEmpty && pipes[id] != nil)
+    }
+    public func received(_ bytes: Span<UInt8>, from id: ClientID) {
+        clients[id]?.received(bytes) ?? pipes[id]?.received(bytes)
+    }
+    public func becameWritable(_ id: ClientID) { clients[id]?.becameWritable() ?? pipes[id]?.becameWritable() }
+    public func hungUp(_ id: ClientID) { clients[id]?.hungUp() ?? pipes[id]?.close() }
 
     // MARK: Ending
 

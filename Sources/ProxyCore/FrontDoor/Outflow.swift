@@ -1,3 +1,4 @@
+import Codecs
 import Delivery
 import UpstreamAPI
 
@@ -5,6 +6,8 @@ import UpstreamAPI
 struct Outflow {
     /// About the most that is framed at once, and so that is kept for a client that does not read.
     static let frameSize = 64 << 10
+    /// The kernel takes 1,024, and a header is one.
+    private static let mostPieces = 1023
 
     private(set) var unwritten: [UInt8]
     private(set) var isBroken = false
@@ -38,6 +41,47 @@ struct Outflow {
         }
     }
 
+    // MARK: WebSocket frames
+
+    /// Fills `frame` with a place for a header, and then with as much of the pieces as one frame takes.
+    @inline(__always) static func gather(
+        _ pieces: UnsafeBufferPointer<OutputPiece>, from offset: Int, into frame: inout [OutputPiece]
+    ) {
+        frame.removeAll(keepingCapacity: true)
+        frame.append(pieces[0])
+        var (size, offset) = (0, offset)
+        for piece in pieces.prefix(mostPieces) where size < frameSize {
+            let count = min(piece.count - offset, frameSize - size)
+            if count > 0 { frame.append(OutputPiece(start: piece.start + offset, count: count)) }
+            (size, offset) = (size + count, 0)
+        }
+    }
+
+    /// Returns the size of the payload.
+    @inline(__always) mutating func send(
+        frame opcode: WebSocketWire.Opcode, isFinal: Bool, gathered frame: inout [OutputPiece]
+    ) -> Int {
+        let size = frame.dropFirst().reduce(0) { $0 + $1.count }
+        withUnsafeTemporaryAllocation(of: UInt8.self, capacity: 10) { header in
+            var length = 0
+            WebSocketWire.header(opcode, size: size, isFinal: isFinal) {
+                header[length] = $0
+                length += 1
+            }
+            frame[0] = OutputPiece(start: header.baseAddress!, count: length)
+            frame.withUnsafeBufferPointer { send($0) }
+        }
+        return size
+    }
+
+    mutating func send(frame opcode: WebSocketWire.Opcode, _ payload: [UInt8]) {
+        var header: [UInt8] = []
+        WebSocketWire.header(opcode, size: payload.count) { header.append($0) }
+        send(header + payload)
+    }
+
+    // MARK: The socket
+
     mutating func flush() {
         guard !unwritten.isEmpty else { return }
         let bytes = unwritten
@@ -53,5 +97,25 @@ struct Outflow {
         if let written = sockets.write(pieces, to: id) { return written }
         isBroken = true
         return .max
+    }
+}
+
+/// What is left of a write that goes out frame by frame.
+struct UnsentPieces {
+    private(set) var pieces: UnsafeBufferPointer<OutputPiece>
+    /// In the first of them.
+    private(set) var offset = 0
+    private(set) var taken = 0
+
+    init(_ pieces: UnsafeBufferPointer<OutputPiece>) { self.pieces = pieces }
+
+    var isEmpty: Bool { pieces.isEmpty }
+
+    mutating func drop(_ count: Int) {
+        (taken, offset) = (taken + count, offset + count)
+        while let first = pieces.first, offset >= first.count {
+            offset -= first.count
+            pieces = UnsafeBufferPointer(rebasing: pieces.dropFirst())
+        }
     }
 }

@@ -124,18 +124,13 @@ class WebClient: ClientIO {
         guard !isClosing else { return nil }
         let wasWaiting = !outflow.unwritten.isEmpty
         if wasWaiting { outflow.flush() }
-        var (index, offset, taken) = (0, 0, 0)
-        while index < pieces.count, outflow.unwritten.isEmpty, !outflow.isBroken {
-            let size = sendFrame(of: UnsafeBufferPointer(rebasing: pieces[index...]), from: offset)
-            (taken, offset) = (taken + size, offset + size)
-            while index < pieces.count, offset >= pieces[index].count {
-                offset -= pieces[index].count
-                index += 1
-            }
+        var rest = UnsentPieces(pieces)
+        while !rest.isEmpty, outflow.unwritten.isEmpty, !outflow.isBroken {
+            rest.drop(sendFrame(of: rest.pieces, from: rest.offset))
         }
         hasWritten = true
         if wasWaiting || !outflow.unwritten.isEmpty || charge?.bytes != heldBytes { updateInterest() }
-        return outflow.isBroken ? nil : taken
+        return outflow.isBroken ? nil : rest.taken
     }
 
     final func watch(_: ClientID, reading: Bool, writing: Bool) {

@@ -31,6 +31,12 @@ public struct WebRequest {
         return values.first?.trimmed
     }
 
+    /// A browser adds the Basic login of a proxy in front, which is none of the daemon's business.
+    public func bearerToken() throws(ProxyError) -> String? {
+        let words = try header("Authorization")?.split(separator: " ", maxSplits: 1) ?? []
+        return words.first?.lowercased() == "bearer" ? String(words.dropFirst().joined()) : nil
+    }
+
     /// Whether a header that is a list has that word, which is in lower case.
     func lists(_ word: String, in name: String) -> Bool {
         values(of: name).contains { $0.split(separator: ",").contains { String($0).trimmed.lowercased() == word } }

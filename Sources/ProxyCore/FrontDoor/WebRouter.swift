@@ -62,9 +62,7 @@ struct WebRouter {
             throw ProxyError(.unauthorized, "a token must not be in a URL, which gets logged; use a ticket")
         }
         let (now, tickets) = (services.environment.wallTime, request.query.filter { $0.key == "ticket" })
-        let words = try request.header("Authorization")?.split(separator: " ", maxSplits: 1) ?? []
-        // A browser adds the Basic login of a proxy in front, which is none of the daemon's business.
-        let bearer = words.first?.lowercased() == "bearer" ? String(words.dropFirst().joined()) : nil
+        let bearer = try request.bearerToken()
         guard tickets.count + (bearer == nil ? 0 : 1) <= 1 else {
             throw ProxyError(.badRequest, "give one token or one ticket")
         }

@@ -11,8 +11,6 @@ final class WebSocketClient: WebClient {
     private static let timeForHello = Duration.seconds(10)
     private static let longestHello = 8 << 10
     private static let mostReadWhileLeaving = 2 << 20
-    /// The kernel takes 1,024, and the header is one.
-    private static let mostPieces = 1023
     private static let newline = UInt8(ascii: "\n")
 
     private var isMidMessage = false
@@ -59,26 +57,10 @@ final class WebSocketClient: WebClient {
     override func sendFrame(of pieces: UnsafeBufferPointer<OutputPiece>, from offset: Int) -> Int {
         var frame = exchange(&services.pieces, with: [])
         defer { services.pieces = frame }
-        frame.removeAll(keepingCapacity: true)
-        frame.append(pieces[0])
-        var (size, offset) = (0, offset)
-        for piece in pieces.prefix(Self.mostPieces) where size < Outflow.frameSize {
-            let count = min(piece.count - offset, Outflow.frameSize - size)
-            if count > 0 { frame.append(OutputPiece(start: piece.start + offset, count: count)) }
-            (size, offset) = (size + count, 0)
-        }
-        guard size > 0 else { return 0 }
+        Outflow.gather(pieces, from: offset, into: &frame)
+        guard frame.count > 1 else { return 0 }
         let isFinal = endAtNewline(&frame)
-        size = frame.dropFirst().reduce(0) { $0 + $1.count }
-        withUnsafeTemporaryAllocation(of: UInt8.self, capacity: 10) { header in
-            var length = 0
-            WebSocketWire.header(isMidMessage ? .continuation : .text, size: size, isFinal: isFinal) {
-                header[length] = $0
-                length += 1
-            }
-            frame[0] = OutputPiece(start: header.baseAddress!, count: length)
-            frame.withUnsafeBufferPointer { outflow.send($0) }
-        }
+        let size = outflow.send(frame: isMidMessage ? .continuation : .text, isFinal: isFinal, gathered: &frame)
         isMidMessage = !isFinal
         return size
     }
@@ -98,18 +80,12 @@ final class WebSocketClient: WebClient {
         return false
     }
 
-    override func sendHeartbeat() { send(.ping, []) }
+    override func sendHeartbeat() { outflow.send(frame: .ping, []) }
 
     override func sendFarewell(_ lastLine: [UInt8]?) {
         guard !isInputOver else { return }
-        if let lastLine, !isMidMessage { send(.text, lastLine) }
-        send(.close, withUnsafeBytes(of: closeCode.rawValue.bigEndian, Array.init))
-    }
-
-    private func send(_ opcode: WebSocketWire.Opcode, _ payload: [UInt8]) {
-        var header: [UInt8] = []
-        WebSocketWire.header(opcode, size: payload.count) { header.append($0) }
-        outflow.send(header + payload)
+        if let lastLine, !isMidMessage { outflow.send(frame: .text, lastLine) }
+        outflow.send(frame: .close, withUnsafeBytes(of: closeCode.rawValue.bigEndian, Array.init))
     }
 
     // MARK: Reading

@@ -17,6 +17,7 @@ struct AdminRequests {
             try request.arguments.finish()
             log(.info, .actions, server: server.name, "\(request.app.label) asked to \(request.name)")
             request.responder.reply()
+            guard control.fleetControl?.passToLeader(request.name, of: server) != true else { return }
             server.forgetLoginPause()
             action(server)
         }
@@ -68,6 +69,32 @@ struct AdminRequests {
         }
         let levels = LogCategory.allCases.map { ($0.rawValue, JSON(log.levels[$0]?.rawValue)) }
         request.responder.reply(["levels": .object(JSONObject(levels))])
+    }
+
+    func describeFleet(_ request: inout Request) throws(ProxyError) {
+        try request.arguments.finish()
+        request.responder.reply(try fleet().report)
+    }
+
+    func moveLeader(_ request: inout Request) throws(ProxyError) {
+        let (server, member) = (
+            try request.server(among: report.servers), try request.arguments.requiredString("member")
+        )
+        try request.arguments.finish()
+        let (fleet, answer) = (try fleet(), request.responder.awaitAnswers())
+        log(.info, .actions, server: server.name, "\(request.app.label) asked to move it to \(member.quoted)")
+        do {
+            try fleet.move(server, to: member, answer: answer)
+        } catch {
+            answer(.last([:], error: error))
+        }
+    }
+
+    private func fleet() throws(ProxyError) -> any FleetControl {
+        guard let fleet = control.fleetControl else {
+            throw ProxyError(.unsupported, "the configuration has no [fleet] table")
+        }
+        return fleet
     }
 
     func probe(_ request: inout Request) throws(ProxyError) {

@@ -17,6 +17,18 @@ public protocol SettingsControl: AnyObject {
     func renew(credentials: JSONObject)
     /// Reads the file, and changes nothing.
     func checkSettings(credentials: JSONObject?) throws(ProxyError) -> ProxySettings
+    /// Nil without `[fleet]`.
+    var fleetControl: (any FleetControl)? { get }
+}
+
+/// The fleet, as requests can see and steer it.
+public protocol FleetControl: AnyObject {
+    var report: JSONObject { get }
+    func metrics(of servers: [Server]) -> [MetricFamily]
+    /// `answer` comes exactly once, unless this throws.
+    func move(_ server: Server, to member: String, answer: @escaping (OperationAnswer) -> Void) throws(ProxyError)
+    /// Passes a `connect` or `reconnect` on to the server's leader. False if it is this member's own business.
+    func passToLeader(_ op: String, of server: Server) -> Bool
 }
 
 /// Gives each request to its handler: one of the core's own, or a server's upstream.
@@ -85,6 +97,8 @@ final class RequestRouter {
             ("kick", true, admin.kick),
             ("log-level", true, admin.setLogLevel),
             ("probe", true, admin.probe),
+            ("fleet", true, admin.describeFleet),
+            ("fleet-move", true, admin.moveLeader),
         ]
         for route in own { add(route.name, isForAdministrators: route.isForAdministrators, route.handle) }
         for kind in control.settings.upstreamOperations {
@@ -158,7 +172,8 @@ final class RequestRouter {
 
     private func metrics(_ request: inout Request) throws(ProxyError) {
         let chosen = try request.chosenServers(among: servers)
-        let others = request.namesServer ? [] : JournalReport(of: journal, for: request.app).metrics
+        let streams = request.namesServer ? [] : JournalReport(of: journal, for: request.app).metrics
+        let others = streams + (control.fleetControl?.metrics(of: chosen) ?? [])
         request.responder.reply(["text": .string(Metrics(of: chosen, in: report, adding: others).text)])
     }
 

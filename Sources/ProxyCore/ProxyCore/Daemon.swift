@@ -2,6 +2,7 @@ import Apps
 import Codecs
 import CoreSupport
 import DurableSends
+import Fleet
 import FrontDoor
 import JSONLines
 import Journal
@@ -19,21 +20,25 @@ public final class Daemon: SettingsControl {
 
     public private(set) var settings: ProxySettings
     private let platform: any Platform
-    private let environment: Environment
-    private let servers: ServerRegistry
+    public let environment: Environment
+    public let servers: ServerRegistry
     private let apps: AppRegistry
     private let report: StatusReport
     private let journal: Journal
+    private let fleet: Fleet
     private lazy var sends = DurableSends(journal: journal, servers: servers, apps: apps, environment: environment)
     private lazy var socket = SocketConnections(report: report, journal: journal, sends: sends, control: self)
-    private lazy var door = FrontDoor(settings: settings, apps: apps, connections: socket, sockets: platform)
+    private lazy var door = FrontDoor(
+        settings: settings, apps: apps, connections: socket, sockets: platform, mounted: fleet.answer)
     private var phase = Phase.running
     private var isGraceOver = false
 
     public init(settings: ProxySettings, platform: some Platform, ownUser: UInt32) {
         (self.settings, self.platform) = (settings, platform)
         environment = Environment(platform: platform, limits: settings.limits, logLevel: settings.logLevel)
-        servers = ServerRegistry(settings: settings, platform: platform, environment: environment)
+        fleet = Fleet(environment: environment, platform: platform) { Daemon(settings: $0, platform: $1, ownUser: 0) }
+        servers = ServerRegistry(settings: fleet.adopt(settings), platform: platform, environment: environment)
+        fleet.attach(to: servers)
         apps = AppRegistry(
             servers: servers, platform: platform, environment: environment, ownUser: ownUser,
             adminGroup: settings.adminGroup)
@@ -45,13 +50,15 @@ public final class Daemon: SettingsControl {
 
     public var statusLine: String { report.line(refusal: settingsRefusal) }
     public var metricsText: String {
-        Metrics(of: servers.all, in: report, adding: JournalReport(of: journal, for: nil).metrics).text
+        let others = JournalReport(of: journal, for: nil).metrics + (fleetControl?.metrics(of: servers.all) ?? [])
+        return Metrics(of: servers.all, in: report, adding: others).text
     }
     public var heldResources: [String: Int] { report.heldResources }
 
     public func start() {
         journal.start { [unowned self] in
             guard phase == .running else { return }
+            fleet.start()
             servers.start()
             sends.start()
         }
@@ -62,6 +69,7 @@ public final class Daemon: SettingsControl {
     public func endTurn() -> Instant? {
         servers.wakeDueUpstreams()
         environment.timers.fire(at: environment.now)
+        fleet.takeTurn()
         if phase == .finishingOperations, !servers.isBusy, apps.all.values.allSatisfy(\.gets.isEmpty) {
             bringSessionsToRest()
         }
@@ -78,7 +86,7 @@ public final class Daemon: SettingsControl {
         environment.settle()
         environment.beginTurn()
         if socket.resumePaused() || apps.output.hasWork || environment.hasWaitingWork { return environment.now }
-        return Instant.earliest(environment.timers.deadline, servers.deadline)
+        return Instant.earliest(environment.timers.deadline, servers.deadline, fleet.deadline)
     }
 
     private func writeToApps() {
@@ -130,6 +138,7 @@ public final class Daemon: SettingsControl {
     public func networkChanged() {
         environment.log(.debug, .reachability, "the network has changed")
         servers.networkChanged()
+        fleet.networkChanged()
         environment.settle()
     }
 
@@ -139,6 +148,8 @@ public final class Daemon: SettingsControl {
     public func checkSettings(credentials: JSONObject?) throws(ProxyError) -> ProxySettings {
         try platform.checkSettings(credentials: credentials)
     }
+
+    public var fleetControl: (any FleetControl)? { fleet.control }
 
     public func renew(credentials: JSONObject) { platform.renew(credentials: credentials) }
 
@@ -154,7 +165,8 @@ public final class Daemon: SettingsControl {
         if new.logLevel != settings.logLevel { environment.log.setAll(to: new.logLevel) }
         (settings, environment.limits) = (new, new.limits)
         door.apply(new)
-        servers.apply(new)
+        apps.dismissHolders(at: new.servers.filter { servers[$0.name]?.settings.isShared == !$0.isShared }.map(\.name))
+        servers.apply(fleet.adopt(new))
         apps.applyRules(adminGroup: new.adminGroup)
         // This may give the journal its folder, in which sends are waiting.
         journal.apply(new, device: platform.disk)
@@ -166,12 +178,15 @@ public final class Daemon: SettingsControl {
     // MARK: Ending
 
     public var isFinished: Bool { areSessionsAtRest && door.isAtRest }
+    /// After `stop`: another member of the fleet may still come for a session.
+    public var expectsRequests: Bool { phase == .stopping && !isGraceOver && fleet.holdsSessions }
 
     private var areSessionsAtRest: Bool {
         switch phase {
         case .running, .finishingOperations: false
-        case .stopping: isGraceOver || (servers.areAllAtRest && sends.isIdle && journal.isAtRest)
-        case .handingOver: isGraceOver || (servers.isReadyForHandOver && sends.isIdle && journal.isAtRest)
+        case .stopping: isGraceOver || (servers.areAllAtRest && sends.isIdle && journal.isAtRest && fleet.isAtRest)
+        case .handingOver:
+            isGraceOver || (servers.isReadyForHandOver && sends.isIdle && journal.isAtRest && fleet.isAtRest)
         }
     }
 
@@ -182,6 +197,7 @@ public final class Daemon: SettingsControl {
         startGracePeriod()
         sends.stop { [self] in
             servers.stop()
+            fleet.stop()
             journal.stop()
         }
         environment.settle()
@@ -199,6 +215,7 @@ public final class Daemon: SettingsControl {
         guard phase == .finishingOperations else { return }
         phase = .handingOver
         servers.prepareHandOver()
+        fleet.prepareHandOver()
         journal.prepareHandOver()
         startGracePeriod()
     }
@@ -208,6 +225,15 @@ public final class Daemon: SettingsControl {
             isGraceOver = true
             if phase == .stopping { servers.abandonOperations() }
         }
+    }
+
+    /// Frees what a daemon holds that ends within a process which goes on. It is of no use afterwards.
+    public func dismantle() {
+        for app in apps.all.sortedValues { app.queue.close(because: nil) }
+        environment.settle()
+        servers.dismantle()
+        environment.settle()
+        environment.timers.cancelAll()
     }
 
     // MARK: Restarts
@@ -243,6 +269,12 @@ public final class Daemon: SettingsControl {
     }
 
     private var handOverSteps: HandOver {
-        HandOver(environment: environment, servers: servers, apps: apps, journal: journal, socket: socket, door: door)
+        HandOver(
+            environment: environment, servers: servers, apps: apps, journal: journal, socket: socket, door: door,
+            fleet: fleet)
     }
 }
+
+/// A fleet's leader runs a shared server's session in a daemon of its own, which can be saved and moved whole.
+extension Daemon: InnerDaemon {}
+extension InnerPlatform: Platform {}

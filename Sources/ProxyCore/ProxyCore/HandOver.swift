@@ -1,6 +1,7 @@
 import Apps
 import CoreSupport
 import Delivery
+import Fleet
 import FrontDoor
 import JSONLines
 import Journal
@@ -24,6 +25,7 @@ struct HandOver {
         var connections: [SocketConnections.Saved]
         var journal: Journal.State?
         var door: FrontDoor.State?
+        var fleet: Fleet.State?
         /// What several parts refer to.
         var shared: Range<Int>
 
@@ -36,12 +38,15 @@ struct HandOver {
     let journal: Journal
     let socket: SocketConnections
     let door: FrontDoor
+    let fleet: Fleet
 
     func save(to writer: StateWriter) -> State {
         environment.finishAllWork()
         for app in apps.all.sortedValues { app.failWaitingGets() }
         journal.openRequests.failAll()
         for server in servers.all { server.hub.pool.prepareHandOver() }
+        environment.settle()
+        let membership = fleet.save(to: writer)
         environment.settle()
         let sessions = servers.all.map { $0.handOver(to: writer) }
         environment.beginTurn()
@@ -60,7 +65,7 @@ struct HandOver {
         }
         return State(
             environment: environment.state, servers: saved, connections: connections, journal: streams,
-            door: webClients, shared: shared)
+            door: webClients, fleet: membership, shared: shared)
     }
 
     /// `clients` are the apps whose sockets came through.
@@ -94,6 +99,7 @@ struct HandOver {
         if let saved = state.journal {
             placeSteps += try journal.restore(saved, from: reader, chunks: chunks, hub: hub)
         }
+        if let saved = state.fleet { try fleet.restore(saved, from: reader) }
         // Only from here on do apps hear anything, and only what differs from what they last heard.
         for (server, saved) in kept { try server.takeOver(saved, from: reader) { apps.all[$0] != nil } }
         for place in placeSteps { place() }

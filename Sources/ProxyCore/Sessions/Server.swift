@@ -30,16 +30,19 @@ public final class Server {
     /// Unix milliseconds.
     public private(set) var stateChangedAt: Int
     public private(set) var slotWarning: String?
+    /// Of a server that a fleet shares.
+    public var role: (isLeader: Bool, leader: String?)?
 
     let services: SessionServices
     let environment: Environment
     private(set) lazy var session = UpstreamSession(server: self)
     private(set) var isMakingFirstAttempt = false
     private lazy var supplier = UpstreamSupplier(server: self)
-    /// The slot that the server is waiting for, and what apps are told meanwhile.
-    private var blockage: (claim: SlotClaim, error: ProxyError)?
+    /// The slot that the server is waiting for, and what apps are told meanwhile: nothing, while it is not yet known
+    /// whether the slot is free.
+    private var blockage: (claim: SlotClaim, error: ProxyError?)?
     /// An administrator has disconnected it.
-    private var isHeldClosed = false
+    public private(set) var isHeldClosed = false
     /// A connection is wanted as soon as the last one has closed.
     private var connectsWhenClosed = false
     private var idleTimer: Timer?
@@ -99,8 +102,17 @@ public final class Server {
         if session.isAtRest { session.callNetwork { $0.loginsPausedUntil = nil } }
     }
 
+    /// The end of the pause after refused logins. Set it before the server starts.
+    public var loginsPausedUntil: Instant? {
+        get { session.network?.loginsPausedUntil }
+        set { session.network?.loginsPausedUntil = newValue }
+    }
+
+    /// The vendor may still count an earlier session of this login.
+    public func expectLingeringSession() { session.callNetwork { $0.expectLingeringSession() } }
+
     func predecessorClosed() {
-        session.callNetwork { $0.expectLingeringSession() }
+        expectLingeringSession()
         if connectsWhenClosed { connect() } else { releaseSlot() }
     }
 
@@ -113,7 +125,7 @@ public final class Server {
             environment.settle()
         }
         demandDecreased()
-        if let blockage { throw blockage.error }
+        if let error = blockage?.error { throw error }
     }
 
     /// An on-demand server that nobody needs disconnects after `linger`.
@@ -146,10 +158,15 @@ public final class Server {
     }
 
     func claimSlot(_ claim: SlotClaim) -> SlotAnswer {
+        guard services.slots.holds(claim, for: name) || !services.slots.isPending(claim) else {
+            blockage = (claim, nil)
+            return .blocked(ProxyError(.sessionLimit, "it is not yet known whether a session slot is free"))
+        }
         let (answer, warning) = services.slots.claim(claim, for: name, mayName: services.isOpenToAll)
         if let warning, warning != slotWarning { environment.log(.warning, .session, server: name, warning) }
         if warning != nil || !services.slots.isOverLimit(claim) { slotWarning = warning }
         blockage = nil
+        if answer == .usePolling { services.slots.authority?.leaveLine() }
         if case .blocked(let error) = answer {
             blockage = (claim, error)
             environment.later { [self] in
@@ -164,13 +181,16 @@ public final class Server {
 
     func releaseSlot() {
         services.slots.release(for: name)
+        if blockage == nil { services.slots.authority?.leaveLine() }
         services.slotsChanged()
     }
 
     func takeFreeSlot() -> Bool {
-        guard let blockage, services.slots.admits(blockage.claim) else { return false }
-        self.blockage = nil
-        session.callNetwork { $0.expectLingeringSession() }
+        guard let (claim, error) = blockage,
+            error == nil ? !services.slots.isPending(claim) : services.slots.admits(claim)
+        else { return false }
+        blockage = nil
+        if error != nil { expectLingeringSession() }
         connect()
         return true
     }
@@ -178,6 +198,9 @@ public final class Server {
     // MARK: State
 
     func setStatus(_ new: UpstreamStatus) {
+        // An upstream knows only slots that are granted or not, so it has given up on one that is still being asked for.
+        let isAskingForSlot = new.state == .failed && blockage.map { $0.error == nil } == true
+        let new = isAskingForSlot ? UpstreamStatus(.connecting) : new
         let old = exchange(&status, with: new)
         guard new != old else { return }
         let wasFirstAttempt = isMakingFirstAttempt
@@ -228,6 +251,7 @@ public final class Server {
         // What they take must be known when the new access rules are applied.
         session.runPostponed()
         let old = exchange(&settings, with: new)
+        if !new.isShared { role = nil }
         access = ServerAccess(settings: new, users: services.platform, log: environment.log)
         withdrawForbiddenOperations()
         if !new.vendor.apply(to: session.upstream, previous: old.vendor) {
@@ -264,6 +288,13 @@ public final class Server {
 
     public static func removal(of name: String) -> ProxyError {
         ProxyError(.unknownServer, "the server \(name.quoted) was removed from the configuration")
+    }
+
+    /// For a daemon that ends within a process which goes on.
+    func dismantle() {
+        hub.close(with: Self.removal(of: name))
+        idleTimer.take()?.cancel()
+        (isHeldClosed, connectsWhenClosed, blockage) = (true, false, nil)
     }
 
     func remove() {

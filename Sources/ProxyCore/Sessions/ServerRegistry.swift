@@ -26,7 +26,9 @@ public final class ServerRegistry {
         links = services.links
         all = settings.servers.map { Server(settings: $0, services: services) }
         services.slotsChanged = { [unowned self] in offerSlots() }
-        services.isOpenToAll = { [unowned self] in self[$0]?.settings.allow == nil }
+        services.isOpenToAll = { [unowned self] in
+            self[$0].map { !$0.settings.hasAccessRules } ?? services.slots.authority?.isOpenToAll($0) ?? true
+        }
         services.crashNotesChanged = { [unowned self] in onCrashNotes(all.compactMap(\.crashNote)) }
         services.retiring.onLastEnded = { [unowned self] old in
             if let successor = self[old.name] { successor.predecessorClosed() } else { old.releaseSlot() }
@@ -37,6 +39,9 @@ public final class ServerRegistry {
 
     public func tell(_ observer: any ServerObserver) { services.observer = observer }
     public func tell(backlog: any SendBacklog) { services.backlog = backlog }
+
+    public func consult(_ authority: any SlotAuthority) { services.slots.authority = authority }
+    public func holders(of claim: SlotClaim) -> [String] { services.slots.holders(of: claim) }
 
     private var sessions: [UpstreamSession] {
         var sessions: [UpstreamSession] = []
@@ -73,7 +78,7 @@ public final class ServerRegistry {
     }
 
     /// Lets the servers that wait for a session slot have any that is free, first in the file first.
-    private func offerSlots() {
+    public func offerSlots() {
         environment.later { [self] in
             if all.contains(where: { $0.takeFreeSlot() }) { offerSlots() }
         }
@@ -117,6 +122,15 @@ public final class ServerRegistry {
     public func stop() {
         services.isStopping = true
         for server in all { server.disconnect() }
+    }
+
+    /// Lets go of all feeds and sessions without a word to the servers, so that their memory is freed.
+    public func dismantle() {
+        services.isStopping = true
+        for server in all { server.dismantle() }
+        environment.finishAllWork()
+        environment.settle()
+        for session in sessions { session.end() }
     }
 
     public func abandonOperations() {

@@ -18,10 +18,7 @@ public struct ServerRequests {
     public func owns(_ operation: Operation) -> Bool { session.operating?.owns(operation) == true }
 
     public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
-        guard let upstream = session.operating,
-            type(of: upstream).operations.contains(where: { $0.name == operation.name })
-        else { throw server.settings.lacking(operation.name.quoted) }
-        return try upstream.prepare(operation)
+        try server.settings.prepare(operation, by: session.operating)
     }
 
     /// Runs an operation of `size` bytes that the app is allowed. `answer` gets a last answer exactly once.

@@ -26,9 +26,21 @@ public struct SessionLimit: Equatable, Sendable {
     }
 }
 
+/// Knows of the sessions beyond one daemon's own that count against the same limit.
+public protocol SlotAuthority: AnyObject {
+    /// The servers that have this slot or have waited longer for it. Nil until that is known, after which
+    /// `ServerRegistry.offerSlots` is due. Asking takes a place in the line.
+    func rivals(for claim: SlotClaim) -> [String]?
+    /// The server neither has a slot nor waits for one.
+    func leaveLine()
+    /// Whether that server's name may be told to any app.
+    func isOpenToAll(_ server: String) -> Bool
+}
+
 /// Which servers hold a streaming session to which host.
 struct SessionSlots {
     var limit: SessionLimit
+    weak var authority: (any SlotAuthority)?
     private(set) var holders: [(server: String, claim: SlotClaim)] = []
 
     init(limit: SessionLimit) { self.limit = limit }
@@ -38,7 +50,7 @@ struct SessionSlots {
     mutating func claim(_ claim: SlotClaim, for server: String, mayName: (String) -> Bool = { _ in true }) -> (
         answer: SlotAnswer, warning: String?
     ) {
-        let keepsItsSlot = holders.contains { $0.server == server && $0.claim.key == claim.key && counts($0.claim) }
+        let keepsItsSlot = holds(claim, for: server)
         release(for: server)
         guard !keepsItsSlot, !isFree(claim) else {
             holders.append((server, claim))
@@ -65,19 +77,34 @@ struct SessionSlots {
 
     /// Whether a server that was blocked would now get further.
     func admits(_ claim: SlotClaim) -> Bool {
-        isFree(claim) || limit.policy == .ignore || (limit.policy == .usePolling && claim.canPoll)
+        !isPending(claim)
+            && (isFree(claim) || limit.policy == .ignore || (limit.policy == .usePolling && claim.canPoll))
+    }
+
+    /// Whether the authority has yet to answer.
+    func isPending(_ claim: SlotClaim) -> Bool {
+        counts(claim) && authority.map { $0.rivals(for: claim) == nil } == true
+    }
+
+    func holds(_ claim: SlotClaim, for server: String) -> Bool {
+        holders.contains { $0.server == server && $0.claim.key == claim.key && counts($0.claim) }
+    }
+
+    func holders(of claim: SlotClaim) -> [String] {
+        holders.filter { $0.claim.key == claim.key && counts($0.claim) }.map(\.server)
     }
 
     func isOverLimit(_ claim: SlotClaim) -> Bool { counts(claim) && rivals(of: claim).count > limit.maximum }
 
     /// After a hand-over a session keeps its slot, whatever the limit is now.
-    mutating func restore(_ claim: SlotClaim, for server: String) { holders.append((server, claim)) }
+    mutating func restore(_ claim: SlotClaim, for server: String) {
+        holders.append((server, claim))
+        if counts(claim) { _ = authority?.rivals(for: claim) }
+    }
 
     private func isFree(_ claim: SlotClaim) -> Bool { !counts(claim) || rivals(of: claim).count < limit.maximum }
 
     private func counts(_ claim: SlotClaim) -> Bool { limit.counted == .streaming || claim.isHTTPStream }
 
-    private func rivals(of claim: SlotClaim) -> [String] {
-        holders.filter { $0.claim.key == claim.key && counts($0.claim) }.map(\.server)
-    }
+    private func rivals(of claim: SlotClaim) -> [String] { holders(of: claim) + (authority?.rivals(for: claim) ?? []) }
 }

@@ -106,9 +106,19 @@ public struct LinkFailure: Error, Equatable, Sendable {
     public var error: ProxyError { ProxyError(.notConnected, message) }
 }
 
+/// A certificate and its key, both in PEM.
+public struct TLSIdentity: Equatable, Sendable {
+    public let certificate: String
+    public let key: String
+
+    public init(certificate: String, key: String) { (self.certificate, self.key) = (certificate, key) }
+}
+
 /// How one server's links reach the network.
 public struct NetworkSettings: Equatable, Sendable {
     public var caFile: String?
+    /// What the daemon shows a server that asks for a certificate.
+    public var identity: TLSIdentity?
     /// A URL such as `http://host:3128` or `socks5h://host:1080`; it may hold a user and password.
     public var proxy: String?
     public var proxyUser: String?

@@ -11,6 +11,7 @@ final class WebServers {
     private let door: HTTPServer
     private let metrics: HTTPServer
     private let patience: Timer
+    private(set) var hasStopped = false
 
     init(on loop: EventLoop, manager: ServiceManager, clients: ClientSockets, daemon: @escaping () -> Daemon) {
         door = HTTPServer(for: .frontDoor, on: loop, manager: manager, clients: clients) { daemon().answer($0) }
@@ -48,6 +49,7 @@ final class WebServers {
 
     func stop(keepingOpen: Bool) {
         for server in [door, metrics] { server.stop(keepingOpen: keepingOpen) }
+        hasStopped = true
         patience.start(after: Self.timeToFinish)
     }
 

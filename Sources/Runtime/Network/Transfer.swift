@@ -51,6 +51,10 @@ final class Transfer {
         for option in [CURLOPT_SSLVERSION, CURLOPT_PROXY_SSLVERSION] { set(option, Int(CURL_SSLVERSION_TLSv1_2)) }
         trust(network.caFile, bundle: CURLOPT_CAINFO, folder: CURLOPT_CAPATH)
         trust(network.caFile, bundle: CURLOPT_PROXY_CAINFO, folder: CURLOPT_PROXY_CAPATH)
+        if let identity = network.identity {
+            rt_curl_set_blob(handle, CURLOPT_SSLCERT_BLOB, identity.certificate)
+            rt_curl_set_blob(handle, CURLOPT_SSLKEY_BLOB, identity.key)
+        }
         route(through: network)
     }
 
@@ -147,6 +151,8 @@ final class Transfer {
             return LinkFailure(.tls, "the TLS certificate of \(peer) is not accepted (\(detail)); check \(advice)")
         case CURLE_SSL_CACERT_BADFILE:
             return LinkFailure(.tls, "cannot read certificates from caFile (\(detail))")
+        case CURLE_SSL_CERTPROBLEM:
+            return LinkFailure(.tls, "certFile and keyFile cannot be used (\(detail))")
         case CURLE_SSL_CONNECT_ERROR:
             return LinkFailure(.tls, "the TLS handshake with \(peer) failed (\(detail)); does that port speak TLS?")
         case CURLE_UNSUPPORTED_PROTOCOL, CURLE_WEIRD_SERVER_REPLY:

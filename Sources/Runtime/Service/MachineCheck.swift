@@ -17,11 +17,10 @@ public enum MachineCheck {
             throw ProxyError(.badRequest, error.description, keyPath: ["socketGroup"])
         }
         if let http = settings.http { try check(http) }
+        try check(caFile: settings.fleet?.memberNetwork.caFile, in: ["fleet"])
         for server in settings.servers {
             let table = ["servers", server.name]
-            if let file = server.network.caFile, access(file, R_OK) != 0 {
-                throw problem(table + ["caFile"], "cannot be used: \(SystemError(cannot: "read \(file.quoted)"))")
-            }
+            try check(caFile: server.network.caFile, in: table)
             if server.network.proxyUser != nil, server.network.proxy == nil {
                 throw problem(table + ["proxyUser"], "needs \"proxy\"")
             }
@@ -32,6 +31,11 @@ public enum MachineCheck {
                 throw problem(table + ["proxy"], "must be a URL such as http://host:3128 or socks5h://host:1080")
             }
         }
+    }
+
+    private static func check(caFile: String?, in table: [String]) throws(ProxyError) {
+        guard let caFile, access(caFile, R_OK) != 0 else { return }
+        throw problem(table + ["caFile"], "cannot be used: \(SystemError(cannot: "read \(caFile.quoted)"))")
     }
 
     private static func check(_ http: HTTPSettings) throws(ProxyError) {

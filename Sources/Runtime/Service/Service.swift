@@ -103,6 +103,7 @@ public final class Service {
 
         while true {
             let isBusy = endTurn()
+            if phase == .stopping, !web.hasStopped, !daemon.expectsRequests { web.stop(keepingOpen: false) }
             if phase != .running, (daemon.isFinished && web.isAtRest) || loop.now >= exitDeadline { break }
             try loop.runTurn(mayWait: !isBusy)
         }
@@ -191,7 +192,7 @@ public final class Service {
         log.write(.info, status)
         manager.notify("STOPPING=1\nSTATUS=\(status)")
         listeners.stop(keepingOpen: phase == .handingOver)
-        web.stop(keepingOpen: phase == .handingOver)
+        if phase == .handingOver { web.stop(keepingOpen: true) }
     }
 
     private func handOver() {

@@ -141,8 +141,11 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
     public var loginsPausedUntil: Instant?
     public func statusDetails(for mayKnow: (AccessNames) -> Bool) -> JSONObject { server.details(for: mayKnow) }
 
-    /// Has the hub `connect` or `reconnect`, which it does only for an administrator.
-    public func steerHub(_ op: String) { connection.ask(op) }
+    /// Has the hub `connect` or `reconnect`, which it does only for an administrator. False without a connection.
+    public func steerHub(_ op: String) -> Bool {
+        connection.ask(op)
+        return connection.phase != .closed
+    }
 
     // MARK: The hub's lines
 

@@ -1,13 +1,10 @@
 import Codecs
 import ProxyProtocol
+import UpstreamAPI
 
 /// The `[http]` table, checked.
 public struct HTTPSettings {
-    /// Both in PEM.
-    public struct TLS: Equatable {
-        public let certificate: String
-        public let key: String
-    }
+    public typealias TLS = TLSIdentity
 
     /// `HOST:PORT`, as written.
     public let listen: String
@@ -17,7 +14,7 @@ public struct HTTPSettings {
     public let allowedHosts: [String]
     public let isBehindTLSProxy: Bool
     public let maxConnections: Int
-    public private(set) var tls: TLS?
+    public let tls: TLS?
 
     init(reading table: OptionReader) throws(ProxyError) {
         var options = table
@@ -28,14 +25,8 @@ public struct HTTPSettings {
         (allowedOrigins, allowedHosts) = (origins.map(\.httpOrigin), (hosts + origins).map(\.host))
         isBehindTLSProxy = try options.bool("behindTLSProxy") ?? false
         maxConnections = try options.int("maxConnections", in: 1...1 << 31) ?? 10_000
-        let (certificate, key) = (try options.secretFile("certFile"), try options.secretFile("keyFile"))
+        tls = try options.tlsIdentity()
         try options.finish()
-        switch (certificate, key) {
-        case (let certificate?, let key?): tls = TLS(certificate: certificate, key: key)
-        case (.some, nil): throw options.error("certFile", "needs \"keyFile\"")
-        case (nil, .some): throw options.error("keyFile", "needs \"certFile\"")
-        case (nil, nil): break
-        }
     }
 
     private static func addresses(_ key: String, in options: inout OptionReader, scheme: String, example: String)

@@ -10,6 +10,7 @@ public struct ProxySettings {
     public var metricsListen: String?
     public var http: HTTPSettings?
     public var tokens = Tokens()
+    public var fleet: FleetSettings?
     public var adminGroup: String?
     public var logLevel = LogLevel.info
     public var sessionLimit = SessionLimit()
@@ -42,21 +43,30 @@ public struct ProxySettings {
         var serverTables = try options.table("servers") ?? OptionReader([:])
         var streamTables = try options.table("streams") ?? OptionReader([:])
         let (httpTable, tokenTables) = (try options.table("http"), try options.table("tokens"))
+        let fleetTable = try options.table("fleet")
         stateDirectory = try options.read("stateDirectory", as: "the path of a folder") { value in
             value.string.map(\.trimmed).flatMap { $0.isEmpty || $0.utf8.contains(0) ? nil : $0 }
         }.map { $0.hasPrefix("/") ? $0 : directory + "/" + $0 }
         try options.finish()
         http = try httpTable.map(HTTPSettings.init)
         tokens = try tokenTables.map(Tokens.init) ?? tokens
+        var common = CommonSettings(name: "")
+        common.maxFrameSize = limits.frameSize
+        common.maxCacheEntries = limits.cacheEntries
+        common.maxCacheSize = limits.cacheSize
+        common.directory = directory
+        if let fleetTable {
+            fleet = try FleetSettings(reading: fleetTable, common: common)
+            guard http != nil else {
+                throw fleetTable.error("advertise", "needs an [http] table, at which the other members reach this one")
+            }
+        }
         for name in serverTables.object.members.map(\.key) {
             guard let table = try serverTables.table(name) else { continue }
-            var common = CommonSettings(name: name)
-            common.maxFrameSize = limits.frameSize
-            common.maxCacheEntries = limits.cacheEntries
-            common.maxCacheSize = limits.cacheSize
-            common.directory = directory
-            servers.append(
-                try ServerSettings(reading: table, common: common, protocols: protocols, tokens: tokens.names))
+            common.name = name
+            let server = try ServerSettings(reading: table, common: common, protocols: protocols, tokens: tokens.names)
+            guard !server.isShared || fleet != nil else { throw table.error("shared", "needs a [fleet] table") }
+            servers.append(server)
         }
         for name in streamTables.object.members.map(\.key) {
             guard let table = try streamTables.table(name) else { continue }
@@ -70,6 +80,15 @@ public struct ProxySettings {
             servers[index].vendor =
                 old.servers.first { $0.name == new.name && $0.vendor.equals(new.vendor) }?.vendor ?? new.vendor
         }
+    }
+
+    /// For a daemon within this one, which has that server alone and whose apps are the fleet's members.
+    public func hosting(_ server: ServerSettings) -> ProxySettings {
+        var hosted = ProxySettings()
+        (hosted.logLevel, hosted.sessionLimit, hosted.limits) = (logLevel, sessionLimit, limits.forMembers)
+        (hosted.servers, hosted.upstreamOperations) = ([server], upstreamOperations)
+        hosted.servers[0].allow = nil
+        return hosted
     }
 
     /// One sentence for each server that the session limit will hold back or let through with a warning.

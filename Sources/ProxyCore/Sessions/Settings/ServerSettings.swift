@@ -12,6 +12,10 @@ public struct ServerSettings {
     public var connect: Connect
     public var linger: Duration
     public var network = NetworkSettings()
+    /// One member of the fleet holds its session for all.
+    public var isShared: Bool
+    /// The keys that a session depends on, with their values and secrets.
+    public private(set) var sessionKeys = JSONObject()
     /// Nil lets everyone who can open the socket do everything but administer.
     var allow: [AccessRule]?
     var vendor: any VendorSettings
@@ -33,6 +37,7 @@ public struct ServerSettings {
             throw options.error("protocol", "cannot be \(protocolName.quoted); \(advice)")
         }
         connect = try options.choice("connect") ?? .always
+        isShared = try options.bool("shared") ?? false
         let givenLinger = try options.duration("linger")
         network.caFile = try options.string("caFile").map { common.path(of: $0) }
         network.proxy = try options.string("proxy")?.trimmed
@@ -51,11 +56,39 @@ public struct ServerSettings {
         vendor = try Self.read(kind, from: &options, common: common)
         linger = givenLinger ?? vendor.defaultLinger ?? .seconds(30)
         try options.finish()
-        for member in table.object.members where !["allow", "connect", "linger"].contains(member.key) {
+        for member in table.object.members where !["allow", "connect", "linger", "shared"].contains(member.key) {
             let isSecretFile = member.key.hasSuffix("File") && member.key != "caFile"
             let secret = isSecretFile ? try? options.secret(String(member.key.dropLast(4))) : nil
-            fingerprint += JSON.array([.string(member.key), secret.map(JSON.string) ?? member.value]).bytes
+            let key = isShared && secret != nil ? String(member.key.dropLast(4)) : member.key
+            sessionKeys.members.append(.init(key: key, value: secret.map(JSON.string) ?? member.value))
         }
+        if isShared {
+            // Members may write the keys in any order, and each has its own way to the network.
+            sessionKeys.members.removeAll { $0.key == "caFile" || $0.key.hasPrefix("proxy") }
+            sessionKeys.members.sort { $0.key < $1.key }
+        }
+        fingerprint =
+            (isShared ? Array("shared".utf8) : [])
+            + sessionKeys.members.flatMap { JSON.array([.string($0.key), $0.value]).bytes }
+    }
+
+    /// The same server with another upstream in place of its vendor's. A reload keeps that while its owner stays.
+    public func withStandIn(for owner: AnyObject, _ make: @escaping (any UpstreamContext) -> any Upstream)
+        -> ServerSettings
+    {
+        var settings = self
+        settings.vendor = StandIn(kind: vendor.kind, owner: owner, make: make)
+        return settings
+    }
+
+    public var hasAccessRules: Bool { allow != nil }
+
+    func prepare(_ operation: Operation, by upstream: (any OperatingUpstream)?) throws(ProxyError) -> PreparedOperation
+    {
+        guard let upstream, type(of: upstream).operations.contains(where: { $0.name == operation.name }) else {
+            throw lacking(operation.name.quoted)
+        }
+        return try upstream.prepare(operation)
     }
 
     public var protocolName: String { vendor.kind.protocolName }
@@ -100,4 +133,16 @@ private struct SettingsOf<Kind: Upstream>: VendorSettings {
     }
 
     func equals(_ other: any VendorSettings) -> Bool { (other as? Self)?.settings == settings }
+}
+
+private struct StandIn: VendorSettings {
+    let kind: any Upstream.Type
+    let owner: AnyObject
+    let make: (any UpstreamContext) -> any Upstream
+    let plannedSlot: SlotClaim? = nil
+    let defaultLinger: Duration? = nil
+
+    func makeUpstream(context: any UpstreamContext) -> any Upstream { make(context) }
+    func apply(to upstream: any Upstream, previous: any VendorSettings) -> Bool { equals(previous) }
+    func equals(_ other: any VendorSettings) -> Bool { (other as? StandIn)?.owner === owner }
 }

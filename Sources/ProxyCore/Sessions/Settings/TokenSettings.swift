@@ -18,10 +18,14 @@ struct TokenSettings {
         try options.finish()
         let key = options.spelling(among: "tokenFile", "token")
         guard let given else { throw options.error(key, "or \"token\" is required; `rtctl token new` makes one") }
-        if given.utf8.count < Self.safeLength {
-            options.warn(key, "gives a token that is short enough to be guessed; `rtctl token new` makes a good one")
-        }
+        Self.warnIfGuessable(given, in: options)
         (self.name, secret, digest) = (name, given, Self.digest(of: given))
+    }
+
+    static func warnIfGuessable(_ token: String, in options: OptionReader) {
+        guard token.utf8.count < safeLength else { return }
+        let key = options.spelling(among: "tokenFile", "token")
+        options.warn(key, "gives a token that is short enough to be guessed; `rtctl token new` makes a good one")
     }
 
     static func digest(of text: String) -> String { Base64.encode(Digest.sha256(Array(text.utf8))) }

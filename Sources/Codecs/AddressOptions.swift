@@ -1,4 +1,3 @@
-import Codecs
 import ProxyProtocol
 
 extension OptionReader {
