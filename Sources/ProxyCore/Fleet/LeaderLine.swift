@@ -76,10 +76,11 @@ final class LeaderLine: HubLine, LinkUser {
         if isAttached, !isParking { write(line) }
     }
 
+    var silence: ProxyError { server.membership.doubt ?? failure("does not answer") }
     var deadline: Instant? { .earliest(retryAt, cutAt, resumeBy) }
 
     func wake() {
-        if let cutAt, cutAt <= services.now { wayEnded(because: failure("does not answer")) }
+        if let cutAt, cutAt <= services.now { wayEnded(because: silence) }
         if let resumeBy, resumeBy <= services.now {
             if stream != nil { leaveWay() }
             (stream, self.resumeBy, retryAt) = (nil, nil, services.now)
@@ -173,7 +174,7 @@ final class LeaderLine: HubLine, LinkUser {
         guard note.parked == true else { return }
         leaveWay()
         (failures, retryAt) = (0, services.now)
-        interrupt(for: Self.timeToResume)
+        interrupt(for: Self.timeToResume, because: nil)
     }
 
     private func attach(with ticket: String) {
@@ -198,13 +199,13 @@ final class LeaderLine: HubLine, LinkUser {
         retryAt =
             services.now
             + (hasNewLeader ? .zero : Self.backoff.delay(attempt: failures, chance: services.environment.chance()))
-        if wasAttached, stream != nil { interrupt(for: Self.timeToMend) }
+        if wasAttached, stream != nil { interrupt(for: Self.timeToMend, because: server.membership.doubt ?? error) }
         reportClosed()
     }
 
-    private func interrupt(for patience: Duration) {
+    private func interrupt(for patience: Duration, because cause: ProxyError?) {
         resumeBy = services.now + patience
-        listener?.line(reported: .interrupted)
+        listener?.line(reported: .interrupted(cause))
     }
 
     private func reportClosed() {

@@ -62,8 +62,16 @@ final class Membership {
     /// Why there is no lease, once that is more than the moment that it takes to get one.
     var error: ProxyError? {
         guard !isValid, lastFailure != nil || services.now - joinedAt >= Self.timeToComplain else { return nil }
-        return ProxyError(
-            .notConnected, "this member cannot reach a quorum of etcd" + (lastFailure.map { " (\($0))" } ?? ""))
+        return noQuorum
+    }
+
+    /// Like `error`, but already while the lease is running out.
+    var doubt: ProxyError? {
+        validUntil.map { $0 - services.now < Self.timeToAct - Self.timeToComplain } == true ? noQuorum : error
+    }
+
+    private var noQuorum: ProxyError {
+        ProxyError(.notConnected, "this member cannot reach a quorum of etcd" + (lastFailure.map { " (\($0))" } ?? ""))
     }
 
     var saved: State? { isGranted && !isLeaving ? State(fleet: settings.name, member: name, lease: lease) : nil }

@@ -49,7 +49,7 @@ final class DirectLine: HubLine {
 
     func wake() {
         guard let deadline, deadline <= context.now else { return }
-        link == nil ? connect() : drop(because: ProxyError(.notConnected, "\(hub) does not answer"))
+        link == nil ? connect() : drop(because: silence)
     }
 
     func networkChanged() {
@@ -72,6 +72,8 @@ final class DirectLine: HubLine {
     func link(_ id: LinkID, received bytes: Span<UInt8>, as kind: PayloadKind) {
         if id == link { listener?.line(received: bytes) }
     }
+
+    var silence: ProxyError { ProxyError(.notConnected, "\(hub) does not answer") }
 
     private var hub: String { "the hub at \(settings.address.authority)" }
 

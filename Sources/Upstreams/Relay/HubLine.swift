@@ -13,6 +13,8 @@ public protocol HubLine: AnyObject {
     /// Only between `opened` and `closed`.
     func send(_ line: [UInt8])
 
+    /// What apps are told when the hub falls silent.
+    var silence: ProxyError { get }
     var deadline: Instant? { get }
     func wake()
     func link(_ link: LinkID, reported event: LinkEvent)
@@ -43,8 +45,8 @@ public protocol HubLineListener: AnyObject {
 public enum HubLineEvent {
     /// A new connection, on which the hub knows nothing of the relay.
     case opened
-    /// Nothing moves for now, but no byte is lost if `resumed` follows.
-    case interrupted
+    /// Nothing moves for now, but no byte is lost if `resumed` follows. It has a cause unless it was planned.
+    case interrupted(ProxyError?)
     case resumed
     /// There is no connection, for that reason. It may be repeated.
     case closed(UpstreamStatus)

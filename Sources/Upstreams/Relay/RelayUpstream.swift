@@ -103,7 +103,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         guard closesAt == nil, connection.phase == .open else { return }
         var new = server.status
         if connection.isStalled, new.state == .connected {
-            (new.isStalled, new.error) = (true, ProxyError(.notConnected, "the hub is silent"))
+            (new.isStalled, new.error) = (true, line.silence)
         }
         operations.unavailability =
             server.isReady && !connection.isStalled
@@ -121,7 +121,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         switch connection.wake() {
         case .none: break
         case .stalled: reportHubsStatus()
-        case .lost: line.drop(because: ProxyError(.notConnected, "the hub has stopped answering"))
+        case .lost: line.drop(because: line.silence)
         }
         if let due = server.deadline, due <= context.now { server.ask() }
         feeds.wake()
@@ -329,9 +329,9 @@ extension RelayUpstream: HubLineListener {
             connection.enter(.open)
             connection.ask("hello", ["name": "relay on \(context.hostName)"], namingServer: false)
             server.ask()
-        case .interrupted:
+        case .interrupted(let cause):
             connection.enter(.interrupted)
-            if closesAt == nil { report(UpstreamStatus(.connecting)) }
+            if closesAt == nil { report(UpstreamStatus(.connecting, error: cause)) }
         case .resumed:
             connection.enter(.open)
             server.ask()

@@ -58,8 +58,8 @@ final class MemberStream {
     private(set) var state: State
     var wanted = (reading: true, writing: false)
     private(set) var outlet: (any StreamOutlet)?
-    /// Since when it has had no outlet.
-    private(set) var parkedAt: Instant?
+    /// When it last took a request, or got or lost its outlet.
+    private(set) var lastActive: Instant
     private(set) var hasLeft = false
     private var splitter = LineSplitter()
     private var unread = Deque<[UInt8]>()
@@ -67,17 +67,17 @@ final class MemberStream {
     private var readSinceReceipt = 0
     private var isParkDue = false
 
-    init(_ state: State, now: Instant) { (self.state, parkedAt) = (state, now) }
+    init(_ state: State, now: Instant) { (self.state, lastActive) = (state, now) }
 
-    func attach(_ new: any StreamOutlet, crashNotes: [UInt8]) {
-        (outlet, parkedAt) = (new, nil)
+    func attach(_ new: any StreamOutlet, crashNotes: [UInt8], at now: Instant) {
+        (outlet, lastActive) = (new, now)
         tell(StreamWire.Note(ticket: state.ticket, read: state.linesRead, crashNotes: Base64.encode(crashNotes)))
     }
 
     /// Lines that have not been taken are dropped, since the member still has them.
     @discardableResult func detach(at now: Instant) -> (any StreamOutlet)? {
         (splitter, unread, unreadSize, isParkDue) = (LineSplitter(), Deque(), 0, false)
-        parkedAt = parkedAt ?? now
+        if outlet != nil { lastActive = now }
         return outlet.take()
     }
 
@@ -109,11 +109,11 @@ final class MemberStream {
     }
 
     /// Returns whether the member wants to be parked.
-    func work(with daemon: any InnerDaemon) -> Bool {
+    func work(with daemon: any InnerDaemon, at now: Instant) -> Bool {
         if wanted.writing, outlet?.hasRoom == true { daemon.clientBecameWritable(state.client) }
         while wanted.reading || hasLeft, var line = unread.popFirst() {
             (unreadSize, readSinceReceipt) = (unreadSize - line.count, readSinceReceipt + line.count)
-            state.linesRead += 1
+            (state.linesRead, lastActive) = (state.linesRead + 1, now)
             line.append(UInt8(ascii: "\n"))
             daemon.client(state.client, sent: line.span)
         }

@@ -13,6 +13,8 @@ final class MemberStreams {
 
     /// Until then a member that has gone keeps its functions and presence members.
     private static let timeToResume = Duration.seconds(5)
+    /// A member asks for the status twice in this time, so one that is silent for so long has been cut off.
+    private static let longestSilence = Duration.seconds(20)
 
     private(set) var crashNotes: [UInt8]
     private let services: FleetServices
@@ -35,7 +37,7 @@ final class MemberStreams {
         if let old = all.first(where: { $0.state.member == member }) {
             old.detach(at: services.now)?.close()
             if old.state.ticket == resuming?.ticket, old.state.bytesWritten == resuming?.bytesReceived, !old.hasLeft {
-                old.attach(outlet, crashNotes: crashNotes)
+                old.attach(outlet, crashNotes: crashNotes, at: services.now)
                 return old
             }
             end(old)
@@ -46,7 +48,7 @@ final class MemberStreams {
         let stream = MemberStream(MemberStream.State(member: member, client: client, ticket: ticket), now: services.now)
         all.append(stream)
         arrived.append(client)
-        stream.attach(outlet, crashNotes: crashNotes)
+        stream.attach(outlet, crashNotes: crashNotes, at: services.now)
         return stream
     }
 
@@ -68,14 +70,18 @@ final class MemberStreams {
 
     var deadline: Instant? {
         guard arrived.isEmpty, departed.isEmpty, !all.contains(where: \.hasWork) else { return services.now }
-        return all.lazy.compactMap(\.parkedAt).min().map { $0 + Self.timeToResume }
+        return all.lazy.map(Self.expiry).min()
+    }
+
+    private static func expiry(of stream: MemberStream) -> Instant {
+        stream.lastActive + (stream.outlet == nil ? timeToResume : longestSilence)
     }
 
     func work(with daemon: any InnerDaemon) {
         for client in exchange(&arrived, with: []) { daemon.clientConnected(client, peer: Peer(.unix(0))) }
         for stream in all {
-            if stream.hasWork, stream.work(with: daemon) { park(stream) }
-            if stream.hasLeft || stream.parkedAt.map({ services.now - $0 >= Self.timeToResume }) == true { end(stream) }
+            if stream.hasWork, stream.work(with: daemon, at: services.now) { park(stream) }
+            if stream.hasLeft || Self.expiry(of: stream) <= services.now { end(stream) }
         }
         for client in exchange(&departed, with: []) { daemon.clientHungUp(client) }
     }
