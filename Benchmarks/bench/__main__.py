@@ -17,11 +17,13 @@ from bench.journal import SEEK_ROWS, STORE_ROWS
 from bench.moving_in import SDK_ROWS, measure_sdks
 from bench.paths import COST, PATH_ROWS
 from bench.programs import PROGRAMS, SOURCES, Tools
+from bench.relays import HOP_ROWS, HUB_ROWS
 from bench.rig import RigError, running
 from bench.rows import FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Pace, Results
 
 ROOT = SOURCES.parent
 ROWS = FAN_OUT_ROWS | BROWSER_ROWS | IDLE_BROWSER_ROWS | REST_ROWS | PATH_ROWS | SCALE_ROWS | STORE_ROWS | SEEK_ROWS
+ROWS |= HOP_ROWS | HUB_ROWS
 ALL_ROWS = [*ROWS, *CLIENTS, *SDK_ROWS, *STALLS, *RESTARTS]
 
 
@@ -67,8 +69,10 @@ def measure(name: str, arguments: argparse.Namespace, tools: Tools) -> dict[str,
             elif row and program in row.programs:
                 feed = feeds(row.feed if program == "rtproxyd" else row.peer_feed)
                 pace = Pace(arguments.seconds or row.seconds, arguments.window, arguments.burst)
-                with running(program, feed, row.shape, tools, wrapper=arguments.under) as rig:
-                    runs[program].append(row.measure(rig, pace))
+                runs[program].append({})
+                for shape in (*row.other_shapes, row.shape):
+                    with running(program, feed, shape, tools, wrapper=arguments.under) as rig:
+                        runs[program][-1] |= row.measure(rig, pace)
     return {
         program: {key: statistics.median(run[key] for run in repeats) for key in repeats[0]}
         for program, repeats in runs.items()
@@ -89,6 +93,8 @@ def main() -> None:
             print(f"{name:23}{program:10}{text}", flush=True)
         if name in PATH_ROWS and len(results[name]) == 2:
             print(f"{name:23}{report.times_redis(results, name)} Redis", flush=True)
+        elif name in HOP_ROWS and results[name]:
+            print(f"{name:23}{report.times_direct(results, name)} a direct update", flush=True)
         elif name in CLIENTS:
             print(f"{name:23}{report.times_bare_loop(results, name)} the bare loop", flush=True)
         elif name in SDK_ROWS:

@@ -6,18 +6,23 @@ from functools import partial
 
 from bench.feeds import Feed, channels, payloads, peers, quotes, requests, tables, window_for
 from bench.feeds.quotes import LINE_SIZE, Rows
-from bench.rig import Rig, Shape
+from bench.rig import Rig, Shape, Step
 from bench.rows import Figures, Pace, Row
 
 COST = "µs"
 
 
-def _cost(size: int, is_lone: bool, rig: Rig, pace: Pace) -> Figures:
+def warm_up(rig: Rig, pace: Pace, size: int, is_lone: bool = False) -> Callable[[], Step]:
+    """Has the readers join and take a window of events of that size. Returns the run that is to be measured."""
     window = 1 if is_lone else min(pace.window, window_for(size))
     burst = max(1, min(pace.burst, window // 20))
     rig.join()
     rig.feed(window, window=window, burst=burst)
-    step = rig.feed(1_000_000_000, pace.seconds, window, burst)
+    return partial(rig.feed, 1_000_000_000, pace.seconds, window, burst)
+
+
+def _cost(size: int, is_lone: bool, rig: Rig, pace: Pace) -> Figures:
+    step = warm_up(rig, pace, size, is_lone)()
     return {COST: step.cpu_seconds / step.deliveries * 1e6}
 
 

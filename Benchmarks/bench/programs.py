@@ -109,6 +109,15 @@ def prepare(
             return Launch([tools.folder / "copy-loop", path], path)
 
 
+def prepare_relay(tools: Tools, path: Path, hub: Launch) -> Launch:
+    """A daemon that reads the feed at the hub's WebSocket, and whose own socket is `path`."""
+    config = path.with_suffix(".toml")
+    address = hub.url.removesuffix("/v1/socket")
+    config.write_text(f'[servers.{SERVER}]\nprotocol = "rtproxy"\naddress = "{address}"\ntoken = "{TOKEN}"\n')
+    config.chmod(0o600)
+    return Launch([tools.daemon, "--config", config, "--socket", path], str(path))
+
+
 def _daemon_configuration(feed: Feed, folder: Path, upstream_port: int) -> str:
     server = f'[servers.{SERVER}]\nprotocol = "{feed.protocol}"\n'
     address = f'address = "http://127.0.0.1:{upstream_port}"\n'

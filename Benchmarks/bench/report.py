@@ -17,6 +17,7 @@ from bench.journal import CATCHING_UP, SEEK_ROWS, STORE_ROWS, STORING
 from bench.moving_in import OURS, SDK_ROWS, VENDORS
 from bench.paths import COST, PATH_ROWS
 from bench.programs import PEERS, PROGRAMS, TITLES, Tools
+from bench.relays import DIRECT, HOP_ROWS, HUB, HUB_ROWS, RELAYS, hop
 from bench.rows import EFFICIENCY, FAN_OUT_ROWS, REST_ROWS, SCALE_ROWS, Figures, Results
 
 
@@ -33,6 +34,11 @@ def rounded(value: float) -> str:
 
 def times_redis(results: Results, name: str) -> str:
     return f"{rounded(results[name]['rtproxyd'][COST] / results[name]['redis'][COST])}x"
+
+
+def times_direct(results: Results, name: str) -> str:
+    figures = results[name]["rtproxyd"]
+    return f"{rounded(hop(figures) / figures[DIRECT])}x"
 
 
 def client_baseline(name: str) -> str:
@@ -149,6 +155,16 @@ def _journal(results: Results) -> str:
     return f"{_table(['', 'rtproxyd', 'Redis', 'Against Redis'], rates)}\n\n{_figures(seeks)}"
 
 
+def _relays(results: Results) -> str:
+    hops = []
+    for name, row in HOP_ROWS.items():
+        figures = results[name]["rtproxyd"]
+        costs = (figures[DIRECT], figures[HUB], figures[RELAYS], hop(figures))
+        hops.append([row.title, *map(rounded, costs), f"**{times_direct(results, name)}**"])
+    hubs = {row.title: results[name]["rtproxyd"] for name, row in HUB_ROWS.items()}
+    return f"{_table(['', DIRECT, HUB, 'relay µs', 'hop µs', 'Times direct'], hops)}\n\n{_figures(hubs)}"
+
+
 def _alone(rows: Measurements, results: Results) -> str:
     return _figures({title: results[name]["rtproxyd"] for name, (title, _) in rows.items()})
 
@@ -174,6 +190,12 @@ SECTIONS = {
         "then the wait for the first event from a place in a large journal:",
         [*STORE_ROWS, *SEEK_ROWS],
         _journal,
+    ),
+    "relay": Section(
+        "CPU time for one event on its way through a relay, where the hop is all that this adds to a direct update; "
+        "then for one update as the relays and their apps grow:",
+        [*HOP_ROWS, *HUB_ROWS],
+        _relays,
     ),
     "clients": Section("A client's CPU time for one event, where less is better:", list(CLIENTS), _clients),
     "moving-in": Section(

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.feeds import WINDOW, Feed
-from bench.programs import TOKEN, Door, Tools, prepare
+from bench.programs import TOKEN, Door, Launch, Tools, prepare, prepare_relay
 
 PATIENCE = 120
 BURST = 100
@@ -29,6 +29,8 @@ class Shape:
     items_per_reader: int | None = None
     """All of the feed's, unless it is given."""
     door: Door | None = None
+    relays: int = 0
+    """So many daemons come in by `door`, and the readers are dealt out among them."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Rig:
         self.program = program
         self.pid = pid
         self.address = address
+        self.relay_pids: list[int] = []
         self._load = load
         self._answer()
         self._descriptors = 0
@@ -69,8 +72,10 @@ class Rig:
         wait_until(lambda: self._open_descriptors() <= self._descriptors, "the readers' sockets to be closed")
 
     def cpu_seconds(self) -> float:
-        """User and system time of all threads, from the clock that clock_getcpuclockid(3) would give."""
-        return time.clock_gettime(~self.pid << 3 | 2)
+        return _cpu_seconds(self.pid)
+
+    def relays_cpu_seconds(self) -> float:
+        return sum(map(_cpu_seconds, self.relay_pids))
 
     def mebibytes(self, measure: str) -> float:
         """A size from /proc/PID/status, such as VmRSS for now or VmHWM for the peak."""
@@ -113,21 +118,27 @@ def running(
         upstream = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         launch = prepare(program, feed, tools, folder, upstream.getsockname()[1], shape.door)
         log = stack.enter_context((folder / "log").open("w"))
-        middle = stack.enter_context(
-            subprocess.Popen([*wrapper, *launch.command], stdout=log, stderr=log, env=env or {})
-        )
-        # A profiler writes its results only if it is asked to stop.
-        stack.callback(middle.terminate if wrapper else middle.kill)
+        relays = [prepare_relay(tools, folder / f"relay{number}", launch) for number in range(shape.relays)]
+
+        def start(launch: Launch) -> int:
+            process = subprocess.Popen([*wrapper, *launch.command], stdout=log, stderr=log, env=env or {})
+            stack.enter_context(process)
+            # A profiler writes its results only if it is asked to stop.
+            stack.callback(process.terminate if wrapper else process.kill)
+            wait_until(lambda: process.poll() is not None or _listens(launch.address), "it to listen")
+            if process.returncode is not None:
+                raise RigError(f"it ended with status {process.returncode}")
+            return process.pid
+
         try:
-            wait_until(lambda: middle.poll() is not None or _listens(launch.address), "it to listen")
-            if middle.returncode is not None:
-                raise RigError(f"it ended with status {middle.returncode}")
+            pid = start(launch)
             feed.write(folder / "feed")
             protocol = feed.protocol or ("redis" if program == "valkey" else program)
             items_per_reader = shape.items_per_reader or len(feed.snapshots)
-            arguments = [protocol, launch.address, upstream.fileno(), folder / "feed", shape.readers, items_per_reader]
+            addresses = ",".join(place.address for place in relays or [launch])
+            arguments = [protocol, addresses, upstream.fileno(), folder / "feed", shape.readers, items_per_reader]
             load = subprocess.Popen(
-                [tools.folder / "load", *map(str, arguments), *([launch.url] if launch.url else [])],
+                [tools.folder / "load", *map(str, arguments), *([launch.url] if launch.url and not relays else [])],
                 env={"TOKEN": TOKEN} if program == "rtproxyd" else {},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -137,9 +148,17 @@ def running(
             )
             stack.enter_context(load)
             stack.callback(load.kill)
-            yield Rig(program, middle.pid, launch.address, load)
+            rig = Rig(program, pid, launch.address, load)
+            # The hub has its session by now, so that no reader hears of an outage.
+            rig.relay_pids = list(map(start, relays))
+            yield rig
         except RigError as error:
             raise RigError(f"{program}: {error}\n{(folder / 'log').read_text()[-2000:]}") from None
+
+
+def _cpu_seconds(pid: int) -> float:
+    """User and system time of all threads, from the clock that clock_getcpuclockid(3) would give."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def _number(status: Path, key: str) -> int:

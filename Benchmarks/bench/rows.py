@@ -102,6 +102,8 @@ class Row:
     peer_feed: Callable[[], Feed] = line_feed
     baseline: str = ""
     """What Redis does, in a row that is given as a multiple of that."""
+    other_shapes: tuple[Shape, ...] = ()
+    """Each runs in turn with `shape`, and adds figures under names of its own."""
 
 
 def _scale(title: str, shape: Shape, items: int, is_repeated: bool = True) -> Row:

@@ -1,6 +1,7 @@
 // load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER [URL]
 //
 // LISTENER is the descriptor on which rtproxyd's upstream connection arrives, and FEED a file from bench/feed.py.
+// ADDRESS may be a list with commas, which the readers take in turn.
 // With a URL the readers come in there, and show $TOKEN if it is set.
 // Commands come on standard input, and each is answered by one line of JSON, so that the caller can measure the
 // program in the middle between them:
@@ -40,7 +41,8 @@ typedef struct {
 
 static const Protocol *protocol;
 static Frame (*parse)(const char *bytes, size_t count);
-static const char *address;
+static char **addresses;
+static long address_count;
 static Reader *readers;
 static long reader_count, items_per_reader;
 static int poller, publisher;
@@ -188,6 +190,7 @@ static void join(void) {
         reader->view = (reader - readers) % feed.views;
         awaited_acknowledgements += protocol->subscribe(&request, reader->view, reader->items, items_per_reader);
         reader->browser = is_browsing() ? browser_open(&request) : NULL;
+        const char *address = addresses[(reader - readers) % address_count];
         reader->socket = reader->browser ? browser_socket(reader->browser) : connect_to(address);
         watch(EPOLL_CTL_ADD, reader->socket, EPOLLIN, reader);
         send_all(reader->socket, &request);
@@ -231,7 +234,8 @@ static void leave(void) {
 int main(int count, char **arguments) {
     if (count != 7 && count != 8) fail("usage: load PROTOCOL ADDRESS LISTENER FEED READERS ITEMS-PER-READER [URL]");
     protocol = protocol_named(arguments[1]);
-    address = arguments[2];
+    addresses = allocate(strlen(arguments[2]) + 1, sizeof *addresses);
+    for (char *rest = arguments[2]; rest;) addresses[address_count++] = strsep(&rest, ",");
     if (count == 8) browse(arguments[7]);
     parse = is_event_stream() ? parse_event : protocol->parse;
     read_feed(arguments[4]);
@@ -242,7 +246,7 @@ int main(int count, char **arguments) {
     feed.has_channel_per_item = items_per_reader < feed.items;
     readers = allocate(reader_count, sizeof *readers);
     poller = epoll_create1(0);
-    publisher = protocol->vendor ? protocol->vendor->accept(atoi(arguments[3])) : connect_to(address);
+    publisher = protocol->vendor ? protocol->vendor->accept(atoi(arguments[3])) : connect_to(addresses[0]);
     watch(EPOLL_CTL_ADD, publisher, EPOLLIN, NULL);
     Buffer greeting = {0};
     protocol->greet(&greeting);

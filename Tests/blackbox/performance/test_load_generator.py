@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import pytest
 from bench.browsers import feed_for
-from bench.feeds import peers, quotes, tables
+from bench.feeds import SERVER, peers, quotes, tables
 from bench.paths import PATH_ROWS
 from bench.programs import Door
 from bench.rig import RigError, Shape, running
 from bench.rows import line_feed
+from harness import App
 
 FAULTS = {
     "none": lambda lines: lines,
@@ -110,3 +111,15 @@ def test_a_send_that_does_not_reach_the_vendor_in_its_turn_is_noticed(tools, ven
 def test_another_readers_fields_are_noticed(tools):
     feed = tables.own_fields(tables.period(quotes.plain), readers=2)
     assert_is_noticed(tools, replace(feed, views=[feed.views[0]] * 2), "reader 1 expected update 0 ", readers=2)
+
+
+def test_readers_are_dealt_out_among_relays_and_notice_a_lost_update(tools):
+    feed, shape = feed_for(Door.WEBSOCKET), Shape(6, door=Door.WEBSOCKET, relays=3)
+    with running("rtproxyd", feed, shape, tools) as rig, App(rig.address) as app:
+        rig.join()
+        assert rig.feed(500).deliveries == 3000
+        assert app.status(SERVER)["subscriptions"] == 3
+    lossy = replace(feed, sent=without_one(feed.sent))
+    with pytest.raises(RigError, match="expected update 5 "), running("rtproxyd", lossy, shape, tools) as rig:
+        rig.join()
+        rig.feed(200)
