@@ -32,7 +32,10 @@ public final class ChannelRecall {
         guard !reachesBack else { return answer(trimmed(kept), true) }
         // The upstream of a lost channel no longer knows where the kept messages stand in the history.
         guard feed.state.outage == nil, let id = feed.subscription?.id else { return answer(trimmed(kept), false) }
-        guard feed.hub.historyLifetime != nil else { return answer(trimmed(kept), !cache.hasDroppedEvents) }
+        // What a hub has kept of a server without history has no ids, so it joins on only to the first message here.
+        guard let lifetime = feed.hub.historyLifetime, lifetime > .zero || !cache.hasDroppedEvents else {
+            return answer(trimmed(kept), !cache.hasDroppedEvents)
+        }
         let ticket = environment.nextNumber()
         waiting[ticket] = { messages, isComplete in
             // History has what a gap left out, so it replaces all that was kept before the last one.

@@ -14,6 +14,8 @@ final class HubServer {
         fileprivate var via: [String] = []
         /// The protocol at the end of the way.
         fileprivate(set) var source: String?
+        /// Who a presence member is if the request names none. It is needed in an outage too.
+        fileprivate(set) var clientID: String?
         /// Whether requests may be passed on over this connection.
         fileprivate(set) var isReady = false
         fileprivate var isWatching = false
@@ -41,8 +43,7 @@ final class HubServer {
     var isReady: Bool { state.isReady }
     var vendor: VendorTraits { VendorTraits(protocolName: state.source) }
     var hasWorked: Bool { state.hasWorked }
-    /// Who a presence member is if the request names none.
-    var clientID: String? { state.entry["clientId"]?.string }
+    var clientID: String? { state.clientID }
 
     /// As apps are to see it while the connection is open.
     var status: UpstreamStatus {
@@ -89,6 +90,7 @@ final class HubServer {
         state.isReady = state.refusal == nil && state.source != nil
         if state.refusal == nil {
             (state.entry, state.hasWorked) = (entry, state.hasWorked || state.isReady)
+            state.clientID = entry["clientId"]?.string ?? state.clientID
             take(.object(entry))
             if !exchange(&state.isWatching, with: true) { connection.ask("watch", for: .watch) }
         }
@@ -153,10 +155,13 @@ struct VendorTraits {
     let sendsWait: Bool
     /// A send may name its message.
     let hasMessageIDs: Bool
+    /// Each reply to a send has an `outcome`.
+    let namesOutcomes: Bool
     let historyLifetime: Duration
 
     init(protocolName: String?) {
         let isAbly = protocolName == "ably"
         (sendsWait, hasMessageIDs, historyLifetime) = (isAbly, isAbly, isAbly ? .seconds(120) : .zero)
+        namesOutcomes = protocolName == "lightstreamer"
     }
 }

@@ -56,9 +56,11 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
     // MARK: The connection
 
     private static let stopped = ProxyError(.notConnected, "the server is disconnected")
+    private static let unanswered = ProxyError(.notConnected, "the hub has yet to answer")
 
     public func connect() {
         (operations.isStopped, closesAt) = (false, nil)
+        if operations.unavailability == Self.stopped { operations.unavailability = Self.unanswered }
         if connection.phase == .open {
             reportHubsStatus()
         } else if connection.phase == .interrupted || status.state != .disconnected {
@@ -105,9 +107,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         if connection.isStalled, new.state == .connected {
             (new.isStalled, new.error) = (true, line.silence)
         }
-        operations.unavailability =
-            server.isReady && !connection.isStalled
-            ? nil : new.error ?? ProxyError(.notConnected, "the hub has yet to answer")
+        operations.unavailability = server.isReady && !connection.isStalled ? nil : new.error ?? Self.unanswered
         report(new)
         operations.flush()
     }
@@ -186,8 +186,11 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         case .subscribe(let feed): feeds.subscribed(feed, request: id, sub: reply["sub"]?.int, error: error)
         case .roster(let feed, let sub): if feeds[feed]?.state.current == sub { feeds[feed]?.channel?.rosterEnded() }
         case .backlog(let feed, let ticket): feeds[feed]?.channel?.backlogArrived(reply, ticket: ticket)
-        case .restore(let name): operations.holdings.takenAgain(name, error: error)
+        case .restore(let name):
+            operations.holdings.takenAgain(name, error: error)
+            reply["sessionId"].map { notices.sessionIs($0.json) }
         case nil:
+            reply["sessionId"].map { notices.registered(in: $0.json) }
             operations.answered(id, with: reply.json.object ?? [:], error: error)
             if closesAt != nil, operations.count == 0 { close() }
         }

@@ -28,7 +28,8 @@ private final class ChannelItem: StreamItem {
         guard let rewind = options.rewind else { return share() }
         recall(rewind) { [self] events, isComplete in
             let reason: GapReason =
-                subscription.demand.hub.historyLifetime == nil && cache.hasDroppedEvents ? .expired : .upstream
+                subscription.demand.hub.historyLifetime ?? .zero == .zero && cache.hasDroppedEvents
+                ? .expired : .upstream
             if !isComplete { subscription.releaseGap(reason, at: held.lastReleased) }
             sendRewound(events)
         }

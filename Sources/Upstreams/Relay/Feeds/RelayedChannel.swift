@@ -11,9 +11,21 @@ final class RelayedChannel {
         /// The hub's cursor and time of the first message that was passed on.
         fileprivate var first: String?
         fileprivate var firstTime = Int.max
-        fileprivate var tickets: [Int] = []
+        fileprivate var recalls: [Int: Recall] = [:]
     }
 
+    /// A `fetchBacklog` that the hub has yet to answer.
+    fileprivate struct Recall: Codable {
+        /// Nil for an age.
+        let wanted: Int?
+        var asked: Rewind
+        /// The messages that have come since. The hub counts back from the latest, so they take places in its answer.
+        var arrivals = 0
+        var attempts = 1
+    }
+
+    private static let mostAttempts = 4
+    private static let longestAttachedRewind = 100
     private static let keysOfPresence = ["event", "sub", "channel", "action", "member", "time", "snapshot"]
 
     var state = State()
@@ -33,7 +45,7 @@ final class RelayedChannel {
     }
 
     func connectionClosed() {
-        for ticket in exchange(&state.tickets, with: []) {
+        for ticket in exchange(&state.recalls, with: [:]).keys.sorted() {
             context.report(.backlog(ticket: ticket, [], isComplete: false), of: id)
         }
     }
@@ -44,37 +56,58 @@ final class RelayedChannel {
         var message = read(event)
         if state.first == nil { (state.first, state.firstTime) = (event["cursor"]?.string, message.time ?? .max) }
         message.origin = feeds.echoes.origin(of: message, data: event["data"], on: channel.name, now: context.now)
+        for ticket in state.recalls.keys { state.recalls[ticket]?.arrivals += 1 }
         context.report(.message(message), of: id)
     }
 
+    /// A vendor may give an attachment earlier messages that it refuses as history, and the hub then keeps them for
+    /// `fetchBacklog`. A `subscribe` with `rewind` would mix them into the live ones.
+    func attachWithRewind() {
+        if let rewind = channel.rewind, feeds.server.vendor.historyLifetime > .zero { get(rewind, for: nil) }
+    }
+
     func fetchBacklog(_ rewind: Rewind, ticket: Int) {
-        let reach: JSON =
-            switch rewind {
-            case .count(let count): JSON(count)
-            case .age(let age): "\(age.milliseconds)ms"
-            }
-        state.tickets.append(ticket)
-        let members: JSONObject = [
-            "channel": .string(channel.name), "rewind": reach, "allowStale": true, "timeout": 30,
-        ]
-        feeds.connection.ask("get", members + channel.options, for: .backlog(id, ticket: ticket))
+        let wanted: Int? = if case .count(let count) = rewind { count } else { nil }
+        state.recalls[ticket] = Recall(wanted: wanted, asked: rewind)
+        get(rewind, for: .backlog(id, ticket: ticket))
         if feeds.connection.phase == .closed { connectionClosed() }
     }
 
+    private func get(_ rewind: Rewind, for purpose: HubConnection.Purpose?) {
+        let reach: JSON =
+            switch rewind {
+            case .count(let count): JSON(purpose == nil ? min(count, Self.longestAttachedRewind) : count)
+            case .age(let age): "\(age.milliseconds)ms"
+            }
+        let members: JSONObject = [
+            "channel": .string(channel.name), "rewind": reach, "allowStale": true, "timeout": 30,
+        ]
+        feeds.connection.ask("get", members + channel.options, for: purpose)
+    }
+
     func backlogArrived(_ reply: JSONNode, ticket: Int) {
-        guard state.tickets.contains(ticket) else { return }
-        state.tickets.removeAll { $0 == ticket }
+        guard var recall = state.recalls.removeValue(forKey: ticket) else { return }
         let isAnswer = reply["ok"]?.bool == true
+        let nodes = isAnswer ? reply["messages"]?.elements.map(Array.init) ?? [] : []
+        var isComplete = isAnswer && reply["complete"]?.bool != false
+        if let wanted = recall.wanted, case .count(let asked) = recall.asked, isAnswer {
+            let hasEnough = nodes.count - recall.arrivals >= wanted
+            if !hasEnough, nodes.count >= asked, recall.attempts < Self.mostAttempts {
+                (recall.asked, recall.attempts) = (.count(wanted + 2 * recall.arrivals), recall.attempts + 1)
+                state.recalls[ticket] = recall
+                return get(recall.asked, for: .backlog(id, ticket: ticket))
+            }
+            isComplete = hasEnough || (isComplete && nodes.count < asked)
+        }
         var messages: [ChannelMessage] = []
         var hasReachedOwn = false
-        for node in isAnswer ? reply["messages"]?.elements.map(Array.init) ?? [] : [] {
+        for node in nodes {
             let message = read(node)
             hasReachedOwn =
                 hasReachedOwn || node["cursor"]?.string == state.first || message.time ?? 0 > state.firstTime
             // The core knows the messages that it has kept only by their ids.
             if message.messageID != nil || !hasReachedOwn { messages.append(message) }
         }
-        let isComplete = isAnswer && reply["complete"]?.bool != false
         context.report(.backlog(ticket: ticket, messages, isComplete: isComplete), of: id)
     }
 

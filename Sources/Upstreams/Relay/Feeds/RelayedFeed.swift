@@ -53,6 +53,14 @@ final class RelayedFeed {
     var id: FeedID { state.id }
     private var isStream: Bool { state.request.table.map { $0.mode == .distinct || $0.mode == .raw } ?? true }
 
+    /// Whether the two want an item in modes that cannot be live together.
+    func isRival(of other: RelayedFeed) -> Bool {
+        guard let own = state.request.table, let other = other.state.request.table, own.mode != other.mode,
+            own.mode != .raw, other.mode != .raw
+        else { return false }
+        return !Set(own.items.list ?? []).isDisjoint(with: other.items.list ?? [])
+    }
+
     // MARK: Subscribing
 
     /// The hub hears of the new subscription before the end of any old one, so it keeps its own at the vendor.
@@ -60,6 +68,7 @@ final class RelayedFeed {
         var members = state.request.table.map(RelayedTable.request) ?? channel?.request ?? [:]
         state.isResuming = state.isConfirmed && isStream
         if state.isResuming { members["since"] = .string(String(decoding: state.cursor, as: UTF8.self)) }
+        if !state.isConfirmed, !state.isAway { channel?.attachWithRewind() }
         state.asking = feeds.connection.ask("subscribe", members, for: .subscribe(id))
         feeds.end(state.next.take())
         state.hasMissedStart = false
@@ -148,6 +157,7 @@ final class RelayedFeed {
             ask()
             return feeds.end(state.current.take())
         }
+        if item == nil { table?.forgetEvents() }
         context.report(.gap(reason, lost: lost, item: item.flatMap { table?.position(of: $0) }), of: id)
     }
 
@@ -169,6 +179,7 @@ final class RelayedFeed {
     /// A failed change of frequency leaves the feed as it was.
     private func failed(_ error: ProxyError?, isCurrent: Bool) {
         guard isCurrent || state.current == nil else { return }
+        if !state.isConfirmed, let error, feeds.makeRoom(for: self, refusedWith: error) { return }
         feeds.refuse(self, error ?? ProxyError(.refused, "the hub has ended the subscription"))
     }
 

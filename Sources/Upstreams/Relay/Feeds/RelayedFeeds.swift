@@ -12,7 +12,9 @@ final class RelayedFeeds {
     let echoes = Echoes()
     /// Whether the core takes the server's data as current.
     var isFlowing = false
-    private(set) var deadline: Instant?
+    var deadline: Instant? { toAskAgain.isEmpty ? rostersDue : context.now }
+    private var rostersDue: Instant?
+    private var toAskAgain: [FeedID] = []
     private var byID: [FeedID: RelayedFeed] = [:]
     /// By the hub's number, as an id because those hash quickly.
     private var bySub: [ID<RelayedFeed>: RelayedFeed] = [:]
@@ -40,7 +42,7 @@ final class RelayedFeeds {
     }
 
     func connectionClosed(_ reason: GapReason) {
-        (bySub, deadline) = ([:], nil)
+        (bySub, rostersDue, toAskAgain) = ([:], nil, [])
         for feed in byID.sortedValues { feed.connectionClosed(reason) }
     }
 
@@ -74,12 +76,25 @@ final class RelayedFeeds {
         context.report(.refused(error), of: feed.id)
     }
 
-    func checkRostersSoon() { deadline = context.now + Self.timeForRosters }
+    /// To the hub a feed that only lingers here is in use. If one may be in the way it goes, and `feed` asks again.
+    func makeRoom(for feed: RelayedFeed, refusedWith error: ProxyError) -> Bool {
+        let isCrowdedOut =
+            error.code == .limit || error.code == .badRequest && byID.values.contains(where: feed.isRival)
+        guard isCrowdedOut, context.releaseLingeringFeed() else { return false }
+        toAskAgain.append(feed.id)
+        return true
+    }
+
+    func checkRostersSoon() { rostersDue = context.now + Self.timeForRosters }
+
+    func wake() {
+        for id in exchange(&toAskAgain, with: []) { byID[id]?.ask() }
+        if let due = rostersDue, due <= context.now { checkRosters() }
+    }
 
     /// A roster has no mark at its end, but the answer to a later request comes after it.
-    func wake() {
-        guard let due = deadline, due <= context.now else { return }
-        deadline = nil
+    private func checkRosters() {
+        rostersDue = nil
         for feed in byID.sortedValues where feed.channel?.awaitsRoster == true {
             guard let sub = feed.state.current else { continue }
             if feed.state.isAway || !isFlowing {

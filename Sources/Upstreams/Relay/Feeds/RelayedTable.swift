@@ -21,6 +21,7 @@ final class RelayedTable {
     private let fields: NameIndex
     private var rows: [FieldRow?]
     private var itemsInSnapshot: Set<Int>
+    private let isStream: Bool
     private var likelyItem = 0
 
     /// The members of the `subscribe` for a table.
@@ -84,6 +85,7 @@ final class RelayedTable {
         items = NameIndex(table.items.labels(count: shape.itemCount).map { ExactString($0) })
         fields = NameIndex(table.fields.labels(count: shape.fieldCount).map { ExactString($0) })
         rows = Array(repeating: nil, count: shape.itemCount)
+        isStream = table.mode == .distinct || table.mode == .raw
         itemsInSnapshot = table.mode == .distinct ? Set(rows.indices) : []
     }
 
@@ -103,8 +105,8 @@ final class RelayedTable {
     @inline(__always) func update(_ name: JSONNode.Bytes, with values: JSONNode.Members, recordedTime: Int?) {
         guard let item = items.position(of: name, likely: likelyItem) else { return }
         likelyItem = item + 1 == rows.count ? 0 : item + 1
+        rows[item]?.beginUpdate()
         let row = rows[item] ?? makeRow(of: item)
-        row.beginUpdate()
         row.recordedTime = recordedTime
         var likely = 0
         for (name, value) in values {
@@ -113,6 +115,11 @@ final class RelayedTable {
             likely = field + 1
         }
         context.update(id, item: item, row: row)
+    }
+
+    /// After a gap of the whole stream, all of each item's next event is new.
+    func forgetEvents() {
+        if isStream { rows = Array(repeating: nil, count: rows.count) }
     }
 
     func snapshotEnded(of name: String) {
@@ -127,6 +134,7 @@ final class RelayedTable {
 
     private func makeRow(of item: Int) -> FieldRow {
         let row = FieldRow(fieldCount: shape.fieldCount)
+        for field in 0..<shape.fieldCount where isStream { row.mark(field) }
         rows[item] = row
         return row
     }

@@ -22,6 +22,14 @@ enum HeldName: Hashable, Comparable, Codable {
         default: return nil
         }
     }
+
+    fileprivate var ownersPrivilege: String {
+        switch self {
+        case .member(_, let name): "another app entered \(name.text.quoted), and only that app can remove it"
+        case .function(let name): "only the app that registered \(name.text.quoted) may unregister it"
+        case .pushWatch: "another app is watching"
+        }
+    }
 }
 
 /// The hub sees one app, so the relay keeps which of its own holds what. It gives that up when the last of them has
@@ -47,13 +55,14 @@ final class Holdings {
     }
 
     /// The hub may still count the last connection, which holds the same.
-    private static let timeBetweenAttempts = Duration.seconds(1)
+    private static let backoff = Backoff(first: .seconds(1), cap: .seconds(15), steadyAttempts: 3)
 
     private(set) var deadline: Instant?
     private let connection: HubConnection
     private var entries: [HeldName: Entry] = [:]
     private var charges: [ClientID: [HeldName: any Holding]] = [:]
     private var due: Set<HeldName> = []
+    private var attempts = 0
     private var context: any UpstreamContext { connection.context }
 
     init(connection: HubConnection) { self.connection = connection }
@@ -116,10 +125,16 @@ final class Holdings {
     /// Returns whether the hub has to hear of it.
     func release(_ name: HeldName, from client: ClientID) throws(ProxyError) -> Bool {
         guard entries[name] != nil else { return true }
-        guard owners(of: name).contains(client) else {
-            throw ProxyError(.forbidden, "another app holds that, and only that app can give it up")
-        }
-        return remove(client, from: name)?.isAway == false
+        guard owners(of: name).contains(client) else { throw ProxyError(.forbidden, name.ownersPrivilege) }
+        guard let last = remove(client, from: name) else { return false }
+        // It may be on its way back, but the hub's answer is of no concern to the app if it is not.
+        if last.isAway { dropAtHub(name) }
+        return !last.isAway
+    }
+
+    /// No app has it any more, so nothing else would ever give it up.
+    func releaseFailed(_ name: HeldName) {
+        if entries[name] == nil { dropAtHub(name) }
     }
 
     func clientLeft(_ client: ClientID) {
@@ -149,6 +164,10 @@ final class Holdings {
         guard let last = remove(client, from: name),
             last.accepted != nil || last.isInDoubt || last.claims[0].pending > 0
         else { return }
+        dropAtHub(name)
+    }
+
+    private func dropAtHub(_ name: HeldName) {
         switch name {
         case .function(let function): connection.ask("unregister", ["function": .string(function.text)])
         case .member(let channel, let member):
@@ -162,7 +181,7 @@ final class Holdings {
     // MARK: The connection
 
     func connectionClosed(because error: ProxyError) {
-        (due, deadline) = ([], nil)
+        (due, deadline, attempts) = ([], nil, 0)
         for entry in entries.sortedValues where !entry.isAway {
             entries[entry.name]?.isAway = true
             announce(entry.name, .stale, error)
@@ -199,7 +218,9 @@ final class Holdings {
 
     private func retry(_ name: HeldName) {
         due.insert(name)
-        deadline = deadline ?? context.now + Self.timeBetweenAttempts
+        guard deadline == nil else { return }
+        attempts += 1
+        deadline = context.now + Self.backoff.delay(attempt: attempts, chance: context.randomFraction())
     }
 
     private func takeAgain(_ name: HeldName) {

@@ -5,7 +5,7 @@ import UpstreamAPI
 final class HubNotices {
     private let operations: RelayedOperations
     private let context: any UpstreamContext
-    private var lastProperty: JSONObject?
+    private var sessionID: JSON?
 
     init(operations: RelayedOperations, context: any UpstreamContext) {
         (self.operations, self.context) = (operations, context)
@@ -27,15 +27,26 @@ final class HubNotices {
         case "queue-exceeded": tell(holdings.functionOwners)
         case "property":
             guard let property = members["name"]?.string else { return }
-            // It comes once for watching and once for having functions.
-            let isRepeat = exchange(&lastProperty, with: members) == members
-            guard !isRepeat || property != "sessionId" else { return }
+            guard property != "sessionId" else { return sessionIs(members["value"] ?? .null) }
             let about = members["value"]?["name"]?.string.map {
                 $0.hasSuffix("*") ? AccessNames.unbounded : .these([$0])
             }
             context.report(.property(name: property, value: members["value"] ?? .null, about: about))
-            if property == "sessionId" { tell(holdings.functionOwners) }
         default: break
+        }
+    }
+
+    /// Takes the `sessionId` of a reply to an app's `register`, which the app reads there.
+    func registered(in id: JSON) {
+        if sessionID == nil || operations.holdings.functionOwners.count <= 1 { sessionID = id } else { sessionIs(id) }
+    }
+
+    /// The hub says it once for watching, once for having functions, and for each one that is registered again.
+    func sessionIs(_ id: JSON) {
+        guard exchange(&sessionID, with: id) != id else { return }
+        context.report(.property(name: "sessionId", value: id))
+        for client in operations.holdings.functionOwners {
+            context.report(.clientEvent(client, name: "property", members: ["name": "sessionId", "value": id]))
         }
     }
 }

@@ -16,7 +16,9 @@ final class RelayedOperations {
         /// If the request has a `timeout`.
         let expiresAt: Instant?
         var claimed: HeldName?
+        var released: HeldName?
         var endsCall: Int?
+        var messageID: JSON?
     }
 
     private static let timeToWait = Duration.seconds(30)
@@ -73,8 +75,10 @@ final class RelayedOperations {
             let request = Request(
                 id: operation.id, client: operation.client, name: operation.name, members: members, access: read.access,
                 waits: !operation.isDurable && queues ?? waitsByDefault, expiresAt: timeout.map { context.now + $0 })
-            if let unavailability, !request.waits || isStopped { throw Self.notSent(because: unavailability) }
             count += 1
+            if let unavailability, !request.waits || isStopped {
+                return settled(request, .neverSent(cause: Self.notSent(because: unavailability)))
+            }
             tracker.add(
                 request, in: .app(operation.client), deadline: request.expiresAt ?? context.now + Self.timeToWait)
             flush()
@@ -101,6 +105,7 @@ final class RelayedOperations {
         if let (held, releases) = HeldName.of(request.name, members, defaultMember: server.clientID) {
             if releases {
                 guard try holdings.release(held, from: request.client) else { return .done([:]) }
+                send.payload.released = held
             } else {
                 try holdings.claim(held, for: request.client, access: request.access, size: members.footprint)
                 send.payload.claimed = held
@@ -111,6 +116,7 @@ final class RelayedOperations {
             if members["more"]?.bool != true { send.payload.endsCall = number }
         } else if request.name == "send" {
             address(&members, from: request.client)
+            send.payload.messageID = members["messageId"]
         }
         if let expiresAt = request.expiresAt {
             members["timeout"] = "\(max((expiresAt - context.now).milliseconds, 1))ms"
@@ -148,13 +154,16 @@ final class RelayedOperations {
 
     private func settled(_ request: Request, _ outcome: SendOutcome) {
         count -= 1
-        let (members, error): (JSONObject, ProxyError?) =
-            switch outcome {
-            case .answered(let members, let error): (members, error)
-            case .neverSent(let cause): ([:], cause == SendOutcome.timeout ? Self.notSent(because: cause) : cause)
-            case .unknown(let cause):
-                ([:], ProxyError(.outcomeUnknown, "the request went to the hub, and no answer came: \(cause.message)"))
-            }
+        var members: JSONObject = request.name == "send" && server.vendor.namesOutcomes ? ["outcome": "aborted"] : [:]
+        let error: ProxyError?
+        switch outcome {
+        case .answered(let answer, let refusal): (members, error) = (answer, refusal)
+        case .neverSent(let cause): error = cause == SendOutcome.timeout ? Self.notSent(because: cause) : cause
+        case .unknown(let cause):
+            members["messageId"] = request.messageID
+            error = ProxyError(.outcomeUnknown, "the request went to the hub, and no answer came: \(cause.message)")
+        }
+        if let held = request.released, error != nil { holdings.releaseFailed(held) }
         if let held = request.claimed {
             holdings.settle(held, for: request.client, request: request.members, error: error)
         }
