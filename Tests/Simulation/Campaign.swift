@@ -16,8 +16,7 @@ struct Campaign {
 
     let seeds: Range<Int>
     let failsFast: Bool
-    /// Runs the story with the journal for every seed, and no other.
-    let isJournalOnly: Bool
+    let story: Story
 
     func run() -> Bool {
         let size = MemoryLayout<Progress>.size
@@ -56,23 +55,32 @@ struct Campaign {
     }
 
     private func violation(of seed: Int) -> String? {
-        if !isJournalOnly, let violation = Self.violation(of: seed, hasJournal: false) { return violation }
-        guard isJournalOnly || seed.isMultiple(of: Self.journalInterval) else { return nil }
-        return Self.violation(of: seed, hasJournal: true).map { "with --journal, \($0)" }
+        let alsoJournal = story == .plain && seed.isMultiple(of: Self.journalInterval)
+        for story in alsoJournal ? [story, .journal] : [story] {
+            guard let violation = Self.violation(of: seed, in: story) else { continue }
+            return story == .plain ? violation : "with --\(story), \(violation)"
+        }
+        return nil
     }
 
-    private static func violation(of seed: Int, hasJournal: Bool) -> String? {
-        let world = play(seed, hasJournal: hasJournal, isTraced: false)
+    private static func violation(of seed: Int, in story: Story) -> String? {
+        let world = play(seed, story: story, isTraced: false)
         if seed.isMultiple(of: replayInterval) {
-            let again = play(seed, hasJournal: hasJournal, isTraced: false)
+            let again = play(seed, story: story, isTraced: false)
             world.require(again.digest == world.digest, .replay, "a second run differs")
         }
         return world.violation
     }
 
-    static func play(_ seed: Int, hasJournal: Bool, isTraced: Bool) -> World {
-        let scenario = Scenario(seed: seed, isTraced: isTraced, hasJournal: hasJournal)
-        if hasJournal { JournalScenario(around: scenario).run() } else { scenario.run() }
+    static func play(_ seed: Int, story: Story, isTraced: Bool) -> World {
+        let scenario = Scenario(seed: seed, isTraced: isTraced, story: story)
+        if let fleet = scenario.site.fleet {
+            FleetScenario(around: scenario, fleet: fleet).run()
+        } else if story == .journal {
+            JournalScenario(around: scenario).run()
+        } else {
+            scenario.run()
+        }
         return scenario.world
     }
 }

@@ -5,23 +5,25 @@ import UpstreamAPI
 struct FaultInjector {
     let scenario: Scenario
     private var world: World { scenario.world }
-    private var machine: Machine { scenario.machine }
+    private var site: Site { scenario.site }
     private var dice: Dice { scenario.dice }
 
     func inject(_ fault: Fault) {
+        guard !site.plan.losesNothing || site.fleet?.beginGentleFault() == true else { return }
         world.trace("fault: \(fault)")
         world.count("fault: \(fault)")
-        let server = dice.pick(machine.servers)
-        let connection = dice.pickIfAny(machine.openConnections)
+        let server = dice.pick(site.servers)
+        let connection = dice.pickIfAny(site.openConnections)
         let app = dice.pickIfAny(scenario.livingApps)
         let until = world.now + dice.pick([300, 3000, 9000, 25000])
+        let ofFleet = site.fleet.map { FleetFaults(site: site, fleet: $0, until: until) }
         switch fault {
         case .cut: connection?.cut()
         case .silence: connection?.silence(bothWays: dice.chance(70))
         case .pause: connection?.pause(for: until - world.now)
         case .outage:
             server.unreachableUntil = until
-            for connection in machine.openConnections where connection.server === server { connection.cut() }
+            for connection in site.openConnections where connection.host === server { connection.cut() }
         case .serverError: server.injectError()
         case .lostSession: server.loseSessions()
         case .refusedResume:
@@ -46,20 +48,31 @@ struct FaultInjector {
         case .greedyApp: Greed(scenario: scenario).strike(until: until)
         case .appDies: app?.die()
         case .reload: changeSettings()
-        case .operatorCommand: command(dice.pick(["disconnect", "connect", "reconnect"]), dice.pick(machine.accounts))
-        case .handOver: machine.end(by: .handOver)
-        case .restart: machine.end(by: .stop)
-        case .crash: machine.end(by: .crash)
+        case .operatorCommand: command(dice.pick(["disconnect", "connect", "reconnect"]), dice.pick(site.accounts))
+        case .handOver: site.someMachine().end(by: .handOver)
+        case .restart: site.someMachine().end(by: .stop)
+        case .crash: site.someMachine().end(by: .crash)
+        case .powerCut: site.someMachine().end(by: .powerCut)
+        case .partition: ofFleet?.partition()
+        case .freeze: ofFleet?.freeze()
+        case .brokenRelay: ofFleet?.breakRelay()
+        case .lostEtcdNode: ofFleet?.loseEtcdNodes(1)
+        case .lostQuorum: ofFleet?.loseEtcdNodes(dice.roll(2...3))
+        case .slowEtcd: ofFleet?.slowEtcd()
+        case .move: ofFleet?.move()
         }
     }
 
     func reload() {
-        guard machine.isRunning else { return }
-        do { try machine.daemon?.reload() } catch { world.fail(.socketProtocol, "the reload failed: \(error)") }
+        for machine in site.machines where machine.isRunning {
+            do { try machine.wakeDaemon()?.reload() } catch {
+                world.fail(.socketProtocol, "the reload failed: \(error)")
+            }
+        }
     }
 
-    func command(_ operation: String, _ account: Account) {
-        guard let app = machine.connectApp(isPrompt: true) else { return }
+    func command(_ operation: String, _ account: Account, on machine: Machine? = nil) {
+        guard let app = site.connectApp(to: machine, isPrompt: true) else { return }
         if operation == "disconnect" { account.isDisconnectedByOperator = true }
         app.witness.ask(["op": JSON(operation), "server": JSON(account.name)]) { _ in
             account.forgetRefusals()
@@ -69,8 +82,8 @@ struct FaultInjector {
 
     /// One send times out on a dead link, and the next follows once the app knows.
     private func loseSend(of app: App) {
-        let account = dice.pick(machine.accounts)
-        let connections = machine.openConnections.filter { $0.server === account.server }
+        let account = dice.pick(site.accounts)
+        let connections = site.openConnections.filter { $0.host === account.server }
         for connection in connections { connection.silence(bothWays: true) }
         app.witness.send(to: account, options: scenario.destination(at: account) + ["timeout": 1])
         world.after(1500) {
@@ -93,9 +106,9 @@ struct FaultInjector {
     }
 
     private func changeSettings() {
-        let account = dice.pick(machine.accounts)
+        let account = dice.pick(site.accounts)
         switch dice.roll(0...4) {
-        case 0: machine.plan.clientBuffer = dice.pick([600, 8000])
+        case 0: site.plan.clientBuffer = dice.pick([600, 8000])
         case 1: account.settings["linger"] = JSON(dice.pick([0, 2, 30]))
         case 2 where account.server is LightstreamerServer:
             let isBlocked = (account.server as? LightstreamerServer)?.blocksWebSockets == true
@@ -108,6 +121,10 @@ struct FaultInjector {
             account.settings["caFile"] = "/ca-\(world.now).pem"
         default: break
         }
-        if dice.chance(80) || !machine.plan.faults.contains(.handOver) { reload() } else { machine.end(by: .handOver) }
+        if dice.chance(80) || !site.plan.faults.contains(.handOver) {
+            reload()
+        } else {
+            site.someMachine().end(by: .handOver)
+        }
     }
 }

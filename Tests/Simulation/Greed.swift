@@ -13,7 +13,7 @@ struct Greed {
     func strike(until end: Int) {
         let (kind, world) = (dice.pick(Kind.allCases), scenario.world)
         guard
-            let app = scenario.machine.connectApp(isPrompt: kind != .unreadSnapshots && dice.chance(50), isGreedy: true)
+            let app = scenario.site.connectApp(isPrompt: kind != .unreadSnapshots && dice.chance(50), isGreedy: true)
         else { return }
         world.count("greed: \(kind)")
         if kind == .unreadSnapshots { app.stalledUntil = end }

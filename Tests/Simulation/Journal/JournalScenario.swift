@@ -10,7 +10,7 @@ final class JournalScenario {
     private var bots: [String: (app: App, subscription: SubscriptionModel)] = [:]
 
     private var world: World { scenario.world }
-    private var machine: Machine { scenario.machine }
+    private var site: Site { scenario.site }
     private var dice: Dice { scenario.dice }
 
     init(around scenario: Scenario) {
@@ -20,22 +20,22 @@ final class JournalScenario {
             StreamModel(name: "s\($0)", account: $1.account, kind: $1.kind, dice: dice)
         }
         // The model of an account's limit does not know that streams take places.
-        for account in machine.accounts where account.feedLimit != nil {
+        for account in site.accounts where account.feedLimit != nil {
             account.feedLimit = nil
             for key in ["maxSubscriptions", "maxChannels"] { account.settings[key] = nil }
         }
-        machine.journal = (disk, JSONObject(streams.map { ($0.name, .object($0.settings)) }))
+        site.machines[0].journal = (disk, JSONObject(streams.map { ($0.name, .object($0.settings)) }))
     }
 
     func run() {
-        world.trace("\(machine.plan)")
-        machine.start()
+        world.trace("\(site.plan)")
+        site.machines[0].start()
         scenario.repeatWhileTroubled(times: dice.roll(10...40), useAReader)
         scenario.repeatWhileTroubled(times: dice.roll(2...10), useABot)
         scenario.repeatWhileTroubled(times: dice.roll(20...60)) { [self] in publish(on: dice.pick(streams)) }
         if dice.chance(60) { scenario.repeatWhileTroubled(times: dice.roll(1...4), disk.beginBadSpell) }
         scenario.repeatWhileTroubled(times: dice.roll(1...4)) { [self] in
-            scenario.faults.inject(dice.pick(machine.plan.faults.filter(Plan.endings.contains)))
+            scenario.faults.inject(dice.pick(site.plan.faults.filter(Plan.endings.contains)))
         }
         for step in [scenario.makeTrouble, scenario.calmDown, audit, scenario.publishOnceMore, scenario.stop]
         where world.violation == nil { step() }
@@ -64,15 +64,15 @@ final class JournalScenario {
         let stream = dice.pick(streams)
         let earlier = bots[stream.name]
         if let earlier, earlier.app.isAlive { return earlier.app.die() }
-        guard let app = machine.connectApp(isPrompt: dice.chance(50)) else { return }
+        guard let app = site.connectApp(isPrompt: dice.chance(50)) else { return }
         bots[stream.name] = (app, app.witness.subscribe(stream.wish, resuming: earlier?.subscription.bookmark))
     }
 
     /// A new consumer reads each stream from its start, and every reader must reach the present.
     private func audit() {
-        guard let app = machine.connectApp(isPrompt: true) else { return }
+        guard let app = site.connectApp(isPrompt: true) else { return }
         // Long enough for the last bad spell to end.
-        machine.run(for: 11000)
+        site.run(for: 11000)
         let auditors = streams.map {
             ReaderModel(
                 of: $0, as: StreamModel.Consumer(name: "audit"), from: ["from": "start"], app: app, world: world)

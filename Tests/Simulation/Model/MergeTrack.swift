@@ -43,7 +43,8 @@ struct MergeTrack: Track {
             // A hand-over sends what was held back at once.
             let isFirstProcess = subscription.machine.processes == 1 && subscription.machine.isRunning
             if let rate = wish.rate, let lastRead, subscription.app.isPrompt, isFirstProcess {
-                subscription.require(subscription.world.now - lastRead >= 1000 / rate, .asIfAlone, "too frequent")
+                let pause = subscription.machine.clock.measure(subscription.world.now - lastRead)
+                subscription.require(pause >= 1000 / rate, .asIfAlone, "too frequent")
             }
         }
         // An outage has one gap, so while it lasts an item's new snapshot may still follow what was cached or paced.

@@ -146,8 +146,10 @@ final class SubscriptionModel {
         let isExplained =
             switch reason {
             case "slow": lost ?? 0 > 0 && app.witness.mayOverflow
-            case "reconnect": wish.account.sessions > 1 || wish.kind == .channel && !machine.plan.faults.isEmpty
-            case "restart": machine.processes > 1
+            case "reconnect":
+                wish.account.sessions > 1
+                    || (wish.kind == .channel || machine.plan.isFleet) && !machine.plan.faults.isEmpty
+            case "restart": machine.site.processes > machine.site.machines.count
             case "expired": isResumed || (machine.plan.dropsKeptEvents && (wish.wantsSnapshot || wish.rewind != nil))
             case "disk": isResumed && machine.plan.hasJournal
             case "upstream": !machine.plan.faults.isEmpty || wish.rewind != nil
@@ -156,6 +158,10 @@ final class SubscriptionModel {
         require(isExplained, reason == "slow" ? .nobodyWaits : .inOrder, "a gap without cause")
         let mustGoOn = machine.plan.hasOnlyHandOvers && wish.kind != .channel && hasBeenLive && !isResumed
         require(!mustGoOn || reason == "slow" || reason == "expired", .inOrder, "a hand-over lost the session")
+        let canMove = machine.plan.losesNothing && !(wish.account.server is DataBridgesServer)
+        require(
+            !canMove || !hasBeenLive || isResumed || reason == "slow" || reason == "expired", .inOrder,
+            "the fleet lost the session")
         unexplainedLoss += lost ?? 0
         if reason == "slow" { lastFellBehind = world.now }
         if lost == nil { isCountExact = false }
@@ -170,8 +176,12 @@ final class SubscriptionModel {
     func checkFreshness() {
         guard app.isPrompt, machine.isRunning, let liveSince else { return }
         let (account, silence) = (wish.account, world.now - wish.account.lastHeard)
-        world.require(silence <= account.patience, .oldDataSaysSo, "\(label) is live after \(silence) ms of silence")
-        let horizon = world.now - 2 * account.patience - 5000
+        let patience = account.patience + (machine.plan.isFleet ? Fleet.relayPatience : 0)
+        world.require(silence <= patience, .oldDataSaysSo, "\(label) is live after \(silence) ms of silence")
+        world.require(
+            machine.site.fleet?.isInTouch(machine, withLeaderOf: account) != false, .oldDataSaysSo,
+            "\(label) is live without a word from its leader")
+        let horizon = world.now - 2 * patience - 5000
         guard liveSince <= horizon, !wish.holdsEventsBack,
             let arrears = arrears(at: horizon, excusingGaps: true)
         else { return }
@@ -212,7 +222,7 @@ final class SubscriptionModel {
 
     /// The oldest state of the topic that may be shown now.
     func oldestShowable(of topic: Topic) -> Int {
-        app.isPrompt && state == "live" ? topic.latest(at: wish.account.sessionStart - 1) : 0
+        app.isPrompt && state == "live" ? topic.latest(at: machine.sessionStart(of: wish.account) - 1) : 0
     }
 
     func checkTime(of line: JSON, against topics: [Topic]) {

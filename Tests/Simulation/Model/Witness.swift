@@ -108,7 +108,7 @@ final class Witness {
             rulesVersion = version
             checkRevocations()
             guard let shown = reply["servers"]?.array?.map({ $0["name"]?.string }) else { return }
-            for account in machine.accounts {
+            for account in machine.site.accounts {
                 let visibility = machine.rules.visibility(of: account, to: app.user, since: version)
                 world.require(
                     visibility.contains(shown.contains(account.name)), .accessRules, "app \(app.id) sees \(shown)")
@@ -161,7 +161,7 @@ final class Witness {
 
     /// A `get` of MERGE items.
     func get(_ wish: Wish) {
-        let sessionStart = wish.account.sessionStart
+        let sessionStart = machine.sessionStart(of: wish.account)
         let request: JSONObject = [
             "op": "get", "server": JSON(wish.account.name), "items": JSON(wish.names), "fields": JSON(wish.fields),
         ]
@@ -186,7 +186,7 @@ final class Witness {
         let payload = "send-\(app.id)-\(index)" + (world.dice.chance(8) ? "!" : "")
         let isOrdered = options["sequence"]?.string != "UNORDERED_MESSAGES" && options["fireAndForget"] == nil
         let lane = "\(account.name) \(options["sequence"]?.string ?? "")"
-        let deadline = options["timeout"]?.int.map { world.now + 1000 * $0 } ?? .max
+        let deadline = options["timeout"]?.int.map { machine.clock.time(of: machine.now + .seconds($0)) } ?? .max
         sends.append(
             Send(
                 payload: payload, account: account, lane: isOrdered ? lane : nil, deadline: deadline,

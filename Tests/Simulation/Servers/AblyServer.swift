@@ -23,11 +23,11 @@ final class AblyServer: Server {
     /// Other clients may have filled the channels with members.
     private var fullUntil = 0
 
-    init(machine: Machine) {
-        super.init(machine: machine, host: "ably.test", credentialName: "token")
+    init(site: Site) {
+        super.init(site: site, host: "ably.test", credentialName: "token")
         topics = ["news", "jobs", "prs:room"].map { Topic($0, .channel, world: world) }
         historyDepth = dice.pick([0, 5000, Self.retention, Self.retention])
-        for name in machine.plan.hasRivalAccounts ? ["chat", "chatter"] : ["chat"] {
+        for name in site.plan.hasRivalAccounts ? ["chat", "chatter"] : ["chat"] {
             let settings: JSONObject = [
                 "protocol": "ably", "address": "https://ably.test", "disconnectedRetryTimeout": 2,
                 "suspendedRetryTimeout": 5, "channelRetryTimeout": 2, "realtimeRequestTimeout": 4,
@@ -76,13 +76,13 @@ final class AblyServer: Server {
     }
 
     override func actUnasked() {
-        guard world.isTroubled, machine.plan.faults.contains(.serverError), dice.chance(30) else { return }
+        guard world.isTroubled, site.plan.faults.contains(.serverError), dice.chance(30) else { return }
         fullUntil = world.now + dice.roll(100...8000)
     }
 
     /// A member that no app holds, or that an earlier connection has left behind.
     override var arrears: String? {
-        let roles = machine.apps.filter(\.isAlive).flatMap(\.witness.roles)
+        let roles = site.apps.filter(\.isAlive).flatMap(\.witness.roles)
         for topic in topics {
             for key in topic.members.keys.sorted() {
                 guard let message = topic.members[key]?.message else { continue }

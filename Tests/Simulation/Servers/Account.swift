@@ -14,8 +14,6 @@ final class Account {
     var patience = 0
     var lastHeard = 0
     var lastHeardOn: LinkID?
-    /// When the newest session began that the daemon knows of.
-    var sessionStart = 0
     /// Set it when a login's success reaches the daemon. A process that inherits no state starts without it.
     var hasWorked = false
     var sessions = 0
@@ -31,6 +29,7 @@ final class Account {
     private var issued: [String: (expiry: Int, wasAccepted: Bool)] = [:]
     private var sessionSettings: [JSON?] = []
     private var refusals: [Int] = []
+    private var sessionStarts: [(start: Int, knownAt: Int)] = []
 
     init(name: String, server: Server, settings: JSONObject) {
         self.name = name
@@ -38,12 +37,22 @@ final class Account {
         self.settings = settings
         world = server.world
         // Rivals for a session slot must be of one application, which only a fixed key shows.
-        usesCommand = world.dice.chance(40) && (server is LightstreamerServer || !server.machine.plan.hasRivalAccounts)
+        usesCommand = world.dice.chance(40) && (server is LightstreamerServer || !server.site.plan.hasRivalAccounts)
         fixedSecret = "app.\(name)-key:\(World.secret)"
         lifetime = world.dice.pick([8000, 20000, 3_600_000])
         self.settings["linger"] = JSON(world.dice.pick([0, 2, 30]))
         self.settings["connect"] = world.dice.chance(20) ? "on-demand" : "always"
         if usesCommand { self.settings["credentialsCommand"] = JSON(["login", name]) }
+    }
+
+    /// When the newest session began that a daemon knows of.
+    var sessionStart: Int { sessionStart(knownAt: world.now) }
+
+    func sessionStart(knownAt time: Int) -> Int { sessionStarts.last { $0.knownAt <= time }?.start ?? 0 }
+
+    /// Call it when the session's greeting reaches the daemon.
+    func noteSession(begunAt start: Int) {
+        if start > sessionStart { sessionStarts.append((start, world.now)) }
     }
 
     func issueCredentials() -> JSONObject {
@@ -91,6 +100,11 @@ final class Account {
         forgetRefusals()
         // It knows only that the settings differ, so the credentials may be new.
         if byNewProcess { hasWorked = false }
+    }
+
+    func leaderChanged() {
+        hasWorked = false
+        forgetRefusals()
     }
 
     func daemonRestarted(keepingState: Bool) {

@@ -60,7 +60,7 @@ final class DataBridgesFunctions {
         calls.append(call)
         session.send(44, function, sid: "0", payload: call.id, more: [2: JSON(call.id)]) { [router] in
             call.hasArrived = true
-            call.owner = router.machine.apps.first { app in
+            call.owner = router.site.apps.first { app in
                 app.isAlive
                     && app.witness.roles.contains { $0.account === session.account && $0.state(of: function) == .held }
             }

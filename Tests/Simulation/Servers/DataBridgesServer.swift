@@ -13,11 +13,11 @@ final class DataBridgesServer: Server {
     /// Whether an account may have one session, which a dead link holds until the router notices.
     private var limitsConnections = false
 
-    init(machine: Machine) {
-        super.init(machine: machine, host: "bridges.test", credentialName: "appKey")
+    init(site: Site) {
+        super.init(site: site, host: "bridges.test", credentialName: "appKey")
         limitsConnections = dice.chance(50)
         topics = ["news", "pvt:jobs", "prs:room"].map { Topic($0, .channel, world: world) }
-        for name in machine.plan.hasRivalAccounts ? ["jobs", "tasks"] : ["jobs"] {
+        for name in site.plan.hasRivalAccounts ? ["jobs", "tasks"] : ["jobs"] {
             let settings: JSONObject = [
                 "protocol": "databridges", "address": "https://bridges.test/\(name)", "connectionTimeout": 4,
                 "appSecret": JSON(World.secret), "maxReconnectionDelay": 10,
@@ -169,7 +169,7 @@ final class DataBridgesServer: Server {
                 guard type == 53 else { return session.send(type, "fail_error", sid: sid) }
                 return procedures.refuseConnection("fail_error", sid: sid, in: session)
             }
-            guard world.isTroubled, !machine.plan.faults.isEmpty, dice.chance(15) else {
+            guard world.isTroubled, !site.plan.faults.isEmpty, dice.chance(15) else {
                 return join(name, type: type, sid: sid, in: session)
             }
             world.count("slow join")

@@ -7,14 +7,14 @@ final class LightstreamerAdapter {
         let process: Int
     }
 
-    private let machine: Machine
+    private let site: Site
     private let world: World
     private let allowsOneSession: Bool
     private var logins: [Login] = []
 
-    init(machine: Machine) {
-        self.machine = machine
-        world = machine.world
+    init(site: Site) {
+        self.site = site
+        world = site.world
         allowsOneSession = world.dice.chance(70)
     }
 
@@ -25,12 +25,12 @@ final class LightstreamerAdapter {
 
     func admits(_ session: String, of account: Account) -> Bool {
         guard allowsOneSession, let earlier = logins.first(where: { $0.account === account }) else {
-            logins.append(Login(session: session, account: account, process: machine.processes))
+            logins.append(Login(session: session, account: account, process: site.processes))
             return true
         }
         world.count("second session refused")
         // A stop leaves no notes, so the next process cannot tell this from a refusal of the user.
-        if !account.hasWorked, earlier.process < machine.processes, machine.plan.faults.contains(.restart) {
+        if !account.hasWorked, earlier.process < site.processes, site.plan.faults.contains(.restart) {
             account.mayNeedOperator = true
         }
         return false

@@ -20,11 +20,11 @@ final class LightstreamerServer: Server {
     private var lastSession = 0
     private(set) var blocksWebSockets = false
 
-    init(machine: Machine) {
-        adapter = LightstreamerAdapter(machine: machine)
-        push = LightstreamerPush(world: machine.world)
-        recoveryBytes = machine.world.dice.pick([0, 200, 1600, 1600, 1600])
-        super.init(machine: machine, host: "push.test", credentialName: "password")
+    init(site: Site) {
+        adapter = LightstreamerAdapter(site: site)
+        push = LightstreamerPush(world: site.world)
+        recoveryBytes = site.world.dice.pick([0, 200, 1600, 1600, 1600])
+        super.init(site: site, host: "push.test", credentialName: "password")
         let items: [(String, Topic.Kind)] = [
             ("m1", .merge), ("m2", .merge), ("m3", .merge), ("m4", .merge), ("d1", .distinct), ("d2", .distinct),
             ("r1", .raw), ("c1", .command), ("c2", .command),
@@ -36,7 +36,7 @@ final class LightstreamerServer: Server {
             "WS-STREAMING", "WS-STREAMING", "none", "none", "HTTP-STREAMING", "HTTP-POLLING", "WS-POLLING",
         ])
         blocksWebSockets = transport == "none" && dice.chance(20)
-        for name in machine.plan.hasRivalAccounts ? ["prices", "trades"] : ["prices"] {
+        for name in site.plan.hasRivalAccounts ? ["prices", "trades"] : ["prices"] {
             let settings: JSONObject = [
                 "protocol": "lightstreamer", "address": "https://push.test", "user": JSON(name),
                 "forcedTransport": JSON(transport), "idleTimeout": 4, "connectTimeout": 3,
@@ -46,7 +46,7 @@ final class LightstreamerServer: Server {
             if !account.usesCommand { account.settings["password"] = JSON(account.fixedSecret) }
             account.feedLimit = dice.chance(25) ? dice.roll(3...7) : nil
             account.settings["maxSubscriptions"] = account.feedLimit.map { JSON($0) }
-            account.patience = transport == "WS-STREAMING" && !machine.plan.hasRivalAccounts ? 8000 : 14000
+            account.patience = transport == "WS-STREAMING" && !site.plan.hasRivalAccounts ? 8000 : 14000
             accounts.append(account)
         }
     }
@@ -196,7 +196,7 @@ final class LightstreamerServer: Server {
         let session = LightstreamerSession(id: id, account: account, server: self)
         sessions.append(session)
         // The daemon never learns this session's id, and so cannot end it.
-        if world.isTroubled, machine.plan.faults.contains(.cut), dice.chance(15) { connection.cut() }
+        if world.isTroubled, site.plan.faults.contains(.cut), dice.chance(15) { connection.cut() }
         session.bind(request, to: connection)
     }
 

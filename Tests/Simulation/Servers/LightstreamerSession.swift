@@ -84,7 +84,7 @@ final class LightstreamerSession {
         if !isPolling { server.beginStreaming(id, on: connection) }
         connection.onClose = { [self] in if self.bind === bind { lostConnection() } }
         let greeted = { [self] in
-            account.sessionStart = max(account.sessionStart, start)
+            account.noteSession(begunAt: start)
             account.hasWorked = true
         }
         bind.head = [("CONOK,\(id),50000,\(isPolling ? idle : Self.keepalive),*\r\n", greeted)]
@@ -150,7 +150,8 @@ final class LightstreamerSession {
             bind.sync = (world.now + pause + 1000, pause + 1000)
         }
         for line in lines[linesSent...] {
-            bind.send(line.text) { [world] in line.topic?.arrivals.insert(world.wallTime) }
+            bind.send(line.text) { [machine = bind.connection.machine] in line.topic?.arrivals.insert(machine.wallTime)
+            }
         }
         linesSent = lines.count
         if bind.pollingInterval != nil { world.after(0) { [self] in if self.bind === bind { loop() } } }

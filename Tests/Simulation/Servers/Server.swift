@@ -11,7 +11,7 @@ enum Refusal: CaseIterable {
 
 /// What the three simulated servers have in common. They are written from the vendors' protocols, and share no code
 /// with the daemon's modules.
-class Server {
+class Server: Host {
     /// What became of one send.
     struct Receipt {
         /// Its place among all that were carried out; nil if it was only seen.
@@ -19,7 +19,7 @@ class Server {
         var session = ""
     }
 
-    let machine: Machine
+    let site: Site
     let world: World
     let dice: Dice
     let host: String
@@ -39,11 +39,11 @@ class Server {
     private var loginSuspension = (refusal: Refusal.curable, until: 0)
     private var subscriptionsSuspendedUntil = 0
 
-    init(machine: Machine, host: String, credentialName: String) {
-        self.machine = machine
+    init(site: Site, host: String, credentialName: String) {
+        self.site = site
         self.host = host
         self.credentialName = credentialName
-        world = machine.world
+        world = site.world
         dice = world.dice
     }
 
@@ -108,10 +108,9 @@ class Server {
 
     // MARK: Connections
 
-    /// The daemon has just opened it.
     func dialled(_ connection: Connection) {
-        if world.isTroubled, machine.plan.faults.contains(.cut), dice.chance(6) {
-            world.after(dice.roll(0...4 * machine.plan.latency)) { connection.cut() }
+        if world.isTroubled, site.plan.faults.contains(.cut), dice.chance(6) {
+            world.after(dice.roll(0...4 * site.plan.latency)) { connection.cut() }
         }
         guard unreachableUntil > world.now else { return }
         recentDials = recentDials.filter { $0 > world.now - 5000 } + [world.now]
@@ -130,9 +129,11 @@ class Server {
 
     final func beginStreaming(_ session: String, on connection: Connection) {
         connection.streamingSession = session
-        let streams = machine.openConnections.filter { $0.server === self }.compactMap(\.streamingSession)
+        // A frozen process cannot close its links.
+        let streams = site.openConnections.filter { $0.host === self && !$0.machine.isAsleep }.compactMap(
+            \.streamingSession)
         world.require(
-            Set(streams).count <= machine.plan.sessionLimit, .sessionLimit, "\(host) streams \(streams) at once")
+            Set(streams).count <= site.plan.sessionLimit, .sessionLimit, "\(host) streams \(streams) at once")
     }
 
     // MARK: Sends

@@ -3,11 +3,12 @@ import ProxyProtocol
 import UpstreamAPI
 
 /// A local program and its socket. All that it reads goes to its `Witness`.
-final class App {
+final class App: Client {
     let id: ClientID
     /// It reads everything at once, so what it knows is what the daemon has decided.
     let isPrompt: Bool
     let user: User
+    let machine: Machine
     /// It asks for all that it can get, and is promised only that its lines are whole. See `Greed`.
     let isGreedy: Bool
     private(set) var witness: Witness!
@@ -15,7 +16,6 @@ final class App {
     private(set) var isKnownToDaemon = true
     var stalledUntil = 0
 
-    private let machine: Machine
     private let world: World
     private let capacity: Int
     private var unread: [UInt8] = []
@@ -36,7 +36,7 @@ final class App {
     }
 
     func write(_ request: JSONObject) {
-        world.trace("app \(id) > \(JSON.object(request).text)")
+        machine.trace("app \(id) > \(JSON.object(request).text)")
         unsent += JSON.object(request).bytes + [10]
         wake()
     }
@@ -90,13 +90,13 @@ final class App {
         guard !isDue, isKnownToDaemon else { return }
         isDue = true
         world.after(isPrompt ? 0 : max(stalledUntil - world.now, world.dice.roll(0...20))) { [self] in
-            isDue = false
-            act()
+            machine.whenAwake(act)
         }
     }
 
     private func act() {
-        guard isKnownToDaemon, let daemon = machine.daemon else { return }
+        isDue = false
+        guard isKnownToDaemon, let daemon = machine.wakeDaemon() else { return }
         guard isAlive else { return daemon.clientHungUp(id) }
         if !isPrompt, stalledUntil <= world.now { read(unread.count) }
         if interest.writing, unread.count < capacity { daemon.clientBecameWritable(id) }
@@ -115,7 +115,7 @@ final class App {
             let line = Array(rest[..<end])
             rest = rest[(end + 1)...]
             if isGreedy, world.dice.chance(90) { continue }
-            world.trace("app \(id) < \(line.text)")
+            machine.trace("app \(id) < \(line.text)")
             world.requireNoSecret(in: line)
             guard let json = try? JSONReader.parse(line) else {
                 return world.fail(.socketProtocol, "app \(id) read \(line.text)")

@@ -1,6 +1,6 @@
 import UpstreamAPI
 
-/// One WebSocket or HTTP exchange between the daemon and a server, and all that a network can do to it.
+/// One WebSocket or HTTP exchange between a daemon and a server, and all that a network can do to it.
 final class Connection {
     private enum Packet {
         case request, close
@@ -17,7 +17,8 @@ final class Connection {
     let id: LinkID
     let request: HTTPRequest
     let isWebSocket: Bool
-    let server: Server
+    let host: any Host
+    let machine: Machine
     /// Set by the server: whose connection this is, and the session that streams on it.
     var account: Account?
     var streamingSession: String?
@@ -29,21 +30,20 @@ final class Connection {
     private(set) var isOpenAtServer = true
 
     private let world: World
-    private let machine: Machine
     private let process: Int
     private let latency: Int
     private let (up, down) = (Lane(), Lane())
     private var pausedUntil = 0
 
-    init(id: LinkID, request: HTTPRequest, isWebSocket: Bool, server: Server, machine: Machine) {
+    init(id: LinkID, request: HTTPRequest, isWebSocket: Bool, host: any Host, machine: Machine) {
         self.id = id
         self.request = request
         self.isWebSocket = isWebSocket
-        self.server = server
+        self.host = host
         self.machine = machine
         world = machine.world
         process = machine.processes
-        latency = world.dice.roll(1...machine.plan.latency)
+        latency = world.dice.roll(1...(host is Server ? machine.plan.latency : machine.site.fleet?.latency ?? 1))
         put(.request, on: up)
     }
 
@@ -69,8 +69,8 @@ final class Connection {
         if isOpenAtServer { put(.data(bytes, kind, arrived: arrived), on: down) }
     }
 
-    func end() {
-        if isOpenAtServer { put(.event(.ended(closeCode: isWebSocket ? 1000 : nil)), on: down) }
+    func end(closeCode: Int = 1000) {
+        if isOpenAtServer { put(.event(.ended(closeCode: isWebSocket ? closeCode : nil)), on: down) }
         isOpenAtServer = false
     }
 
@@ -125,11 +125,17 @@ final class Connection {
         schedule(lane)
     }
 
+    /// TCP keeps what a partition or a frozen process holds up.
+    private func heldUntil(_ lane: Lane) -> Int {
+        let partition = machine.site.fleet?.endOfPartition(between: machine.host, and: host.host) ?? 0
+        return max(pausedUntil, partition, lane === up ? host.asleepUntil : machine.asleepUntil)
+    }
+
     private func schedule(_ lane: Lane) {
         guard !lane.isScheduled, let due = lane.packets.first?.due else { return }
         lane.isScheduled = true
-        world.after(max(due, pausedUntil) - world.now) { [self] in
-            while let next = lane.packets.first, max(next.due, pausedUntil) <= world.now {
+        world.after(max(due, heldUntil(lane)) - world.now) { [self] in
+            while let next = lane.packets.first, max(next.due, heldUntil(lane)) <= world.now {
                 lane.packets.removeFirst()
                 if lane === up { reachServer(next.packet) } else { reachDaemon(next.packet) }
             }
@@ -141,7 +147,7 @@ final class Connection {
     private func reachServer(_ packet: Packet) {
         guard isOpenAtServer else { return }
         switch packet {
-        case .request: server.reach(self)
+        case .request: host.reach(self)
         case .data(let bytes, let kind, _):
             if !isOpenAtDaemon { world.count("request on an abandoned connection") }
             onMessage(bytes, kind)
@@ -153,10 +159,10 @@ final class Connection {
 
     private func reachDaemon(_ packet: Packet) {
         guard process == machine.processes, isOpenAtDaemon || machine.plan.deliversLateEvents else { return }
-        let daemon = machine.daemon
+        let daemon = machine.wakeDaemon()
         switch packet {
         case .event(let event):
-            world.trace("link \(id) < \(event)")
+            machine.trace("link \(id) < \(event)")
             if case .failed = event, isOpenAtDaemon, streamingSession != nil, let account, account.lastHeardOn == id {
                 world.after(2) { [machine] in for app in machine.apps { app.witness.checkNothingIsLive(on: account) } }
             }
@@ -171,7 +177,7 @@ final class Connection {
                 bytes += more
                 if isOpenAtDaemon { arrived?() }
             }
-            world.trace("link \(id) < \(isOpenAtDaemon ? "" : "(abandoned) ")\(bytes.text)")
+            machine.trace("link \(id) < \(isOpenAtDaemon ? "" : "(abandoned) ")\(bytes.text)")
             if isOpenAtDaemon, let account { (account.lastHeard, account.lastHeardOn) = (world.now, id) }
             let split = isWebSocket || bytes.count < 2 ? 0 : world.dice.roll(0...bytes.count - 1)
             for piece in split == 0 ? [bytes] : [Array(bytes[..<split]), Array(bytes[split...])] {

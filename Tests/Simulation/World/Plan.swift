@@ -3,11 +3,11 @@ import ProxyProtocol
 enum Vendor: CaseIterable {
     case lightstreamer, ably, dataBridges
 
-    func makeServer(on machine: Machine) -> Server {
+    func makeServer(on site: Site) -> Server {
         switch self {
-        case .lightstreamer: LightstreamerServer(machine: machine)
-        case .ably: AblyServer(machine: machine)
-        case .dataBridges: DataBridgesServer(machine: machine)
+        case .lightstreamer: LightstreamerServer(site: site)
+        case .ably: AblyServer(site: site)
+        case .dataBridges: DataBridgesServer(site: site)
         }
     }
 }
@@ -16,12 +16,22 @@ enum Fault: CaseIterable {
     case cut, silence, pause, outage, serverError, lostSession, refusedResume, refusedLogins, revokedItem
     case suspendedLogins, suspendedSubscriptions, lostSend
     case appStalls, appFloods, greedyApp, appDies, reload, operatorCommand, handOver, restart, crash
+    case partition, freeze, powerCut, brokenRelay, lostEtcdNode, lostQuorum, slowEtcd, move
+
+    static let ofOneMachine = Array(allCases.prefix { $0 != .partition })
+    static let ofFleets = Plan.endings + allCases.dropFirst(ofOneMachine.count)
 }
+
+enum Story: String, CaseIterable { case plain, journal, fleet }
 
 /// What one seed tries. Each leaves most faults out, so that the rest meet each other often.
 struct Plan {
     static let endings: [Fault] = [.handOver, .restart, .crash]
 
+    /// A fleet that meets these one at a time keeps its sessions.
+    private static let gentle: [Fault] = [.move, .restart, .handOver, .lostEtcdNode]
+
+    let story: Story
     let vendors: [Vendor]
     let faults: [Fault]
     let duration: Int
@@ -33,8 +43,8 @@ struct Plan {
     let hasAccessRules: Bool
     /// Apps use RPC, client functions, presence and push notifications.
     let usesOperations: Bool
-    /// The daemon has streams, and a disk that may hold up its hand-overs.
-    let hasJournal: Bool
+    /// The faults are gentle, and each waits for the last to be over.
+    let losesNothing: Bool
     let policy: String
     var sessionLimit: Int
     var clientBuffer: Int { didSet { smallestClientBuffer = min(smallestClientBuffer, clientBuffer) } }
@@ -45,19 +55,27 @@ struct Plan {
     /// How slow the daemon is. Its slices of time then end early, and work is put off to later turns.
     let microsecondsForEachStep: Int64
 
-    init(dice: Dice, hasJournal: Bool) {
-        self.hasJournal = hasJournal
+    init(dice: Dice, story: Story) {
+        self.story = story
+        let hasJournal = story == .journal
         vendors =
             dice.chance(10) ? Vendor.allCases : [dice.pick([.lightstreamer, .lightstreamer, .ably, .dataBridges])]
         let share = dice.pick([10, 25, 25, 60])
-        let chosen = dice.chance(5) ? [.handOver] : Fault.allCases.filter { _ in dice.chance(share) }
-        faults = chosen + (hasJournal ? dice.some(of: Self.endings) : [])
-        duration = dice.pick([3000, 10000, 30000, 60000])
+        let chosen = dice.chance(5) ? [.handOver] : Fault.ofOneMachine.filter { _ in dice.chance(share) }
+        losesNothing = story == .fleet && dice.chance(25)
+        faults =
+            switch story {
+            case .plain: chosen
+            case .journal: chosen + dice.some(of: Self.endings)
+            case .fleet where losesNothing: dice.some(of: Self.gentle)
+            case .fleet: chosen.filter { _ in dice.chance(40) } + dice.some(of: Fault.ofFleets)
+            }
+        duration = dice.pick(story == .fleet ? [20000, 40000, 60000] : [3000, 10000, 30000, 60000])
         latency = dice.pick([2, 40, 300])
         deliversLateEvents = dice.chance(30)
         hasRivalAccounts = dice.chance(20) && !hasJournal
-        hasAccessRules = dice.chance(30) && !hasJournal
-        usesOperations = dice.chance(hasAccessRules ? 70 : 40) && !hasJournal
+        hasAccessRules = dice.chance(30) && story == .plain
+        usesOperations = dice.chance(hasAccessRules ? 70 : 40) && story == .plain
         policy = dice.pick(["BLOCK", "USE-POLLING"])
         sessionLimit = dice.pick([1, 1, 2])
         clientBuffer = dice.pick([600, 2000, 8000, 1 << 20])
@@ -68,8 +86,12 @@ struct Plan {
         microsecondsForEachStep = dice.pick([0, 0, 40, 800])
     }
 
+    /// The daemon has streams, and a disk that may hold up its hand-overs.
+    var hasJournal: Bool { story == .journal }
+    var isFleet: Bool { story == .fleet }
+
     /// Nothing goes wrong between the daemon and its servers, so a hand-over has no excuse for losing anything.
-    var hasOnlyHandOvers: Bool { faults == [.handOver] && !hasJournal }
+    var hasOnlyHandOvers: Bool { faults == [.handOver] && story == .plain }
 
     var hasFaultlessServers: Bool { Set(faults).isSubset(of: [.appStalls, .appFloods, .greedyApp, .appDies]) }
     var dropsKeptEvents: Bool { keptEvents < 1000 || totalBuffer < 1 << 20 }

@@ -17,10 +17,12 @@ enum Promise: String {
     case presence = "apps' own presence"
     case push = "push notifications"
     case journal = "the journal"
+    case oneLeader = "one acting leader"
     case budgets = "budgets return to zero"
     case sessionLimit = "the session limit"
     case socketProtocol = "the socket protocol"
     case vendorProtocol = "the vendor's protocol"
+    case etcdProtocol = "etcd's protocol"
     case replay = "exact replay"
 }
 

@@ -83,7 +83,7 @@ final class CallRole: Role {
             guard $0["more"] == nil else { return call.parts.append($0["data"]?.string ?? "") }
             call.reply = $0
             // A daemon that hands over reads no requests, so the timeout may start late.
-            let mayBeLate = !app.isPrompt || machine.plan.faults.contains(.handOver)
+            let mayBeLate = !app.isPrompt || site.plan.faults.contains(.handOver)
             require(mayBeLate || world.now <= deadline + 2, .calls, "\(call.payload) outlasted its timeout")
             checkOutcome(of: call)
             then($0)
@@ -102,7 +102,7 @@ final class CallRole: Role {
             case ("refused", .exception(let code)), ("refused", .failure(let code)): isWhole && cause == "ERR_" + code
             case ("refused", nil): answer == nil && router.procedures.hasRefusedConnection
             case ("outcome_unknown", _):
-                cause == "RESPONSE_TIMEOUT" ? world.now >= call.deadline : !machine.plan.faults.isEmpty
+                cause == "RESPONSE_TIMEOUT" ? world.now >= call.deadline : !site.plan.faults.isEmpty
             case ("timeout", _): answer == nil && world.now >= call.deadline
             case ("not_connected", _), ("session_limit", _), ("forbidden", _): answer == nil
             default: false

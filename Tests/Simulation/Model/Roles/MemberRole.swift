@@ -46,11 +46,11 @@ final class MemberRole: Role {
         let channel = line["channel"]?.string ?? ""
         let name = "\(channel) \(line["member"]?.string ?? "")"
         require(mayHold(name), .accessRules, "it has no such member: \(line)")
-        require(!machine.plan.faults.isEmpty, .presence, "nothing went wrong, and it read \(line)")
+        require(!site.plan.faults.isEmpty, .presence, "nothing went wrong, and it read \(line)")
         world.count("membership: \(line["state"]?.string ?? "")")
         if line["state"] == "stale" { stale.insert(name) } else { stale.remove(name) }
         guard line["state"] == "failed" else { return }
-        let hasRestartedWithOtherSettings = account.settings["caFile"] != nil && machine.processes > 1
+        let hasRestartedWithOtherSettings = account.settings["caFile"] != nil && site.processes > 1
         require(
             ably.topic(channel)?.wasRevoked == true || hasRestartedWithOtherSettings, .presence,
             "nothing was refused, and it read \(line)")
@@ -86,7 +86,7 @@ final class MemberRole: Role {
         var request: JSONObject = ["channel": JSON(channel), "action": JSON(action), "data": JSON(data)]
         if member != identity || dice.chance(50) { request["member"] = JSON(member) }
         if dice.chance(20) { request["timeout"] = JSON(dice.pick([1, 5])) }
-        let (version, settle) = (machine.rules.version, holding.ask(at: world.now))
+        let (version, settle) = (site.rules.version, holding.ask(at: world.now))
         // A leave is forbidden too if the member is another app's.
         ask("presence", request, needing: action == "leave" ? nil : holding.need) { [self] reply in
             let code = reply.errorCode
@@ -103,7 +103,7 @@ final class MemberRole: Role {
             }
             // A leave that reaches the upstream gives the member up, whatever becomes of its frame.
             settle(code == "forbidden" || code == "session_limit" ? nil : .absent)
-            let verdicts = machine.rules.verdicts(on: holding.need, of: app.user, since: version)
+            let verdicts = site.rules.verdicts(on: holding.need, of: app.user, since: version)
             require(code == "forbidden" || verdicts.contains(true), .accessRules, "a leave without the grant: \(reply)")
             let isOwn = holding.state == .held && !verdicts.contains(false)
             require(code != "forbidden" || !isOwn, .presence, "it may not remove its own member: \(reply)")

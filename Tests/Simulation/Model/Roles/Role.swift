@@ -5,15 +5,15 @@ class Role {
     let account: Account
     let world: World
     let dice: Dice
-    let machine: Machine
+    let site: Site
     unowned let app: App
     private(set) var holdings: [Holding] = []
 
     init(app: App, account: Account) {
         self.app = app
         self.account = account
-        machine = account.server.machine
-        world = machine.world
+        site = account.server.site
+        world = site.world
         dice = world.dice
     }
 
@@ -29,7 +29,7 @@ class Role {
 
     /// The same role of the other apps, also of those that have left.
     final var peers: [Role] {
-        machine.apps.flatMap(\.witness.roles).filter { $0.account === account && $0 !== self }
+        site.apps.flatMap(\.witness.roles).filter { $0.account === account && $0 !== self }
     }
 
     final func holding(_ name: String) -> Holding? { holdings.first { $0.name == name } }
