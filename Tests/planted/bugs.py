@@ -8,6 +8,7 @@ class Bug(NamedTuple):
     file: str
     right: str
     wrong: str
+    needs_fleet: bool = False
 
 
 BUGS = [

@@ -33,9 +33,9 @@ def build() -> Path:
     return SCRATCH / ".build" / "debug" / "simulate"
 
 
-def simulate(program: Path, first: int, count: int) -> re.Match[str] | None:
+def simulate(program: Path, story: list[str], first: int, count: int) -> re.Match[str] | None:
     """The first failure: its seed and its cause."""
-    command = [str(program), "--from", str(first), "--count", str(count), "--fail-fast"]
+    command = [str(program), *story, "--from", str(first), "--count", str(count), "--fail-fast"]
     output = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     return re.search(r"^seed (\d+): (.*)", output, re.MULTILINE)
 
@@ -43,15 +43,16 @@ def simulate(program: Path, first: int, count: int) -> re.Match[str] | None:
 def is_caught(bug: Bug) -> bool:
     path = SCRATCH / "Sources" / bug.file
     source = path.read_text()
+    story = ["--fleet"] if bug.needs_fleet else []
     path.write_text(source.replace(bug.right, bug.wrong))
     try:
-        failure = simulate(build(), 1, SEEDS)
+        failure = simulate(build(), story, 1, SEEDS)
     finally:
         path.write_text(source)
     if failure is None:
         print(f"MISSED  {bug.name}", flush=True)
         return False
-    if simulate(SOUND, int(failure[1]), 1):
+    if simulate(SOUND, story, int(failure[1]), 1):
         print(f"UNCLEAR {bug.name}: seed {failure[1]} fails without it too", flush=True)
         return False
     print(f"caught  {bug.name}: {failure[0][:140]}", flush=True)
