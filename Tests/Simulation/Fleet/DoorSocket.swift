@@ -104,7 +104,8 @@ final class DoorSocket: Client {
         switch WebSocketWire.Opcode(rawValue: first & 0x7F) {
         case .text, .continuation:
             message += payload
-            if first & 0x80 != 0 { pass(exchange(&message, with: [])) }
+            if first & 0x80 != 0 { pass(exchange(&message, with: []), as: .text) }
+        case .binary: pass(payload, as: .binary)
         case .ping: send(.pong, payload)
         case .close:
             send(.close, payload)
@@ -114,9 +115,9 @@ final class DoorSocket: Client {
         return true
     }
 
-    private func pass(_ message: [UInt8]) {
+    private func pass(_ message: [UInt8], as kind: PayloadKind) {
         underWay += message.count
-        connection.send(message, as: .text) { [self, sentAt = world.now] in
+        connection.send(message, as: kind) { [self, sentAt = world.now] in
             underWay -= message.count
             machine.site.fleet?.relayed(to: connection.machine, whatWasSentAt: sentAt)
             if interest.writing { wake() }

@@ -1,5 +1,6 @@
 import Codecs
 import ProxyProtocol
+import UpstreamAPI
 
 /// etcd's keys and leases, in the JSON of its gateway: bytes are base64, numbers are strings, and zeros are left out.
 final class EtcdStore {

@@ -23,7 +23,7 @@ final class ReaderModel {
 
     init(of stream: StreamModel, as consumer: StreamModel.Consumer?, from start: JSONObject, app: App, world: World) {
         (self.stream, self.consumer, self.app, self.world) = (stream, consumer, app, world)
-        firstProcess = stream.wish.account.server.machine.processes
+        firstProcess = stream.wish.account.server.site.processes
         ackRate = world.dice.pick([5, 40, 100])
         var request: JSONObject = ["op": "subscribe", "stream": JSON(stream.name)] + start
         request["consumer"] = consumer.map { JSON($0.name) }
@@ -57,7 +57,7 @@ final class ReaderModel {
         let (previous, run, number) = (place, numbers[0], numbers[1])
         place = (cursor, run, number)
         if let previous, consumer == nil, cursor != previous.cursor, number <= previous.number {
-            isAdrift = isAdrift || stream.wish.account.server.machine.processes > firstProcess
+            isAdrift = isAdrift || stream.wish.account.server.site.processes > firstProcess
         }
         guard !isAdrift else { return }
         if line["reason"] == "expired", previous == nil || stream.mayExpire {

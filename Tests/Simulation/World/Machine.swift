@@ -78,6 +78,7 @@ final class Machine: Platform {
 
     func endTurn() {
         deadline = daemon?.endTurn().map(clock.time)
+        workTime = 0
         for app in apps { app.turnEnded() }
         if let ending, daemon?.isFinished == true || world.now >= ending.latest { endProcess() }
     }
@@ -168,7 +169,7 @@ final class Machine: Platform {
     var wallTime: Int { world.wallTime + clock.skew }
     var preciseNow: Instant {
         workTime += plan.microsecondsForEachStep
-        return Instant(microseconds: workTime)
+        return now + .microseconds(workTime)
     }
 
     func random() -> UInt64 { world.dice.next() }
