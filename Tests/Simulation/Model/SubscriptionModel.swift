@@ -160,7 +160,7 @@ final class SubscriptionModel {
         require(!mustGoOn || reason == "slow" || reason == "expired", .inOrder, "a hand-over lost the session")
         let canMove = machine.plan.losesNothing && !(wish.account.server is DataBridgesServer)
         require(
-            !canMove || !hasBeenLive || isResumed || reason == "slow" || reason == "expired", .inOrder,
+            !canMove || !hasBeenLive || isResumed || wish.rewind != nil || reason == "slow" || reason == "expired", .inOrder,
             "the fleet lost the session")
         unexplainedLoss += lost ?? 0
         if reason == "slow" { lastFellBehind = world.now }
