@@ -14,6 +14,8 @@ public protocol DemandListener: AnyObject {
     func begin(_ items: [CachedItem], isResuming: Bool)
     /// The caches of the items at `ranks`, or of all for nil, must no longer be observed.
     func release(_ ranks: [Int]?)
+    /// A feed that was away is back with the same caches, so no `begin` follows.
+    func feedResumed()
     /// A gap in all items of a feed.
     func announce(_ gap: Gap)
     /// The demand has ended already.
@@ -23,6 +25,7 @@ public protocol DemandListener: AnyObject {
 extension DemandListener {
     public var keepsObserving: Bool { false }
     public var hasRoom: Bool { true }
+    public func feedResumed() {}
 }
 
 /// The part of a demand that one feed serves.
@@ -232,6 +235,7 @@ public final class Demand {
         guard use.hasBegun else { return feedWasConfirmed(use, after: nil, hasSameCaches: false) }
         track(use)
         refresh()
+        listener?.feedResumed()
     }
 
     /// With the same caches a channel carries on. A table starts again from its snapshot.

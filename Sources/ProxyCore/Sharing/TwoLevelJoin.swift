@@ -61,6 +61,10 @@ final class TwoLevelJoin: DemandListener {
 
     func release(_ ranks: [Int]?) { watches.remove(ranks) }
 
+    func feedResumed() {
+        if isComplete { feed.handle(.resumed) }
+    }
+
     func announce(_ gap: Gap) {
         if feed.phase == .away {
             feed.state.outage = gap.reason
@@ -73,8 +77,10 @@ final class TwoLevelJoin: DemandListener {
 
     /// A stall of the whole session needs nothing here, since every demand sees the server's status.
     private func suspendIfIncomplete() {
-        if firstLevel?.uses.contains(where: { $0.feed.phase != .confirmed }) == true { feed.handle(.suspended) }
+        if !isComplete { feed.handle(.suspended) }
     }
+
+    private var isComplete: Bool { firstLevel?.uses.allSatisfy { $0.feed.phase == .confirmed } != false }
 
     private func observe(_ event: CacheEvent, of item: CachedItem) {
         guard !feed.isReleased, let joined = feed.cache(item.rank) as? CommandCache else { return }
@@ -175,6 +181,8 @@ private final class RowDetail: DemandListener {
     private var demand: Demand?
     private var watch: ItemWatch?
     private var isOver = false
+    /// Its cache was ready while its feed was away.
+    private var isHeldBack = false
     private var reported: ProxyError?
 
     private var isMuted: Bool { isOver || muting.isOn }
@@ -230,6 +238,10 @@ private final class RowDetail: DemandListener {
 
     func release(_ ranks: [Int]?) { watch.take()?.detach() }
 
+    func feedResumed() {
+        if isHeldBack, let item = watch?.item, item.cache.isReady { observe(.ready, of: item) }
+    }
+
     /// The first level announces a new session.
     func announce(_ gap: Gap) {}
 
@@ -241,8 +253,10 @@ private final class RowDetail: DemandListener {
         if case .gap(let gap) = event, !isMuted {
             table.noteGap(Gap(reason: gap.reason, lost: gap.lost, item: table.name, key: key.text))
         }
+        guard case .ready = event else { return }
         // The cache of a lost session must not pass for current in a table that is live again.
-        guard case .ready = event, demand?.uses.first?.feed.phase == .confirmed || feed.phase == .away else { return }
+        isHeldBack = demand?.uses.first?.feed.phase != .confirmed && feed.phase != .away
+        guard !isHeldBack else { return }
         if demand?.refusal == nil, reported.take() != nil, !isMuted { table.forgetError(ofRow: key) }
         if let row = (item.cache as? MergeCache)?.row { put(row, of: item, isSnapshot: true) }
     }
