@@ -26,9 +26,7 @@ public final class ServerRegistry {
         links = services.links
         all = settings.servers.map { Server(settings: $0, services: services) }
         services.slotsChanged = { [unowned self] in offerSlots() }
-        services.isOpenToAll = { [unowned self] in
-            self[$0].map { !$0.settings.hasAccessRules } ?? services.slots.authority?.isOpenToAll($0) ?? true
-        }
+        services.isOpenToAll = { [unowned self] in self[$0].map { !$0.settings.hasAccessRules } }
         services.crashNotesChanged = { [unowned self] in onCrashNotes(all.compactMap(\.crashNote)) }
         services.retiring.onLastEnded = { [unowned self] old in
             if let successor = self[old.name] { successor.predecessorClosed() } else { old.releaseSlot() }

@@ -46,7 +46,8 @@ final class SessionServices {
     /// A session slot may have become free.
     var slotsChanged: () -> Void = {}
     /// Whether a server's name may be told to any app.
-    var isOpenToAll: (String) -> Bool = { _ in true }
+    /// Nil for a server that is not this daemon's.
+    var isOpenToAll: (String) -> Bool? = { _ in true }
     var crashNotesChanged: () -> Void = {}
 
     init(environment: Environment, platform: any LinkIO & UserDirectory, limit: SessionLimit) {

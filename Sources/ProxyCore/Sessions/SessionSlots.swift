@@ -47,7 +47,7 @@ struct SessionSlots {
 
     /// The answer, and what an operator should hear if the limit was reached. Apps hear that too, so it names
     /// only the servers that `mayName` allows.
-    mutating func claim(_ claim: SlotClaim, for server: String, mayName: (String) -> Bool = { _ in true }) -> (
+    mutating func claim(_ claim: SlotClaim, for server: String, mayName: (String) -> Bool? = { _ in true }) -> (
         answer: SlotAnswer, warning: String?
     ) {
         let keepsItsSlot = holds(claim, for: server)
@@ -56,8 +56,9 @@ struct SessionSlots {
             holders.append((server, claim))
             return (.granted, nil)
         }
-        let others = rivals(of: claim).map { mayName($0) ? $0.quoted : "a server with access rules" }.joined(
-            separator: ", ")
+        let others = rivals(of: claim).map {
+            mayName($0) ?? authority?.isOpenToAll($0) ?? true ? $0.quoted : "a server with access rules"
+        }.joined(separator: ", ")
         let cause = "maxConcurrentSessionsPerServer (\(limit.maximum)) is reached for \(claim.host) by \(others)"
         switch limit.policy {
         case .ignore:
