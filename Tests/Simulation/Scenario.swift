@@ -102,7 +102,8 @@ final class Scenario {
         case 4 where wish.kind == .merge: witness.get(wish)
         case 4, 5:
             // A cursor holds only at the daemon that gave it.
-            let ended = app.machine.apps.flatMap { app in app.witness.subscriptions.filter { $0.isOver || !app.isAlive } }
+            let ended = app.machine.apps.flatMap { app in app.witness.subscriptions.filter { $0.isOver || !app.isAlive }
+            }
             guard let earlier = dice.pickIfAny(ended.filter { $0.bookmark != nil }.suffix(3)) else { fallthrough }
             world.count("since")
             witness.subscribe(earlier.wish, resuming: earlier.bookmark)

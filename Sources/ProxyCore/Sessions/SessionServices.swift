@@ -45,8 +45,7 @@ final class SessionServices {
     weak var backlog: (any SendBacklog)?
     /// A session slot may have become free.
     var slotsChanged: () -> Void = {}
-    /// Whether a server's name may be told to any app.
-    /// Nil for a server that is not this daemon's.
+    /// Whether a server's name may be told to any app; nil for a server that is not this daemon's.
     var isOpenToAll: (String) -> Bool? = { _ in true }
     var crashNotesChanged: () -> Void = {}
 

@@ -43,6 +43,8 @@ final class EtcdStore {
         ["header": ["cluster_id": "41", "member_id": "14", "revision": "\(revision)", "raft_term": "2"]]
     }
 
+    func has(_ key: String) -> Bool { entries[key] != nil }
+
     /// The machine whose lease the key is under.
     func holder(of key: String) -> Machine? { entries[key].flatMap { leases[$0.lease]?.owner } }
 

@@ -22,6 +22,8 @@ final class Fleet {
     /// The latest from another member, by the host that got it.
     private var news: [String: News] = [:]
     private var lastUnsettled: Int
+    /// When each account last had a leader, or a reason for having none.
+    private var lastExcuse: [String: Int] = [:]
 
     init(site: Site) {
         (self.site, world) = (site, site.world)
@@ -38,6 +40,7 @@ final class Fleet {
         }
         world.every(100...100) { [unowned self] in
             if !etcd.isWhole || !site.machines.allSatisfy(\.isRunning) { lastUnsettled = world.now }
+            site.accounts.forEach(checkFailover)
             return world.isTroubled
         }
     }
@@ -107,13 +110,24 @@ final class Fleet {
                 + "and etcd names \(accounts.map { leader(of: $0)?.host ?? "nobody" })")
     }
 
+    private func checkFailover(of account: Account) {
+        let isHindered =
+            !etcd.isWhole || etcd.slowUntil + 7000 > world.now || partitions.contains { $0.until > world.now }
+            || site.machines.count(where: \.isRunning) < 2 || account.isDisconnectedByOperator
+        let isLed = leader(of: account)?.isRunning == true
+        if isHindered || isLed || lastExcuse[account.name] == nil { lastExcuse[account.name] = world.now }
+        world.require(
+            world.now - (lastExcuse[account.name] ?? 0) <= 7000, .keepsTrying, "nobody has led \(account.name) for 7 s")
+    }
+
     private func noteLeader(of account: Account) {
         let (old, new) = (leader(of: account), etcd.store.holder(of: "/rtproxy/prod/leaders/\(account.name)"))
         guard old !== new else { return }
         leaders[account.name] = new
         world.trace("\(new?.host ?? "nobody") leads \(account.name)")
         if new != nil { world.count("new leader") }
-        account.leaderChanged()
+        account.leaderChanged(knowingOfPause: etcd.store.has("/rtproxy/prod/pauses/\(account.name)"))
+        lastExcuse[account.name] = new == nil ? lastExcuse[account.name] : world.now
         guard let old, !old.isAsleep else { return }
         for connection in old.openConnections where connection.account === account {
             world.fail(.oneLeader, "\(old.host) has lost \(account.name), and link \(connection.id) is still open")

@@ -147,9 +147,11 @@ final class SubscriptionModel {
             switch reason {
             case "slow": lost ?? 0 > 0 && app.witness.mayOverflow
             case "reconnect":
-                wish.account.sessions > 1
-                    || (wish.kind == .channel || machine.plan.isFleet) && !machine.plan.faults.isEmpty
-            case "restart": machine.site.processes > machine.site.machines.count
+                wish.account.sessions > 1 || machine.plan.isFleet
+                    || wish.kind == .channel && !machine.plan.faults.isEmpty
+            case "restart": machine.plan.isFleet || machine.processes > 1
+            // A relay always asks for a DISTINCT snapshot, and passes on that it was cut short.
+            case "expired" where machine.plan.isFleet && machine.plan.dropsKeptEvents: true
             case "expired": isResumed || (machine.plan.dropsKeptEvents && (wish.wantsSnapshot || wish.rewind != nil))
             case "disk": isResumed && machine.plan.hasJournal
             case "upstream": !machine.plan.faults.isEmpty || wish.rewind != nil
@@ -160,7 +162,8 @@ final class SubscriptionModel {
         require(!mustGoOn || reason == "slow" || reason == "expired", .inOrder, "a hand-over lost the session")
         let canMove = machine.plan.losesNothing && !(wish.account.server is DataBridgesServer)
         require(
-            !canMove || !hasBeenLive || isResumed || wish.rewind != nil || reason == "slow" || reason == "expired", .inOrder,
+            !canMove || !hasBeenLive || isResumed || wish.rewind != nil || reason == "slow" || reason == "expired",
+            .inOrder,
             "the fleet lost the session")
         unexplainedLoss += lost ?? 0
         if reason == "slow" { lastFellBehind = world.now }

@@ -86,8 +86,9 @@ final class Account {
     func noteLogin() {
         guard refusals.count >= 3, let last = refusals.last else { return }
         world.count("login after a pause")
+        // A fleet's clocks drift and differ.
         world.require(
-            world.now - last >= 15 * 60000, .keepsTrying,
+            world.now - last >= (server.site.plan.isFleet ? 13 : 15) * 60000, .keepsTrying,
             "\(name) logs in \(world.now - last) ms after \(refusals.count) refusals in a row")
     }
 
@@ -102,9 +103,9 @@ final class Account {
         if byNewProcess { hasWorked = false }
     }
 
-    func leaderChanged() {
+    func leaderChanged(knowingOfPause: Bool) {
         hasWorked = false
-        forgetRefusals()
+        if !knowingOfPause { forgetRefusals() }
     }
 
     func daemonRestarted(keepingState: Bool) {

@@ -30,7 +30,8 @@ final class LightstreamerAdapter {
         }
         world.count("second session refused")
         // A stop leaves no notes, so the next process cannot tell this from a refusal of the user.
-        if !account.hasWorked, earlier.process < site.processes, site.plan.faults.contains(.restart), !site.plan.isFleet {
+        if !account.hasWorked, earlier.process < site.processes, site.plan.faults.contains(.restart), !site.plan.isFleet
+        {
             account.mayNeedOperator = true
         }
         return false

@@ -75,7 +75,7 @@ struct Plan {
         deliversLateEvents = dice.chance(30)
         hasRivalAccounts = dice.chance(20) && !hasJournal
         hasAccessRules = dice.chance(30) && story == .plain
-        usesOperations = dice.chance(hasAccessRules ? 70 : 40) && story == .plain
+        usesOperations = dice.chance(hasAccessRules ? 70 : 40) && !hasJournal
         policy = dice.pick(["BLOCK", "USE-POLLING"])
         sessionLimit = dice.pick([1, 1, 2])
         clientBuffer = dice.pick([600, 2000, 8000, 1 << 20])
