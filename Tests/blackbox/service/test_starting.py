@@ -28,7 +28,7 @@ def test_version_help_and_bad_usage():
 def test_the_shipped_file_has_no_server_and_its_comments_are_valid(folder):
     shipped = (ROOT / "config" / "rtproxy.toml").read_text()
     assert "0 servers" in check(folder, shipped).stdout
-    for name in ("prices-password", "ably-key", "databridges-key", "dashboard-token"):
+    for name in ("prices-password", "ably-key", "databridges-key", "dashboard-token", "fleet-token"):
         (folder / name).write_text("app.key:secret\n")
     result = check(folder, re.sub(r"(?m)^#(?=\S|  )", "", shipped))
     assert "3 servers" in result.stdout, result.stderr
