@@ -3,18 +3,17 @@
 import contextlib
 import json
 import shlex
-import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import PATIENCE, Daemon, Line, binary, clean_environment, server_table, wait_until
+from harness import PATIENCE, Daemon, binary, server_table, wait_until
 from standins import ably, databridges
 
 from demo.page import READ_ALL, StatusPage
+from demo.stage import child, describe, perform, say, show_command
 
 PRICE_APPS = {
     "trading bot": "prices item1 item2 item3 --fields stock_name,bid,ask,last_price",
@@ -43,23 +42,6 @@ COMMANDS_TO_TRY = [
 ]
 
 
-@contextlib.contextmanager
-def child(*command: str) -> Iterator[subprocess.Popen[str]]:
-    """In a session of its own, so that Ctrl-C reaches only the demo, which then ends it."""
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        encoding="utf-8",
-        env=clean_environment(),
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
 class Subscriber:
     """One `rtctl subscribe`, of whose events the first few are shown."""
 
@@ -73,16 +55,6 @@ class Subscriber:
             if self.left_to_show and event.get("event") in ("update", "message"):
                 print(f"  {name:<13}{describe(event)}\n", end="", flush=True)
                 self.left_to_show -= 1
-
-
-def describe(event: Line) -> str:
-    if event["event"] == "message":
-        return f"{event['channel']}  {event['name']}: {event['data']}"
-    return "  ".join([event["item"], *(f"{name}={value}" for name, value in event["fields"].items())])
-
-
-def say(text: str) -> None:
-    print(f"\n{text}", flush=True)
 
 
 def start_servers(cleanup: contextlib.ExitStack) -> str:
@@ -106,11 +78,6 @@ def show_apps(cleanup: contextlib.ExitStack, rtctl: list[str], apps: dict[str, s
         # One after the other, so that the first app's upstream subscription covers the rest.
         wait_until(lambda: subscribers[-1].left_to_show < count, f"the first event of {name}")
     wait_until(lambda: not any(subscriber.left_to_show for subscriber in subscribers), "the apps' events")
-
-
-def show_command(rtctl: list[str], command: str) -> None:
-    print(f"$ rtctl {command}", flush=True)
-    subprocess.run([*rtctl, command], check=True, timeout=PATIENCE)
 
 
 def trade(daemon: Daemon, quantities: range) -> None:
@@ -155,9 +122,8 @@ def show_journal(daemon: Daemon, rtctl: list[str]) -> None:
         trade(daemon, range(7, 8))
 
 
-def run(cleanup: contextlib.ExitStack) -> None:
+def run(cleanup: contextlib.ExitStack, folder: Path) -> None:
     say("Starting stand-ins for Lightstreamer, Ably and dataBridges, and rtproxyd.")
-    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rtproxy-demo-")))
     page = StatusPage()
     daemon = Daemon(folder, page.configuration + start_servers(cleanup), env={"STATE_DIRECTORY": str(folder)})
     cleanup.callback(daemon.stop)
@@ -185,8 +151,4 @@ def run(cleanup: contextlib.ExitStack) -> None:
 
 
 if __name__ == "__main__":
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        run(stack)
-    say("Stopped everything and removed the demo's files.")
+    perform(run)
