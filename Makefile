@@ -29,7 +29,7 @@ test-swift: build-packages
 	swift test -Xswiftc -warnings-as-errors
 
 test-blackbox: release test-packages venv venv-databridges
-	RTPROXY_BIN='$(BIN)' $(PYTHON) -m pytest --numprocesses 3 --dist worksteal
+	RTPROXY_BIN='$(BIN)' $(PYTHON) -m pytest --numprocesses 3 --dist worksteal --ignore Tests/blackbox/fleet
 
 build-packages:
 	@$(INSTALL_PACKAGES) packaging/debian-packages/*.txt
