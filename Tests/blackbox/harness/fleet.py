@@ -1,6 +1,7 @@
 """Daemons that form a fleet."""
 
 import contextlib
+import json
 import signal
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -87,7 +88,8 @@ class Fleet:
     def leaders(self, server: str = SERVER) -> list[Member]:
         """Each member that etcd has ever named as that server's leader, in order and as often."""
         values = [value for key, value in self.etcd.history() if key == f"/rtproxy/{NAME}/leaders/{server}"]
-        return [next(m for m in self.members if f'"{m.name}"' in value.replace("\\/", "/")) for value in values]
+        by_name = {member.name: member for member in self.members}
+        return [by_name[json.loads(value)["member"]] for value in values]
 
     def close(self) -> None:
         """Checks that the members which should run do, and that they stop cleanly."""
