@@ -144,10 +144,14 @@ public final class Server {
         }
     }
 
-    /// Whether an on-demand server was woken while it was closing, and has yet to begin connecting.
-    var isReopening: Bool {
-        settings.connect == .onDemand && (session.state == .closing && connectsWhenClosed || !session.postponed.isEmpty)
+    /// Whether its upstream would refuse requests, although it is about to connect: it asks for a slot, or it is an
+    /// on-demand server that was woken while it was closing.
+    var isAboutToConnect: Bool {
+        isAskingForSlot || !session.postponed.isEmpty
+            || settings.connect == .onDemand && session.state == .closing && connectsWhenClosed
     }
+
+    var isAskingForSlot: Bool { blockage.map { $0.error == nil } == true }
 
     private var isInDemand: Bool { hub.isInUse || !session.operators.isEmpty }
 
@@ -199,8 +203,7 @@ public final class Server {
 
     func setStatus(_ new: UpstreamStatus) {
         // An upstream knows only slots that are granted or not, so it has given up on one that is still being asked for.
-        let isAskingForSlot = new.state == .failed && blockage.map { $0.error == nil } == true
-        let new = isAskingForSlot ? UpstreamStatus(.connecting) : new
+        let new = new.state == .failed && isAskingForSlot ? UpstreamStatus(.connecting) : new
         let old = exchange(&status, with: new)
         guard new != old else { return }
         let wasFirstAttempt = isMakingFirstAttempt

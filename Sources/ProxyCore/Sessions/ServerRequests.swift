@@ -28,15 +28,24 @@ public struct ServerRequests {
     ) {
         // A durable send may take several attempts, and is counted when it has its outcome.
         let tally = prepared.isSend && !operation.isDurable ? server.hub.tally : nil
+        // An upstream that must wait for a slot turns away what it has queued meanwhile, so that is asked for again.
+        func answerOrWait(_ reply: OperationAnswer) {
+            guard case .last(_, let error?) = reply, error.code == .sessionLimit, server.isAskingForSlot,
+                session.operators.contains(operation.client)
+            else { return answer(reply) }
+            run(prepared, for: operation, as: identity, size: size, answer: answer)
+        }
         do {
             if prepared.wakesServer { try server.noteDemand() }
-            try session.operations.add(operation, prepared, as: identity, size: size, countIn: tally, answer: answer)
+            try session.operations.add(
+                operation, prepared, as: identity, size: size, countIn: tally,
+                answer: prepared.wakesServer && !server.status.isFlowing ? answerOrWait : answer)
         } catch {
             tally?.countSend(.notSent, durable: false)
             return answer(.last([:], error: error))
         }
         session.operators.insert(operation.client)
-        if prepared.wakesServer, server.isReopening {
+        if prepared.wakesServer, server.isAboutToConnect {
             session.postponed.append((operation, prepared))
         } else {
             session.run(prepared, as: operation.id)

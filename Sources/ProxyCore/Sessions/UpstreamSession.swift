@@ -12,7 +12,7 @@ final class UpstreamSession: UpstreamContext {
     private(set) var crashNote: String?
     /// The apps that have asked for an operation, and may own something upstream.
     var operators: Set<ClientID> = []
-    /// Operations that woke the server while it was closing, which its upstream would refuse until it has closed.
+    /// Operations that came while the server was about to connect, and that its upstream would have refused.
     var postponed: [(operation: Operation, prepared: PreparedOperation)] = []
     /// False once the upstream hands over, since what it then says of itself is no news for apps.
     var reportsStatus = true
@@ -195,7 +195,8 @@ final class UpstreamSession: UpstreamContext {
         case .status(let status):
             state = status.state
             if isRetired { services.retiring.endIfAtRest(self) } else if reportsStatus { server.setStatus(status) }
-            if state != .closing, !postponed.isEmpty { call { $0.runPostponed() } }
+            guard state != .closing, !postponed.isEmpty else { return }
+            call { if !$0.server.isAskingForSlot { $0.runPostponed() } }
         case .property(let name, let value, let names):
             guard !isRetired else { return }
             services.observer?.server(
