@@ -157,7 +157,9 @@ final class EtcdClient {
         switch answer {
         case .failure(let failure):
             let namesNode = failure.message.contains(node.authority)
-            return .failure(Failure(message: namesNode ? failure.message : "\(node.authority): \(failure.message)"))
+            // In TLS 1.3 a server refuses a client's certificate after the handshake, which looks like any break.
+            let hint = node.isSecure && failure.cause == .broken ? "; if etcd wants a certificate, check certFile" : ""
+            return .failure(Failure(message: (namesNode ? "" : "\(node.authority): ") + failure.message + hint))
         case .success(let (status, body)):
             // A streamed call wraps each answer, or its error, and may send several.
             let json = try? JSONReader.parse(Array(body.prefix { $0 != UInt8(ascii: "\n") }))
