@@ -115,7 +115,7 @@ def test_presence_members_outlive_the_leader_but_not_their_own_daemon(upstream, 
 
 def test_a_followers_death_costs_the_others_nothing(broker, fleet, trio):
     apps = listening(broker, *trio[:2])
-    broker.subscribe(trio[2].app(), "its own")
+    broker.subscribe(trio[2].app(), "own")
     trio[2].stop(signal.SIGKILL)
     wait_until(lambda: len(trio[0].ask("fleet")["members"]) == 2, "the end of its lease", longest_pause=0.2)
     assert_all_get(broker, apps, "after")

@@ -46,7 +46,7 @@ def test_a_higher_limit_and_the_other_policies(broker, fleet, top, transport, wa
     first, second = two_members(broker, fleet, top)
     second.wait_for_state("second", detail=f"CONNECTED:{transport}")
     assert first.status("first")["detail"] == "CONNECTED:WS-STREAMING"
-    assert warns is None or bool(second.status("second")["warning"]) == warns
+    assert warns is None or bool(second.status("second").get("warning")) == warns
 
 
 def test_a_moved_session_keeps_its_slot_from_a_server_that_waits(broker, fleet):

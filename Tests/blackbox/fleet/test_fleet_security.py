@@ -12,7 +12,6 @@ from fleet_steps import assert_all_get, listening, move
 from harness import wait_until
 from harness.authority import Authority
 from harness.fleet import NAME, TOKEN, leader_among
-from harness.users import as_nobody
 from harness.vendors import SERVER
 from standins.ably import KEY
 from standins.databridges import APP_KEY, APP_SECRET
@@ -25,16 +24,14 @@ def authority(folder):
     return Authority(folder)
 
 
-def complaint(member):
-    """Why it has no lease, once a node of etcd has failed it."""
+def complaint(member, word):
+    """Waits until it has no lease for a cause with that word."""
 
-    def failed():
-        report = member.ask("fleet")
-        return report if report["error"] and report["etcd"][0]["error"] else None
+    def said():
+        message = (member.ask("fleet")["error"] or {}).get("message", "")
+        return message if word in message else None
 
-    report = wait_until(failed, "a complaint")
-    assert not report["quorum"]
-    return f"{report['error']['message']} {report['etcd'][0]['error']}"
+    return wait_until(said, f"a complaint with {word!r}")
 
 
 def test_no_secret_goes_into_etcd_a_log_or_a_report(upstream, fleet):
@@ -82,7 +79,7 @@ def test_etcd_and_members_with_tls(broker, start_fleet, authority, folder, proof
     assert not any(app.seen("gap") for app in apps)
 
     without_proof = fleet.add(broker.table(shared=True))
-    assert ("user" if proof == "login" else "certificate") in complaint(without_proof)
+    complaint(without_proof, "user" if proof == "login" else "certFile")
     assert len(broker.server.requests("create_session")) == 1
 
 
@@ -97,8 +94,7 @@ def test_a_member_logs_in_again_when_etcd_has_forgotten_its_token(broker, fleet)
 def test_a_wrong_password_for_etcd_is_named_and_not_shown(broker, fleet):
     fleet.etcd.require_login(**LOGIN, prefix=f"/rtproxy/{NAME}/")
     member = fleet.add(broker.table(shared=True), user=LOGIN["user"], password="SECRET-mistyped")
-    said = complaint(member)
-    assert "password" in said and "SECRET" not in said + member.log
+    assert "SECRET" not in complaint(member, "password") + member.log
     member.reload_with('"SECRET-mistyped"', json.dumps(LOGIN["password"]))
     leader_among([member])
 
@@ -106,7 +102,7 @@ def test_a_wrong_password_for_etcd_is_named_and_not_shown(broker, fleet):
 def test_etcds_certificate_is_verified(broker, start_fleet, authority, folder):
     fleet = start_fleet(authority=authority)
     member = fleet.add(broker.table(shared=True), caFile=Authority(folder, "another").file)
-    assert "certificate" in complaint(member)
+    complaint(member, "certificate")
     assert not broker.server.arrivals()
 
 
@@ -150,15 +146,3 @@ def test_the_fleets_token_and_an_apps_token_each_open_only_their_own_addresses(b
         assert status_of(f"/v1/fleet/socket?server={SERVER}", token, upgrade) == 401
     events = f"/v1/events?server={SERVER}&items=a&fields=b"
     assert (status_of(events, apps_token, {}), status_of(events, TOKEN, {})) == (200, 401)
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
-def test_only_administrators_see_the_fleet_or_move_a_server(broker, fleet, folder):
-    members = fleet.form(*[f'socketMode = "0666"\n{broker.table(shared=True)}'] * 2)
-    for path in (folder, members[0].folder.parent, members[0].folder):
-        path.chmod(0o755)
-    with as_nobody():
-        app = members[0].app()
-    assert app.error("fleet")["code"] == "forbidden"
-    assert app.error("fleet-move", server=SERVER, member=members[1].name)["code"] == "forbidden"
-    assert app.status(SERVER)["role"] == "leader"

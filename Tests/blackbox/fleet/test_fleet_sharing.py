@@ -6,7 +6,17 @@ import pytest
 from fleet_steps import assert_all_get, listening, revision, story, wait_for_return
 from harness import wait_until
 from harness.fleet import leader_among
+from harness.users import NOBODY, as_nobody
 from harness.vendors import SERVER
+
+OPEN_TO_ALL = 'socketMode = "0666"\n'
+
+
+def ordinary_app(member):
+    for path in (member.folder, *member.folder.parents[:2]):
+        path.chmod(0o755)
+    with as_nobody():
+        return member.app()
 
 
 def test_three_members_that_start_together_have_one_session(upstream, fleet):
@@ -50,12 +60,13 @@ def test_fleets_of_different_names_share_an_etcd_and_nothing_else(broker, fleet)
     assert len(broker.sessions()) == 2
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can connect as another user")
 def test_each_member_applies_its_own_access_rules(broker, fleet):
-    def only(pattern, *grants):
-        return broker.table(shared=True, allow=[{"user": os.getuid(), "grant": list(grants), "patterns": [pattern]}])
+    def only(pattern):
+        return broker.table(shared=True, allow=[{"user": NOBODY, "grant": ["subscribe"], "patterns": [pattern]}])
 
-    members = fleet.form(only("eur*", "subscribe"), only("usd*", "subscribe"), broker.table(shared=True))
-    leader, follower, unruled = (member.app() for member in members)
+    members = fleet.form(*(OPEN_TO_ALL + table for table in (only("eur*"), only("usd*"), broker.table(shared=True))))
+    leader, follower, unruled = map(ordinary_app, members)
     for app, allowed, forbidden in ((leader, "eur", "usd"), (follower, "usd", "eur")):
         broker.subscribe(app, allowed)
         broker.assert_delivers(app, stream=allowed)
@@ -63,19 +74,32 @@ def test_each_member_applies_its_own_access_rules(broker, fleet):
         assert app.error("send", server=SERVER, data="forbidden")["code"] == "forbidden"
     unruled.ok("send", server=SERVER, data="allowed")
     assert broker.server.messages() == ["allowed"]
-    assert unruled.ok("fleet")["servers"][0]["differences"] == []
+    assert members[0].ask("fleet")["servers"][0]["differences"] == []
+
+    assert unruled.status(SERVER)["role"] == "follower"
+    assert unruled.error("fleet")["code"] == "forbidden"
+    assert unruled.error("fleet-move", server=SERVER, member=members[1].name)["code"] == "forbidden"
+    assert unruled.error("set", server=SERVER, options={"forcedTransport": "HTTP"})["code"] == "forbidden"
 
 
-@pytest.mark.parametrize("request_kind", ["subscribe", "send"])
-def test_an_app_on_a_follower_wakes_an_on_demand_server(broker, fleet, request_kind):
-    members = fleet.form(*[broker.table(shared=True, connect="on-demand")] * 2, state="initialized")
+def test_a_subscription_on_a_follower_wakes_an_on_demand_server(broker, fleet):
+    members = fleet.form(*[broker.table(shared=True, connect="on-demand", linger=0)] * 2, state="initialized")
     assert not broker.server.arrivals()
-    if request_kind == "subscribe":
-        listening(broker, members[1])
-    else:
-        members[1].ask("send", server=SERVER, data="wake up")
-        assert broker.server.messages() == ["wake up"]
+    (app,) = listening(broker, members[1])
     assert len(broker.server.session_ids()) == 1
+    app.close()
+    wait_until(lambda: not broker.sessions(), "the idle session's end")
+
+
+@pytest.mark.parametrize("has_command", [False, True], ids=["plain", "credentialsCommand"])
+def test_sends_on_a_follower_wake_an_on_demand_server_and_wait_for_its_slot(upstream, fleet, has_command):
+    command = ["/bin/echo", "{}"] if has_command else None
+    table = upstream.table(shared=True, connect="on-demand", credentialsCommand=command)
+    app = fleet.form(table, table, state="initialized")[1].app()
+    requests = [app.post(**upstream.send_request(f"order {number}")) for number in range(3)]
+    assert [app.reply(request).get("error") for request in requests] == [None] * 3
+    if upstream.protocol == "lightstreamer":
+        assert upstream.server.messages() == ["order 0", "order 1", "order 2"]
 
 
 def test_reconnect_on_a_follower_replaces_the_vendors_session(broker, trio):
