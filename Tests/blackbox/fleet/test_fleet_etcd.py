@@ -55,9 +55,11 @@ def test_without_a_quorum_shared_servers_go_stale_and_say_why_and_others_go_on(b
 
         stale = [app.event("subscription", lambda e: names_the_cause(e.get("error")), state="stale") for app in apps]
         for member, app in zip(members, apps, strict=True):
+            wait_until(lambda member=member: not member.ask("fleet")["quorum"], "the end of its lease")
+            wait_until(lambda member=member: names_the_cause(member.status()["error"]), "the cause")
             status = member.status()
-            assert status["stale"] and status["role"] == "follower" and names_the_cause(status["error"])
-            assert app.ok("fleet")["quorum"] is False and metric(app, "fleet_quorum") == 0
+            assert status["stale"] and status["role"] == "follower"
+            assert metric(app, "fleet_quorum") == 0
             assert app.error("send", server=SERVER, data="never", queue=False)["code"] == "not_connected"
             assert app.error("fleet-move", server=SERVER, member=members[1].name)["code"] == "not_connected"
         wait_until(lambda: not any(session.bind for session in broker.server.sessions()), "the vendor link's end")
