@@ -26,6 +26,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
     private let feeds: RelayedFeeds
     private let operations: RelayedOperations
     private let notices: HubNotices
+    private let updates = UpdateReader()
     private var status = UpstreamStatus(.initialized)
     private var closesAt: Instant?
 
@@ -154,7 +155,10 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         // The hub writes `event` first, so the frequent lines need no search for it.
         let event = "event" ~= key ? value : line["event"]
         guard let name = event?.utf8 else { return answered(line) }
-        if name.elementsEqual("update".utf8) { return feeds.update("event" ~= key ? members : line.members ?? members) }
+        if name.elementsEqual("update".utf8) {
+            updates.read(line)
+            return feeds.update(updates)
+        }
         if name.elementsEqual("message".utf8) { return feeds.message(line) }
         let text = String(decoding: name, as: UTF8.self)
         if let sub = line["sub"]?.int {
@@ -347,6 +351,7 @@ extension RelayUpstream: HubLineListener {
     public func line(received bytes: Span<UInt8>) {
         if connection.noteHeard() { reportHubsStatus() }
         let fits = connection.split(bytes, limit: Self.longestLine) { line in
+            if line.withUnsafeBufferPointer({ updates.read(plain: $0) }) { return feeds.update(updates) }
             guard (try? JSONReader.read(line, maxDepth: JSONReader.deepestNesting, use: handle)) == nil else { return }
             dropUnreadable()
         }

@@ -113,24 +113,11 @@ final class RelayedFeeds {
     }
 
     /// The hot path.
-    @inline(__always) func update(_ event: JSONNode.Members) {
-        var (sub, time, recordedTime) = (Int?.none, Int?.none, Int?.none)
-        var (item, cursor, fields) = (JSONNode.Bytes?.none, JSONNode.Bytes?.none, JSONNode.Members?.none)
-        for (key, value) in event {
-            switch key {
-            case "sub": sub = value.int
-            case "item": item = value.utf8
-            case "time": time = value.unixTime
-            case "fields": fields = value.members
-            case "cursor": cursor = value.utf8
-            case "recordedTime": recordedTime = value.unixTime
-            default: break
-            }
-        }
-        guard let feed = current(sub), let item, let fields else { return }
-        feed.note(cursor: cursor)
-        context.setArrivalTime(time)
-        feed.table?.update(item, with: fields, recordedTime: recordedTime)
+    @inline(__always) func update(_ event: UpdateReader) {
+        guard let feed = current(event.sub), let item = event.item else { return }
+        feed.note(cursor: event.cursor)
+        context.setArrivalTime(event.time)
+        feed.table?.update(item, from: event)
         context.setArrivalTime(nil)
     }
 

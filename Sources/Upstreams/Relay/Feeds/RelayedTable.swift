@@ -102,16 +102,16 @@ final class RelayedTable {
 
     func position(of item: String) -> Int? { items.position(of: ExactString(item)) }
 
-    @inline(__always) func update(_ name: JSONNode.Bytes, with values: JSONNode.Members, recordedTime: Int?) {
+    @inline(__always) func update(_ name: JSONNode.Bytes, from event: UpdateReader) {
         guard let item = items.position(of: name, likely: likelyItem) else { return }
         likelyItem = item + 1 == rows.count ? 0 : item + 1
         rows[item]?.beginUpdate()
         let row = rows[item] ?? makeRow(of: item)
-        row.recordedTime = recordedTime
+        row.recordedTime = event.recordedTime
         var likely = 0
-        for (name, value) in values {
-            guard let field = fields.position(of: name.bytes, likely: likely) else { continue }
-            if let text = value.utf8 { row.set(field, to: text) } else { row.setNull(field) }
+        for (name, value) in event.values {
+            guard let field = fields.position(of: name, likely: likely) else { continue }
+            if let value { row.set(field, to: value) } else { row.setNull(field) }
             likely = field + 1
         }
         context.update(id, item: item, row: row)
