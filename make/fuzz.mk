@@ -1,5 +1,5 @@
 FUZZ_SECONDS ?= 300
-FUZZ_TARGETS ?= requests http tlcp ably socketio state upgrade textdiff jsonpatch vcdiff
+FUZZ_TARGETS ?= requests http tlcp ably socketio relay state upgrade textdiff jsonpatch vcdiff
 FUZZ_FOLDER := .build/fuzz
 
 .PHONY: fuzz fuzz-build

@@ -7,7 +7,7 @@ import Runtime
 
 /// One parser under test. Its seeds and findings are in the folder of the same name under Inputs.
 enum FuzzTarget: String, CaseIterable {
-    case requests, http, tlcp, ably, socketio, state, upgrade, textdiff, jsonpatch, vcdiff
+    case requests, http, tlcp, ably, socketio, relay, state, upgrade, textdiff, jsonpatch, vcdiff
 
     private static let outputLimit = 1 << 20
 
@@ -25,6 +25,7 @@ enum FuzzTarget: String, CaseIterable {
             Bsession
             W
             """
+        case .relay: #"T{"id":2,"ok":true,"servers":[{"protocol":"ably","state":"connected"}]}"#
         }
     }
 
@@ -38,6 +39,7 @@ enum FuzzTarget: String, CaseIterable {
         case .tlcp: return Self.perform(input, with: .lightstreamer)
         case .ably: return Self.perform(input, with: .ably)
         case .socketio: return Self.perform(input, with: .dataBridges)
+        case .relay: return Self.perform(input, with: .relay)
         case .requests:
             let requests = second.split(separator: 0x0A).flatMap { [UInt8(ascii: "A")] + $0 + [0x0A] }
             return Self.perform("\(Self.greeting(vendor))\n".utf8 + requests + "W\nR".utf8, with: vendor)

@@ -9,7 +9,7 @@ extension FuzzTarget {
     }
 
     static var stateSeeds: [[UInt8]] {
-        zip([FuzzTarget.tlcp, .ably, .socketio], Stage.Vendor.allCases).flatMap { target, vendor in
+        zip([FuzzTarget.tlcp, .ably, .socketio, .relay], Stage.Vendor.allCases).flatMap { target, vendor in
             target.inputs.filter { $0.name.hasPrefix("seed") }.map { savedState(after: $0.bytes, with: vendor) }
         }
     }

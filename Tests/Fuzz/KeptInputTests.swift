@@ -11,7 +11,7 @@ final class KeptInputTests: XCTestCase {
 
     /// A seed that no longer gets through would leave the fuzzer at the front door.
     func testTheSeedsReachApps() {
-        for target in [FuzzTarget.tlcp, .ably, .socketio] {
+        for target in [FuzzTarget.tlcp, .ably, .socketio, .relay] {
             for seed in target.inputs where seed.name.hasPrefix("seed") {
                 let lines = target.run(seed.bytes)?.lines ?? []
                 XCTAssertTrue(

@@ -7,6 +7,7 @@ import FrontDoor
 import Lightstreamer
 import ProxyCore
 import ProxyProtocol
+import Relay
 import Sessions
 import TestSupport
 import UpstreamAPI
@@ -22,7 +23,7 @@ import UpstreamAPI
 /// The run traps if the app ever gets a line that is not a JSON object, or the daemon never comes to rest.
 final class Stage: Platform {
     enum Vendor: CaseIterable {
-        case lightstreamer, ably, dataBridges
+        case lightstreamer, ably, dataBridges, relay
 
         init(selectedBy byte: UInt8) { self = Self.allCases[Int(byte) % Self.allCases.count] }
     }
@@ -74,7 +75,8 @@ final class Stage: Platform {
             daemon.client(Self.app, sent: line.span)
         case "T", "B":
             guard let link = links.last(where: \.isOpen) else { return }
-            daemon.link(link.id, received: bytes.span, as: action == "T" ? .text : .binary)
+            let message = vendor == .relay && action == "T" ? bytes + [0x0A] : bytes
+            daemon.link(link.id, received: message.span, as: action == "T" ? .text : .binary)
         case "H", "E":
             guard let link = links.first(where: { !$0.isOpen }) else { return }
             let head = HTTPResponseHead(
@@ -154,13 +156,16 @@ final class Stage: Platform {
             case .ably: ["protocol": "ably", "address": "https://server.test", "key": "app.id:secret"]
             case .dataBridges:
                 ["protocol": "databridges", "address": "https://server.test/a", "appKey": "k", "appSecret": "s"]
+            case .relay: ["protocol": "rtproxy", "address": "https://server.test", "token": "0123456789abcdef"]
             }
         let table: JSONObject = [
             "clientBuffer": 4096, "maxFrameSize": "1MiB", "maxKeptEvents": 8, "http": ["listen": ":1"],
             "tokens": ["t": ["token": "0123456789abcdef"]],
             "servers": ["s": .object((server.object ?? [:]) + ["allow": [["token": "t", "grant": "subscribe"]]])],
         ]
-        let protocols: [any Upstream.Type] = [LightstreamerUpstream.self, AblyUpstream.self, DataBridgesUpstream.self]
+        let protocols: [any Upstream.Type] = [
+            LightstreamerUpstream.self, AblyUpstream.self, DataBridgesUpstream.self, RelayUpstream.self,
+        ]
         return try ProxySettings(reading: OptionReader(table), protocols: protocols, directory: "/")
     }
 
