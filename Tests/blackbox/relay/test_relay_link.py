@@ -461,3 +461,20 @@ def test_a_replay_keeps_its_recorded_times_gaps_and_stale_spells(start, mode):
     times = [event["recordedTime"] for event in twins.same_so_far() if "recordedTime" in event]
     assert times[-2:] == [1700000000000, 1700000000040]
     assert twins.far.status(SERVER)["detail"] == "finished"
+
+
+@lightstreamer
+@pytest.mark.parametrize("fault", ["cut", "lose_sessions", "wire"])
+def test_a_two_level_table_comes_back(pair, vendor, fault):
+    vendor.publish("x", px="1")
+    vendor.publish("book", key="x", command="ADD", n="1")
+    app = pair.relay.app()
+    sub = app.subscribe(SERVER, **BOOK, secondLevelFields=["px"])
+    app.event("update", lambda update: update["fields"]["px"] == "1")
+    pair.wire.cut() if fault == "wire" else getattr(vendor, fault)()
+    app.event("subscription", state="stale")
+    vendor.publish("x", px="2")
+    app.event("subscription", state="live")
+    app.event("update", lambda update: update["fields"]["px"] == "2")
+    assert table(app, sub) == {"x": {"n": "1", "px": "2"}}
+    assert bool(app.seen("gap")) == (fault != "cut")
