@@ -1,6 +1,7 @@
 """`python -m rtproxy.run`, and the import of `rtproxy.lightstreamer` without it."""
 
 import json
+import py_compile
 import subprocess
 import sys
 
@@ -15,6 +16,15 @@ from lightstreamer.client.ls_python_client_api import SubscriptionListener as Sa
 assert Same is SubscriptionListener and __name__ == "__main__"
 print(json.dumps([LightstreamerClient.LIB_NAME, __file__, sys.argv[1:]]))
 sys.exit(7)
+"""
+SAVES_AT_EXIT = """
+import atexit, pickle, sys
+class Order:
+    pass
+def save():
+    print(type(pickle.loads(pickle.dumps(Order()))).__name__, sys.argv, __builtins__.__name__)
+save()
+atexit.register(save)
 """
 CHILDREN = """
 import multiprocessing, subprocess, sys
@@ -75,6 +85,16 @@ def test_threads_of_the_program_outlast_its_last_line(folder):
     assert python("-m", "rtproxy.run", "bot.py", cwd=folder).stdout == "alive\n"
 
 
+@pytest.mark.parametrize("program", [["bot.py"], ["bot.pyc"], ["-m", "bot"], ["app"], ["-m", "app"]])
+def test_a_program_is_the_main_module_until_python_ends(folder, program):
+    (folder / "app").mkdir()
+    for name in ("bot.py", "app/__main__.py"):
+        (folder / name).write_text(SAVES_AT_EXIT, encoding="utf-8-sig", newline="\r\n")
+    py_compile.compile(folder / "bot.py", folder / "bot.pyc")
+    ours, pythons = python("-m", "rtproxy.run", *program, cwd=folder), python(*program, cwd=folder)
+    assert (ours.stdout, ours.stderr) == (pythons.stdout, "") and ours.stdout.count("Order") == 2
+
+
 def test_children_of_the_program_get_the_replacement_too(folder):
     (folder / "bot.py").write_text(CHILDREN)
     assert python("-m", "rtproxy.run", "bot.py", cwd=folder).stdout.split() == ["rtproxy", "rtproxy"]
@@ -82,7 +102,12 @@ def test_children_of_the_program_get_the_replacement_too(folder):
 
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
-    [([], "name the program"), (["python", "bot.py"], "there is no file 'python'"), (["--server=", "."], "empty")],
+    [
+        ([], "name the program"),
+        (["python", "bot.py"], "there is no file 'python'"),
+        ([sys.executable, "bot.py"], "leave out the Python"),
+        (["--server=", "."], "empty"),
+    ],
 )
 def test_mistakes_are_named(folder, arguments, complaint):
     result = python("-m", "rtproxy.run", *arguments, cwd=folder)

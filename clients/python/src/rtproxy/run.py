@@ -1,9 +1,13 @@
 """Runs a Python program that was written for Lightstreamer's SDK, with its data coming through rtproxyd."""
 
 import argparse
+import builtins
+import io
 import os
+import pkgutil
 import runpy
 import sys
+import types
 from pathlib import Path
 
 _REPLACEMENT = str(Path(__file__).resolve().with_name("_replacement"))
@@ -33,7 +37,25 @@ def _parse_arguments() -> argparse.Namespace:
         parser.error("--server and --socket must not be empty")
     if not arguments.is_module and not os.path.exists(program := arguments.command[0]):
         parser.error(f"there is no file {program!r}; give the Python file itself, as in: rtproxy-run bot.py")
+    if not arguments.is_module and os.path.realpath(program) == os.path.realpath(sys.executable):
+        parser.error("leave out the Python, as in: rtproxy-run bot.py; or choose it with: python -m rtproxy.run bot.py")
     return arguments
+
+
+def _run_as_main(program: str, is_module: bool) -> None:
+    """`run_path` and `run_module` take `__main__` back at the last line, while threads and `atexit` still need it."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module)["__builtins__"] = builtins
+    path = os.path.abspath(program)
+    if is_module:
+        runpy._run_module_as_main(program)  # type: ignore[attr-defined]  # It is what `python -m` calls.
+    elif pkgutil.get_importer(path):  # A folder or a zip file.
+        sys.path.insert(0, path)
+        runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
+    else:
+        module.__file__ = path
+        content = Path(path).read_bytes()
+        exec(pkgutil.read_code(io.BytesIO(content)) or compile(content, path, "exec"), vars(module))
 
 
 def main() -> None:
@@ -51,10 +73,7 @@ def main() -> None:
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path[0] = os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(program))
     sys.path.insert(1, _REPLACEMENT)
-    if arguments.is_module:
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(os.path.abspath(program), run_name="__main__")
+    _run_as_main(program, arguments.is_module)
 
 
 if __name__ == "__main__":
