@@ -8,6 +8,8 @@ import signal
 import pytest
 from harness import ROOT, server_table, wait_until
 from harness.fake_systemd import FakeSystemd
+from harness.ports import free_port
+from harness.toml import toml_table
 from harness.users import NOBODY
 from harness.vendors import table_for
 from sdk_driver import CONNECTED, WILL_RETRY
@@ -222,9 +224,10 @@ def test_second_levels_end_with_their_rows_and_come_back_with_a_session(lightstr
     wait_until(lambda: not lightstreamer.subscriptions("m1"), "the second level's end")
 
 
-def test_the_positions_of_a_schema_are_known_in_on_subscription(lightstreamer, bot):
+@pytest.mark.parametrize("keys", [[], ["k"]])
+def test_the_positions_of_a_schema_are_known_in_on_subscription(lightstreamer, bot, keys):
     lightstreamer.configure(schemas={"all": ["n", "command", "key"]})
-    lightstreamer.publish("c1", key="k", command="ADD", n="1")
+    lightstreamer.publish_all("c1", [{"key": key, "command": "ADD", "n": key} for key in keys])
     bot.run("""
         class Asking(SubscriptionListener):
             def onSubscription(self):
@@ -331,9 +334,34 @@ def test_access_rules_hold(lightstreamer, folder, start_prices, start_bot):
     assert lightstreamer.requests(op="add") == lightstreamer.messages() == []
 
 
-def test_a_recording_can_take_the_servers_place(start_daemon, start_bot):
-    daemon = start_daemon(server_table("tape", protocol="replay", file=ROOT / "config/examples/sample.jsonl"))
-    bot = start_bot(daemon, "tape")
+def start_relay(start_daemon, connect="always", **of_the_hub):
+    """Returns the relay of a new hub. Both call their server "prices"."""
+    listen, token = f"127.0.0.1:{free_port()}", "the-token-of-the-relay-0123456789"
+    door = toml_table("http", {"listen": listen}) + toml_table("tokens.relay", {"token": token})
+    allow = [{"token": "relay", "grant": ["subscribe", "send"]}]
+    start_daemon(door + server_table("prices", connect=connect, allow=allow, **of_the_hub))
+    options = {"protocol": "rtproxy", "address": f"http://{listen}", "token": token}
+    return start_daemon(server_table("prices", connect=connect, **options))
+
+
+@pytest.mark.parametrize("connect", ["always", "on-demand"])
+def test_a_relay_can_take_the_servers_place(lightstreamer, start_daemon, start_bot, connect):
+    lightstreamer.publish("m1", n="1")
+    relay = start_relay(start_daemon, connect, protocol="lightstreamer", address=lightstreamer.address)
+    for server in ("prices", None):
+        bot = start_bot(relay, server)
+        bot.connect()
+        bot.subscribe("s", "MERGE", ["m1"], ["n"])
+        wait_for_story(bot, "s", "onSubscription", "[1]")
+        bot.run("client.sendMessage('BUY', None, None, Recorder('m'))")
+        bot.wait("m", "onProcessed", "BUY")
+
+
+@pytest.mark.parametrize("is_relayed", [False, True])
+@pytest.mark.parametrize("connect", ["always", "on-demand"])
+def test_a_recording_can_take_the_servers_place(start_daemon, start_bot, connect, is_relayed):
+    tape = {"protocol": "replay", "file": ROOT / "config/examples/sample.jsonl", "connect": connect}
+    bot = start_bot(start_relay(start_daemon, **tape) if is_relayed else start_daemon(server_table("prices", **tape)))
     bot.connect()
     bot.subscribe("s", "MERGE", ["item1"], ["bid"])
     assert float(bot.wait_for_updates("s", 1)[0]["fields"]["bid"]) > 0

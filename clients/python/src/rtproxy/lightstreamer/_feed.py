@@ -20,6 +20,7 @@ class Receiver:
 
     __slots__ = ()
 
+    def shaped(self, shape: Object) -> None: ...
     def began(self) -> None: ...
     def ended(self) -> None: ...
     def failed(self, code: int, message: str) -> None: ...
@@ -158,6 +159,8 @@ class Feed:
 
     def _state_changed(self, line: Object) -> None:
         self._is_live = line["state"] == "live"
+        if "shape" in line:
+            self._receiver.shaped(line["shape"])
         if line["state"] == "failed":
             self._fail(line["error"])
         elif not self._is_live:

@@ -29,6 +29,9 @@ class Items(Receiver):
         self.is_active = False
         self.feed.close()
 
+    def shaped(self, shape: Object) -> None:
+        self.layout = Layout.of(self.terms.first_level.fields, shape["fields"])
+
     def began(self) -> None:
         self.tell("onSubscription")
 
@@ -47,8 +50,6 @@ class Items(Receiver):
         item, values, is_snapshot = line["item"], line["fields"], line["snapshot"]
         before = self.latest.get(item, NO_VALUES)
         self.latest[item] = values
-        if not self.layout.keys:
-            self.layout = Layout.of(None, values)
         # The daemon sends an item's state again after a slow spell, for one. To the program that is just an update.
         if is_snapshot and before and self.terms.mode == "MERGE":
             if values == before:

@@ -35,6 +35,11 @@ def _say_once_who_connects(server: str) -> None:
     )
 
 
+def _source(server: Object) -> str:
+    """The vendor's protocol, also behind a relay."""
+    return str(server.get("source") or server["protocol"])
+
+
 class Session:
     def __init__(self, server: str | None) -> None:
         self.listeners = _events.Listeners()
@@ -43,6 +48,7 @@ class Session:
         self.status = DISCONNECTED
         self._named_server = server or os.environ.get("RTPROXY_SERVER") or None
         self._server = ""
+        self._is_recording = False
         self._messages = Messages()
         self._link: Link | None = None
         self._server_status = DISCONNECTED
@@ -101,27 +107,32 @@ class Session:
             self._refused(reply["error"])
             return
         # A recording stands in for a Lightstreamer server only if it is named.
-        servers = [server for server in reply["servers"] if self._named_server or server["protocol"] == "lightstreamer"]
+        servers = [server for server in reply["servers"] if self._named_server or _source(server) == "lightstreamer"]
         if len(servers) != 1:
             names = ", ".join(server["name"] for server in servers)
             found = f"the Lightstreamer servers {names}" if names else "no Lightstreamer server that this user may use"
             self._fail({"message": f"rtproxyd has {found}; name one with --server or RTPROXY_SERVER"})
             return
         assert self._link
-        self._server = servers[0]["name"]
+        self._server, self._is_recording = servers[0]["name"], _source(servers[0]) == "replay"
         _say_once_who_connects(self._server)
         server = {"server": self._server}
-        # A ping wakes an on-demand server, and any request to it keeps it connected while the link is open.
+        # A ping wakes an on-demand server, and any request that it takes keeps it connected while the link is open.
         if servers[0]["state"] != "connected":
             self._link.request("ping", server)
-        self._link.request("options", server, self._prepared)
-        self._link.request("watch", server, self._prepared)
+        self._link.request("options", server, self._options_came)
+        self._link.request("watch", server, self._watch_began)
 
-    def _prepared(self, reply: Object) -> None:
+    def _options_came(self, reply: Object) -> None:
+        assert self._link
         if reply["ok"]:
-            self.properties.hear(reply.get("options", {}))
-        elif reply["error"]["code"] in ("forbidden", "unknown_server"):
-            self._fail(reply["error"])
+            self.properties.hear(reply["options"])
+        else:  # A relay shows none.
+            self._link.request("ping", {"server": self._server})
+
+    def _watch_began(self, reply: Object) -> None:
+        if not reply["ok"]:
+            self._refused(reply["error"])
 
     def _refused(self, error: Object) -> None:
         if error["code"] == "limit":
@@ -140,7 +151,7 @@ class Session:
         code = error and error["code"]
         if error and (code == "unknown_server" or state == "failed" and code != "session_limit" and retry_in is None):
             self._fail(error)
-        elif state == "connected":
+        elif state == "connected" or self._is_recording and not error:  # Only a subscription wakes a recording.
             self._connected(detail if detail and detail.startswith(("CONNECTED:", _STALLED)) else None)
         elif state in ("initialized", "connecting"):
             # A daemon that has been restarted takes up its session again, so the subscriptions stand.

@@ -10,6 +10,7 @@ from .update import Layout, Values, second_level_key
 
 _KEY_IS_NO_ITEM = 14
 """The vendor's code for a key that cannot be subscribed to."""
+_SPECIAL_FIELDS = ("key", "command")
 
 
 class Tables(Items):
@@ -20,27 +21,13 @@ class Tables(Items):
         self.second_layout = Layout.of(terms.second_level.fields)
         self.row_layout = self._joined_layout()
         fields = terms.first_level.fields or []
-        # The daemon does not say where a schema has these two, so each update narrows down the possible positions.
-        self.positions = {name: [fields.index(name) + 1] if fields else [] for name in ("key", "command")}
-        self._held: list[tuple[str, tuple[object, ...]]] | None = None
+        self.positions = {name: fields.index(name) + 1 for name in _SPECIAL_FIELDS if fields}
 
-    def began(self) -> None:
-        # Programs ask for a schema's positions in `onSubscription`, which therefore waits for the snapshot to start.
-        if not self.positions["key"] and self.terms.snapshot == "yes":
-            self._held = []
-        super().began()
-
-    def tell(self, method: str, *arguments: object) -> None:
-        if self._held is not None and method in ("onSubscription", "onRealMaxFrequency"):
-            self._held.append((method, arguments))
-        else:
-            self._release_held()
-            super().tell(method, *arguments)
-
-    def _release_held(self) -> None:
-        held, self._held = self._held or [], None
-        for method, arguments in held:
-            self.tell(method, *arguments)
+    def shaped(self, shape: Object) -> None:
+        super().shaped(shape)
+        if not self.terms.first_level.fields:
+            self.positions = {name: shape[name] for name in _SPECIAL_FIELDS}
+            self.row_layout = self._joined_layout()
 
     def ended(self) -> None:
         for item in list(self.rows):
@@ -64,8 +51,6 @@ class Tables(Items):
 
     def updated(self, line: Object) -> None:
         item, key, values, is_snapshot = line["item"], line["key"], line["fields"], line["snapshot"]
-        if not self.terms.first_level.fields:
-            self._learn_schema(line)
         self.latest[item] = values
         rows = self.rows.setdefault(item, {})
         if line["command"] == "DELETE":
@@ -84,21 +69,11 @@ class Tables(Items):
 
     def key_of(self, name: str) -> str:
         """Where the field "key" or "command" is among a row's values."""
-        return self.layout.keys[self.positions[name][0] - 1]
+        return self.layout.keys[self.positions[name] - 1]
 
-    def _learn_schema(self, line: Object) -> None:
-        if not self.layout.keys:
-            self.layout = Layout.of(None, line["fields"])
-            self.row_layout = self._joined_layout()
-        for name, possible in self.positions.items():
-            fitting = [n for n, value in enumerate(line["fields"].values(), 1) if value == line[name]]
-            possible[:] = [n for n in fitting if n in possible] or fitting
-        self._release_held()
-
-    def learn_second_schema(self, values: Values) -> None:
-        if not self.second_layout.keys:
-            self.second_layout = Layout.of(None, values)
-            self.row_layout = self._joined_layout()
+    def second_level_shaped(self, shape: Object) -> None:
+        self.second_layout = Layout.of(self.terms.second_level.fields, shape["fields"])
+        self.row_layout = self._joined_layout()
 
     def _joined_layout(self) -> Layout:
         is_joined = self.terms.second_level.is_given and self.layout.keys
@@ -131,8 +106,10 @@ class Row(Receiver):
         if self._feed:
             self._feed.close()
 
+    def shaped(self, shape: Object) -> None:
+        self._tables.second_level_shaped(shape)
+
     def updated(self, line: Object) -> None:
-        self._tables.learn_second_schema(line["fields"])
         values = {second_level_key(key): value for key, value in line["fields"].items()}
         is_snapshot, self._has_begun = line["snapshot"] and not self._has_begun, True
         self.change(values | {self._tables.key_of("command"): "UPDATE"}, is_snapshot)

@@ -55,8 +55,8 @@ class SubscriptionState:
     def position(self, name: str) -> int:
         self.require_command()
         with _events.lock:
-            if isinstance(tables := self.items, Tables) and tables.positions[name]:
-                return tables.positions[name][0]
+            if isinstance(tables := self.items, Tables) and name in tables.positions:
+                return tables.positions[name]
         raise IllegalStateException(f"the position of the field {name!r} is not known yet")
 
     def find_item(self, item: str | int) -> str:

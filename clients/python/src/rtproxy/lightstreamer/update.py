@@ -24,18 +24,18 @@ class Layout:
         self.key_of: dict[str | int, str] = {**dict(enumerate(keys, 1)), **self.key_by_name}  # type: ignore[dict-item]
 
     @classmethod
-    def of(cls, fields: Sequence[str] | None, values: Values | None = None) -> Layout:
-        """For a list of fields, or else for a schema, whose length shows in its values."""
+    def of(cls, fields: Sequence[str] | None, count: int = 0) -> Layout:
+        """For a list of fields, or else for a schema, whose `count` of fields comes with its confirmation."""
         if fields:
             return cls(fields, fields)
-        return cls(list(values or ()), [None] * len(values or ()), is_complete=values is not None)
+        return cls([str(position) for position in range(1, count + 1)], [None] * count, is_complete=count > 0)
 
     def joined(self, second_level: Layout) -> Layout:
         keys = [*self.keys, *map(second_level_key, second_level.keys)]
         return Layout(keys, [*self.names, *second_level.names], is_complete=second_level._is_complete)
 
     def find(self, field: str | int) -> str:
-        """The key, which for a position of a schema that has brought no values yet leads to none."""
+        """The key, which for a position of a schema that is not confirmed yet leads to none."""
         if (key := self.key_of.get(field)) is not None:
             return key
         if isinstance(field, int):
