@@ -166,21 +166,25 @@ final class Membership {
     func write(about subject: String, _ transaction: Transaction) {
         guard isValid, writing.insert(subject).inserted else { return }
         let request = transaction.request(since: latest, prefix: prefix)
-        call("kv/txn", request, otherwise: { [self] in writing.remove(subject) }) { [self] answer in
+        call("kv/txn", request) { [self] answer in
             writing.remove(subject)
             var range = answer["responses"]?.array?.last?["response_range"]?.object
             range?["header"] = answer["header"]
             if let range { take(.object(range)) }
+        } otherwise: { [self] in
+            writing.remove(subject)
         }
     }
 
     private func refresh() {
         isReadDue = isReading
         guard !exchange(&isReading, with: true) else { return }
-        call("kv/range", Transaction.range(under: prefix), otherwise: { [self] in isReading = false }) { [self] range in
+        call("kv/range", Transaction.range(under: prefix)) { [self] range in
             isReading = false
             take(range)
             if isReadDue { refresh() }
+        } otherwise: { [self] in
+            isReading = false
         }
     }
 
@@ -192,8 +196,8 @@ final class Membership {
 
     /// Answers that come after the lease has changed are dropped. A refusal with the code `accepting` counts as an empty one.
     private func call(
-        _ path: String, _ body: JSON, accepting: Int? = nil, otherwise: @escaping () -> Void = {},
-        then use: @escaping (JSON) -> Void
+        _ path: String, _ body: JSON, accepting: Int? = nil, then use: @escaping (JSON) -> Void,
+        otherwise: @escaping () -> Void = {}
     ) {
         etcd.call(path, body) { [self, lease] result in
             guard lease == self.lease, !isLeaving else { return }
