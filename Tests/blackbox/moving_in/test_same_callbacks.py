@@ -305,6 +305,53 @@ def listeners(bot, server):
     publish_each(bot, server, "second", "r1", {"n": "2"})
 
 
+@scenario
+def coroutines_in_a_listener(bot, server):
+    """Version 1.0 allows only the first way, and 2.2 only the second."""
+    bot.connect()
+    bot.run("""
+        import asyncio
+        async def notify(way):
+            say('notified', way)
+        class Notifier(SubscriptionListener):
+            def onItemUpdate(self, update):
+                try:
+                    asyncio.run(notify('run'))
+                except RuntimeError:
+                    asyncio.create_task(notify('create_task'))
+        s = Subscription('MERGE', ['m1'], ['a'])
+        s.addListener(Notifier())
+        client.subscribe(s)
+    """)
+    bot.wait("notified")
+    server.publish("m1", a="2")
+    bot.wait("notified", times=2)
+
+
+@scenario
+def getters_beside_a_busy_listener(bot, server):
+    bot.connect()
+    bot.subscribe("m", "MERGE", ["m1"], ["a"])
+    bot.wait_for_updates("m", 1)
+    bot.subscribe("c", "COMMAND", ["c1"], TABLE)
+    bot.wait("c", "onEndOfSnapshot")
+    bot.run("""
+        import time
+        class Busy(ClientListener):
+            def onListenStart(self):
+                for step, getter in enumerate([lambda: m.getValue(1, 'a'), lambda: c.getCommandValue(1, 'k', 'n')]):
+                    say('busy', step)
+                    while not getter():
+                        time.sleep(0.01)
+        client.addListener(Busy())
+    """)
+    bot.wait("busy", 0)
+    server.publish("m1", a="1")
+    bot.wait("busy", 1)
+    server.publish("c1", row("ADD", "k", "1"))
+    bot.wait_for_updates("c", 1)
+
+
 def record(bot, steps, server):
     steps(bot, server)
     # Callbacks are made in order, so this one follows all that the steps have caused.
@@ -331,17 +378,21 @@ def test_the_same_as_version_2(steps, start_lightstreamer, start_daemon, start_p
     compare(record(vendors, steps, direct), record(ours, steps, shared))
 
 
-def test_the_same_as_version_1(start_lightstreamer, lightstreamer, prices, start_program):
-    def steps(bot, server):
-        command(bot, server)
-        bot.run("""
-            class Outcomes(ClientMessageListener):
-                def onProcessed(self, msg):
-                    say('m', msg)
-            client.sendMessage('echo 1', 'orders', -1, Outcomes(), False)
-        """)
-        bot.wait("m", "echo 1")
+def an_outcome_without_a_response(bot, server):
+    command(bot, server)
+    bot.run("""
+        class Outcomes(ClientMessageListener):
+            def onProcessed(self, msg):
+                say('m', msg)
+        client.sendMessage('echo 1', 'orders', -1, Outcomes(), False)
+    """)
+    bot.wait("m", "echo 1")
 
+
+@pytest.mark.parametrize(
+    "steps", [an_outcome_without_a_response, coroutines_in_a_listener], ids=lambda steps: steps.__name__
+)
+def test_the_same_as_version_1(steps, start_lightstreamer, lightstreamer, prices, start_program):
     direct = start_lightstreamer()
     vendors = start_program(ig_python(), PROGRAM, address=direct.address)
     ours = start_program(*runner(prices.socket_path, python=ig_python()), PROGRAM)

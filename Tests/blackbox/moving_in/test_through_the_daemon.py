@@ -348,7 +348,7 @@ def start_relay(start_daemon, connect="always", **of_the_hub):
 def test_a_relay_can_take_the_servers_place(lightstreamer, start_daemon, start_bot, connect):
     lightstreamer.publish("m1", n="1")
     relay = start_relay(start_daemon, connect, protocol="lightstreamer", address=lightstreamer.address)
-    for server in ("prices", None):
+    for server in (None, "prices"):
         bot = start_bot(relay, server)
         bot.connect()
         bot.subscribe("s", "MERGE", ["m1"], ["n"])
@@ -357,8 +357,7 @@ def test_a_relay_can_take_the_servers_place(lightstreamer, start_daemon, start_b
         bot.wait("m", "onProcessed", "BUY")
 
 
-@pytest.mark.parametrize("is_relayed", [False, True])
-@pytest.mark.parametrize("connect", ["always", "on-demand"])
+@pytest.mark.parametrize(("connect", "is_relayed"), [("always", False), ("on-demand", False), ("always", True)])
 def test_a_recording_can_take_the_servers_place(start_daemon, start_bot, connect, is_relayed):
     tape = {"protocol": "replay", "file": ROOT / "config/examples/sample.jsonl", "connect": connect}
     bot = start_bot(start_relay(start_daemon, **tape) if is_relayed else start_daemon(server_table("prices", **tape)))

@@ -5,6 +5,7 @@ It reads between callbacks, so a slow listener leaves its backlog with the daemo
 
 import asyncio
 import functools
+import importlib.metadata
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -23,8 +24,18 @@ _is_calling = False
 def loop() -> asyncio.AbstractEventLoop:
     """Call it under the lock. As in the vendor's SDK, the thread does not keep the program alive."""
     created = asyncio.new_event_loop()
+    if _listeners_expect_a_plain_thread():
+        created.call_soon(asyncio.events._set_running_loop, None)
     threading.Thread(target=created.run_forever, name="rtproxy-events", daemon=True).start()
     return created
+
+
+def _listeners_expect_a_plain_thread() -> bool:
+    """They may call `asyncio.run` under the vendor's SDK before 2.1, and only `asyncio.create_task` since then."""
+    try:
+        return importlib.metadata.version("lightstreamer-client-lib").startswith(("1.", "2.0."))
+    except importlib.metadata.PackageNotFoundError:
+        return False
 
 
 def call(listener: object, method: str, *arguments: object) -> None:

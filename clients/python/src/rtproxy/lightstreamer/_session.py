@@ -36,8 +36,12 @@ def _say_once_who_connects(server: str) -> None:
 
 
 def _source(server: Object) -> str:
-    """The vendor's protocol, also behind a relay."""
+    """The vendor's protocol, also behind a relay. One that has yet to reach its hub gives "rtproxy"."""
     return str(server.get("source") or server["protocol"])
+
+
+def _of_protocol(servers: list[Object], protocol: str) -> list[Object]:
+    return [server for server in servers if _source(server) == protocol]
 
 
 class Session:
@@ -106,8 +110,9 @@ class Session:
         if not reply["ok"]:
             self._refused(reply["error"])
             return
-        # A recording stands in for a Lightstreamer server only if it is named.
-        servers = [server for server in reply["servers"] if self._named_server or _source(server) == "lightstreamer"]
+        servers = reply["servers"]
+        if not self._named_server:  # A recording stands in for a Lightstreamer server only if it is named.
+            servers = _of_protocol(servers, "lightstreamer") or _of_protocol(servers, "rtproxy")
         if len(servers) != 1:
             names = ", ".join(server["name"] for server in servers)
             found = f"the Lightstreamer servers {names}" if names else "no Lightstreamer server that this user may use"

@@ -28,6 +28,12 @@ class SubscriptionState:
         items = self._items
         return items if items and items.is_active else None
 
+    def caught_up_items(self) -> Items | None:
+        """For a getter, which must not stand still while a listener runs. Call it under the lock."""
+        if items := self.items:
+            items.feeds.catch_up()
+        return self.items
+
     def activate(self, owner: Subscription, feeds: Feeds) -> None:
         terms = self.terms
         if self.items:
@@ -104,8 +110,7 @@ class Subscription:
     def isSubscribed(self) -> bool:
         """From `onSubscription` until `onUnsubscription`."""
         with _events.lock:
-            if items := self._rtproxy.items:
-                items.feeds.catch_up()
+            items = self._rtproxy.caught_up_items()
             return items is not None and items.feed.is_subscribed
 
     def getMode(self) -> str:
@@ -219,10 +224,10 @@ class Subscription:
         level.adapter = checked_name(dataAdapter)
 
     def getValue(self, itemNameOrPos: str | int, fieldNameOrPos: str | int) -> str | None:
-        """The latest value that has been read from the daemon, or None."""
+        """The latest value, or None."""
         state = self._rtproxy
         with _events.lock:
-            item, items = state.find_item(itemNameOrPos), state.items
+            item, items = state.find_item(itemNameOrPos), state.caught_up_items()
             key = (items.layout if items else state.expected_layout()).find(fieldNameOrPos)
             return items.latest.get(item, {}).get(key) if items else None
 
@@ -232,7 +237,7 @@ class Subscription:
         state.require_command()
         with _events.lock:
             item = state.find_item(itemNameOrPos)
-            if not isinstance(tables := state.items, Tables):
+            if not isinstance(tables := state.caught_up_items(), Tables):
                 state.expected_layout().find(fieldNameOrPos)
                 return None
             key, row = tables.row_layout.find(fieldNameOrPos), tables.rows.get(item, {}).get(keyValue)
