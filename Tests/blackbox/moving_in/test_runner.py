@@ -104,7 +104,10 @@ def test_children_of_the_program_get_the_replacement_too(folder):
     ("arguments", "complaint"),
     [
         ([], "name the program"),
-        (["python", "bot.py"], "there is no file 'python'"),
+        (["bot.py"], "there is no file 'bot.py'"),
+        (["-u", "bot.py"], "python -u -m rtproxy.run"),
+        (["python", "bot.py"], "leave out the Python"),
+        (["/usr/bin/python3", "bot.py"], "leave out the Python"),
         ([sys.executable, "bot.py"], "leave out the Python"),
         (["--server=", "."], "empty"),
     ],

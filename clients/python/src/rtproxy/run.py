@@ -5,6 +5,7 @@ import builtins
 import io
 import os
 import pkgutil
+import re
 import runpy
 import sys
 import types
@@ -28,17 +29,21 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--socket", metavar="PATH", help="by default $RTPROXY_SOCKET, or /run/rtproxy.sock")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM", help="all that follows it is its own")
-    arguments = parser.parse_args()
+    arguments, unknown = parser.parse_known_args()
+    if unknown:
+        parser.error(f"there is no option {unknown[0]}; give Python's own as in: python -u -m rtproxy.run bot.py")
     if arguments.command[:1] == ["--"]:
         del arguments.command[0]
     if not arguments.command:
         parser.error("name the program to run, as in: rtproxy-run --server ig bot.py")
     if arguments.server == "" or arguments.socket == "":
         parser.error("--server and --socket must not be empty")
-    if not arguments.is_module and not os.path.exists(program := arguments.command[0]):
-        parser.error(f"there is no file {program!r}; give the Python file itself, as in: rtproxy-run bot.py")
-    if not arguments.is_module and os.path.realpath(program) == os.path.realpath(sys.executable):
+    if arguments.is_module or os.path.isdir(program := arguments.command[0]):
+        return arguments
+    if re.fullmatch(r"python[\d.]*", os.path.basename(program)):
         parser.error("leave out the Python, as in: rtproxy-run bot.py; or choose it with: python -m rtproxy.run bot.py")
+    if not os.path.exists(program):
+        parser.error(f"there is no file {program!r}; give the Python file itself, as in: rtproxy-run bot.py")
     return arguments
 
 
