@@ -12,6 +12,13 @@ final class ConcealingTests: XCTestCase {
         }
     }
 
+    func testASecretIsFoundAtTheEdgesAndAfterAFalseStart() {
+        let masked = [
+            "": "", "aab": "aab", "aaabc": "a[secret]", "aabcaabc": "[secret][secret]", "aabc aab": "[secret] aab",
+        ]
+        for (text, expected) in masked { XCTAssertEqual(text.concealing(["aabc"]), expected) }
+    }
+
     func testASecretThatLooksEscapedIsFoundToo() {
         for spelling in ["p%25ss", "p%2525ss"] { XCTAssertEqual(spelling.concealing(["p%25ss"]), "[secret]", spelling) }
     }

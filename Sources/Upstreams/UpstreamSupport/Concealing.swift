@@ -1,4 +1,5 @@
 import Codecs
+import Glibc
 
 extension String {
     /// A server's text without these secrets. It may quote a request, so each is sought as a request spells it, too.
@@ -8,10 +9,36 @@ extension String {
         // The longest go first, since one secret may hold another.
         let text = forms.sorted { $0.utf8.count > $1.utf8.count }.reduce(Array(utf8)) { text, secret in
             // A secret may itself hold what looks like an escape, so its usual forms are sought first.
-            let rest = [secret, Percent.encode(secret)].reduce(text) { $0.replacing($1.utf8, with: EscapedText.mask) }
+            let rest = [secret, Percent.encode(secret)].reduce(text) { $0.masking(exactly: Array($1.utf8)) }
             return EscapedText(bytes: rest).masking(Array(secret.utf8))
         }
         return String(decoding: text, as: UTF8.self)
+    }
+}
+
+/// The text can be megabytes, and the standard library's search takes about a second for each.
+extension [UInt8] {
+    fileprivate func masking(exactly secret: [UInt8]) -> [UInt8] {
+        var (output, start) = ([UInt8](), 0)
+        while let found = position(of: secret, from: start) {
+            output += self[start..<found] + EscapedText.mask
+            start = found + secret.count
+        }
+        return start == 0 ? self : output + self[start...]
+    }
+
+    fileprivate func position(of part: [UInt8], from start: Int = 0) -> Int? {
+        withUnsafeBytes { text in
+            guard let base = text.baseAddress, let first = part.first else { return nil }
+            let end = text.count - part.count + 1
+            var next = start
+            while next < end, let found = memchr(base + next, Int32(first), end - next) {
+                next = UnsafeRawPointer(found) - base
+                if memcmp(found, part, part.count) == 0 { return next }
+                next += 1
+            }
+            return nil
+        }
     }
 }
 
@@ -22,7 +49,7 @@ private struct EscapedText {
     let bytes: [UInt8]
 
     func masking(_ secret: [UInt8]) -> [UInt8] {
-        guard bytes.contains(where: { $0 == UInt8(ascii: "%") || $0 == UInt8(ascii: "\\") }) else { return bytes }
+        guard #"%\"#.utf8.contains(where: { bytes.position(of: [$0]) != nil }) else { return bytes }
         var (output, position) = ([UInt8](), 0)
         while position < bytes.count {
             if let end = end(of: secret, at: position) {
