@@ -3,8 +3,9 @@ import UpstreamAPI
 
 /// Serves recordings as if they were a server. It plays while anything is subscribed, and starts from the beginning
 /// for the first subscriber, so that an app under test sees all of it.
-public final class ReplayUpstream: TableUpstream, ChannelUpstream {
+public final class ReplayUpstream: TableUpstream, ChannelUpstream, OperatingUpstream {
     public static let protocolName = "replay"
+    public static let operations: [OperationKind] = ["ping"]
 
     private enum Phase {
         case ready
@@ -109,6 +110,24 @@ public final class ReplayUpstream: TableUpstream, ChannelUpstream {
             !staleParts.isEmpty && audience.feeds.contains { !$0.selection.parts.isDisjoint(with: staleParts) }
         context.report(.status(UpstreamStatus(.connected, detail: detail, isStalled: isStale || phase == .finished)))
     }
+
+    // MARK: Operations
+
+    /// There is only `ping`, with which relays and apps wake a server that connects on demand.
+    public func prepare(_ operation: Operation) throws(ProxyError) -> PreparedOperation {
+        var arguments = operation.arguments
+        _ = try arguments.positiveDuration("timeout")
+        try arguments.finish()
+        return PreparedOperation(.anyGrant) { [self] _ throws(ProxyError) in
+            guard isConnected else { throw ProxyError(.notConnected, "the server is not connected") }
+            context.report(.reply(operation.id, members: ["rtt": 0]))
+        }
+    }
+
+    public var heldResources: [String: Int] { [:] }
+    public func withdraw(_ operations: Set<OperationID>, because error: ProxyError) {}
+    public func lastingAccess(of client: ClientID) -> [AccessNeed] { [] }
+    public func clientLeft(_ client: ClientID) {}
 
     // MARK: Steps
 

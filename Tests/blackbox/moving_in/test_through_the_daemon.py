@@ -357,7 +357,8 @@ def test_a_relay_can_take_the_servers_place(lightstreamer, start_daemon, start_b
         bot.wait("m", "onProcessed", "BUY")
 
 
-@pytest.mark.parametrize(("connect", "is_relayed"), [("always", False), ("on-demand", False), ("always", True)])
+@pytest.mark.parametrize("connect", ["always", "on-demand"])
+@pytest.mark.parametrize("is_relayed", [False, True])
 def test_a_recording_can_take_the_servers_place(start_daemon, start_bot, connect, is_relayed):
     tape = {"protocol": "replay", "file": ROOT / "config/examples/sample.jsonl", "connect": connect}
     bot = start_bot(start_relay(start_daemon, **tape) if is_relayed else start_daemon(server_table("prices", **tape)))

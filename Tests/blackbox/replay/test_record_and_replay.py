@@ -52,6 +52,16 @@ def test_a_channel_loops_with_its_data_and_members(start_daemon):
     assert app.error("send", server="r", channel="news", data="x")["code"] == "unsupported"
 
 
+def test_a_ping_wakes_a_recording_that_connects_on_demand(start_daemon):
+    recording = '{"format":"rtproxy-recording","version":1,"channel":"news"}\n{"at":0,"event":"message","data":"x"}\n'
+    app = replay(start_daemon, recording, connect="on-demand").app()
+    assert app.status("r")["state"] == "initialized"
+    assert app.ok("ping", server="r")["rtt"] == 0
+    assert app.status("r")["state"] == "connected"
+    app.ok("disconnect", server="r")
+    assert app.error("ping", server="r")["code"] == "not_connected"
+
+
 def test_record_overwrites_nothing(prices, folder):
     (folder / "old").write_text("precious")
     result = prices.rtctl("record", "prices", "a", "--fields", "n", "--output", folder / "old")

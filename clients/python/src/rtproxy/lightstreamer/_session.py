@@ -52,7 +52,6 @@ class Session:
         self.status = DISCONNECTED
         self._named_server = server or os.environ.get("RTPROXY_SERVER") or None
         self._server = ""
-        self._is_recording = False
         self._messages = Messages()
         self._link: Link | None = None
         self._server_status = DISCONNECTED
@@ -119,7 +118,7 @@ class Session:
             self._fail({"message": f"rtproxyd has {found}; name one with --server or RTPROXY_SERVER"})
             return
         assert self._link
-        self._server, self._is_recording = servers[0]["name"], _source(servers[0]) == "replay"
+        self._server = servers[0]["name"]
         _say_once_who_connects(self._server)
         server = {"server": self._server}
         # A ping wakes an on-demand server, and any request that it takes keeps it connected while the link is open.
@@ -156,7 +155,7 @@ class Session:
         code = error and error["code"]
         if error and (code == "unknown_server" or state == "failed" and code != "session_limit" and retry_in is None):
             self._fail(error)
-        elif state == "connected" or self._is_recording and not error:  # Only a subscription wakes a recording.
+        elif state == "connected":
             self._connected(detail if detail and detail.startswith(("CONNECTED:", _STALLED)) else None)
         elif state in ("initialized", "connecting"):
             # A daemon that has been restarted takes up its session again, so the subscriptions stand.
