@@ -42,19 +42,19 @@ public struct ConfigurationFile {
         let files = SecretFiles(
             configurationFolder: folder, credentialsFolder: credentialsFolder, renewed: credentials)
         do {
-            var settings = try read(document.root, of: document, in: folder) { name, isOneLine throws(ProxyError) in
+            var settings = try read(document.root, of: document, in: folder, check: check) {
+                name, isOneLine throws(ProxyError) in
                 let secret = try files.load(name, isOneLine: isOneLine)
                 copy.secrets[name] = secret
                 return secret
             }
-            try check(settings)
             let names = MachineNames(in: document.root)
             settings.warnings += names.absences.map { locate($0.problem, at: $0.keys, in: document).description }
             settings.notApplied = files.outOfReach(
                 names: Array(copy.secrets.keys), hasCommand: names.hasProgram, isRenewedNow: areCurrent)
             return (settings, copy)
         } catch {
-            throw locate(misplacement(behind: error) ?? error.message, at: error.keyPath, in: document)
+            throw locate(error.message, at: error.keyPath, in: document)
         }
     }
 
@@ -65,7 +65,8 @@ public struct ConfigurationFile {
         var (root, omissions) = (document.root, [String]())
         while true {
             do {
-                var settings = try read(root, of: document, in: copy.folder) { name, _ throws(ProxyError) in
+                var settings = try read(root, of: document, in: copy.folder) {
+                    name, _ throws(ProxyError) in
                     guard let secret = copy.secrets[name] else { throw ProxyError(.badRequest, "it was not kept") }
                     return secret
                 }
@@ -86,33 +87,29 @@ public struct ConfigurationFile {
 
     private func read(
         _ root: JSONObject, of document: TOMLDocument, in folder: String,
-        loadSecret: @escaping OptionReader.SecretLoader
+        check: (ProxySettings) throws(ProxyError) -> Void = { _ in }, loadSecret: @escaping OptionReader.SecretLoader
     ) throws(ProxyError) -> ProxySettings {
         var warnings: [String] = []
+        var misplaced: ProxyError?
         let options = OptionReader(root, loadSecret: loadSecret) { keys, remark in
-            let advice: String? =
-                switch remark {
-                case .bareDuration(let seconds): DurationAdvice.warning(key: keys.last ?? "", seconds: seconds)
-                case .warning(let text): text
-                }
+            var advice: String?
+            switch remark {
+            case .bareDuration(let seconds): advice = DurationAdvice.warning(key: keys.last ?? "", seconds: seconds)
+            case .warning(let text): advice = text
+            case .unknownKey(let choices): misplaced = MisplacedKey.error(at: keys, inTableOf: choices)
+            }
             guard let advice else { return }
             let warning = locate(advice, at: keys, in: document).description
             if !warnings.contains(warning) { warnings.append(warning) }
         }
-        var settings = try ProxySettings(reading: options, protocols: protocols, directory: folder)
-        settings.warnings = warnings
-        return settings
-    }
-
-    /// TOML gives a key to the table above it, so a key for the whole daemon that is added at the end is unknown there.
-    private func misplacement(behind error: ProxyError) -> String? {
-        guard error.keyPath.count > 1, let key = error.keyPath.last, error.message.hasPrefix("unknown key") else {
-            return nil
+        do {
+            var settings = try ProxySettings(reading: options, protocols: protocols, directory: folder)
+            settings.warnings = warnings
+            try check(settings)
+            return settings
+        } catch {
+            throw misplaced ?? error
         }
-        // The reader of the top level takes a key that it knows as absent if it is null.
-        let alone = OptionReader([key: .null])
-        guard (try? ProxySettings(reading: alone, protocols: protocols, directory: "")) != nil else { return nil }
-        return "\(key.quoted) is for the whole daemon; move it to the top of the file, above the first [table]"
     }
 
     private func locate(_ cause: String, at keys: [String], in document: TOMLDocument) -> ConfigurationError {

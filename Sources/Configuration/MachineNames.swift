@@ -48,13 +48,34 @@ struct MachineNames {
     private static func obstacle(toRunning program: String) -> String? {
         let searched = getenv("PATH").map { String(cString: $0) } ?? "/bin:/usr/bin"
         let paths = program.contains("/") ? [program] : searched.split(separator: ":").map { "\($0)/\(program)" }
-        var facts = stat()
-        let files = paths.filter { stat($0, &facts) == 0 && facts.st_mode & S_IFMT == S_IFREG }
-        guard files.isEmpty else {
-            return files.contains { access($0, X_OK) == 0 } ? nil : "it is not executable; see chmod"
+        let files = paths.filter { kind(of: $0) == S_IFREG }
+        if let file = files.first(where: { access($0, X_OK) == 0 }) { return obstacle(inFirstLineOf: file) }
+        guard files.isEmpty else { return "it is not executable; see chmod" }
+        if program.contains("/"), let kind = kind(of: program) {
+            return kind == S_IFDIR ? "it is a folder" : "it is not an ordinary file"
         }
         if program.contains(where: \.isWhitespace) { return "give the program and each argument a string of its own" }
         if program.hasPrefix("/") { return "there is no such file, or the daemon may not enter its folder" }
         return "it is not in \(program.contains("/") ? "the working folder" : "$PATH"); give its whole path"
+    }
+
+    /// For these faults of a script, the system would only say that there is no such file.
+    private static func obstacle(inFirstLineOf path: String) -> String? {
+        guard let file = fopen(path, "re") else { return nil }
+        defer { fclose(file) }
+        var head = [UInt8](repeating: 0, count: 256)
+        let count = fread(&head, 1, head.count, file)
+        let line = head[..<count].prefix { $0 != UInt8(ascii: "\n") }
+        if line.starts(with: "\u{FEFF}#!".utf8) { return "it begins with a byte order mark; save it without one" }
+        guard line.starts(with: "#!".utf8) else { return nil }
+        if line.last == UInt8(ascii: "\r") { return "its lines end in CRLF; save it with Unix line ends" }
+        guard let word = line.dropFirst(2).split(whereSeparator: " \t".utf8.contains).first else { return nil }
+        let interpreter = String(decoding: word, as: UTF8.self)
+        return kind(of: interpreter) == nil ? "its interpreter \(interpreter.quoted) does not exist" : nil
+    }
+
+    private static func kind(of path: String) -> mode_t? {
+        var facts = stat()
+        return stat(path, &facts) == 0 ? facts.st_mode & S_IFMT : nil
     }
 }

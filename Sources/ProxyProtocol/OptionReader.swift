@@ -6,11 +6,13 @@ public struct OptionReader {
     public typealias SecretLoader = (_ name: String, _ isOneLine: Bool) throws(ProxyError) -> String
     public typealias Observer = (_ keyPath: [String], Remark) -> Void
 
-    /// What is accepted, but may be a mistake.
+    /// What may be a mistake.
     public enum Remark {
         /// A duration that has no unit.
         case bareDuration(seconds: Double)
         case warning(String)
+        /// A key that `finish` is about to refuse, with those that it would take.
+        case unknownKey(choices: [String])
     }
 
     public var object: JSONObject { didSet { (readMembers, keyLengths) = (0, .max) } }
@@ -218,7 +220,9 @@ public struct OptionReader {
         for key in object.members.lazy.map(\.key) {
             guard known.contains(key) else {
                 var listed: Set<String> = []
-                let advice = Suggestion.advice(for: key, among: known.filter { listed.insert($0).inserted })
+                let choices = known.filter { listed.insert($0).inserted }
+                observer?(path + [key], .unknownKey(choices: choices))
+                let advice = Suggestion.advice(for: key, among: choices)
                 throw ProxyError(.badRequest, "unknown key \(key.quoted); \(advice)", keyPath: path + [key])
             }
             guard seen.insert(key).inserted else { throw error(key, "is given twice; keep one") }

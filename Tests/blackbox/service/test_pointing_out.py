@@ -37,6 +37,8 @@ def test_users_and_groups_that_do_not_exist_are_pointed_out(check):
         ("/absent/login", "no such file"),
         ("absent-login", "not in $PATH"),
         ("{folder}/c.toml", "not executable"),
+        ("{folder}", "it is a folder"),
+        ("/dev/null", "not an ordinary file"),
         ("sh --password SECRET", "a string of its own"),
     ],
 )
@@ -44,6 +46,26 @@ def test_a_program_that_cannot_be_run_is_pointed_out(check, folder, key, program
     result = check(table_for("databridges", ADDRESS, appSecret=None, **{key: [program.format(folder=folder)]}))
     assert result.returncode == 0 and "SECRET" not in result.stdout
     assert [key in line and cause in line for line in result.stdout.splitlines()[1:]] == ([True] if cause else [])
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        ("#!/bin/sh\n", None),
+        ("#! /bin/sh -e\n", None),
+        ("#!/bin/sh\r\n", "CRLF"),
+        ("#!/usr/bin/env sh\r\n", "CRLF"),
+        ("\ufeff#!/bin/sh\n", "byte order mark"),
+        ("#!/absent/python -u\n", '"/absent/python" does not exist'),
+    ],
+)
+def test_a_script_whose_first_line_cannot_work_is_pointed_out(check, folder, head, cause):
+    script = folder / "login"
+    script.write_bytes(head.encode() + b"echo {}\n")
+    script.chmod(0o755)
+    result = check(table_for("lightstreamer", ADDRESS, credentialsCommand=[str(script)]))
+    assert result.returncode == 0
+    assert [bool(cause) and cause in line for line in result.stdout.splitlines()[1:]] == ([True] if cause else [])
 
 
 @pytest.mark.parametrize("key", ['logLevel = "debug"', 'clientBuffer = "1MiB"', 'stateDirectory = "/tmp"'])
@@ -62,6 +84,21 @@ def test_a_key_for_the_whole_daemon_below_a_table_is_sent_to_the_top(check, tabl
     result = check(text)
     assert result.returncode == 78
     assert f"c.toml:{len(text.splitlines())}: " in result.stderr and "move it to the top" in result.stderr
+
+
+@pytest.mark.parametrize("table", ["", '[http]\nlisten = ":7433"\n'], ids=["server", "http"])
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("loglevel", "logLevel"), ("LogLevel", "logLevel"), ("clientbufer", "clientBuffer")]
+)
+def test_a_misspelt_key_for_the_whole_daemon_is_named_and_sent_to_the_top(check, table, typed, meant):
+    message = check(table_for("lightstreamer", ADDRESS) + f"{table}{typed} = 1").stderr
+    assert f'unknown key "{typed}"; did you mean "{meant}"? It is for the whole daemon; move it to the top' in message
+
+
+@pytest.mark.parametrize("typed", ["lingr", "token", "stream", "somethingElse"])
+def test_other_unknown_keys_stay_in_their_table(check, typed):
+    message = check(table_for("lightstreamer", ADDRESS) + f"{typed} = 1").stderr
+    assert f'unknown key "{typed}"' in message and "whole daemon" not in message
 
 
 def test_a_secret_of_several_lines_is_named_by_its_path(check, folder):
