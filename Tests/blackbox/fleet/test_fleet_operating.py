@@ -38,6 +38,21 @@ def test_a_healthy_fleet_in_fleet_status_and_doctor(broker, start_fleet):
     assert findings(leader) == findings(follower) == {}
 
 
+def test_the_tables_of_a_fleet_fit_80_columns_whatever_the_names(broker, fleet):
+    servers = [f"prices-{number}-" + "long" * 25 for number in range(2)]
+    config = "".join(broker.table(name=name, shared=True, connect="on-demand") for name in servers)
+    host = ".".join(["long" * 10] * 3) + ".localhost"
+    member = fleet.plan(config)
+    text = member.config_path.read_text()
+    member.config_path.write_text(text.replace(member.fleet_table, member.fleet_table.replace("127.0.0.1", host)))
+    member.start()
+    wait_until(lambda: all(server["leader"] for server in member.ask("fleet")["servers"]), "the lead")
+    tables = member.rtctl("fleet", "--text").stdout.split("\n\n")[1:4]
+    assert [table.split()[0] for table in tables] == ["SERVER", "MEMBER", "ETCD"]
+    for table in tables:
+        assert "…" in table and max(map(len, table.splitlines())) <= 80, table
+
+
 def test_fleet_move(broker, trio):
     first, second, third = trio
     moved = first.rtctl("fleet", "move", SERVER, second.name.removeprefix("http://"), "--text")
