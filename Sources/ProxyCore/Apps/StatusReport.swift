@@ -54,11 +54,11 @@ public struct StatusReport {
         }
         let received = entries.map { $0.feed.cache($0.item)?.received ?? 0 }
         let busiest = entries.indices.sorted { received[$0] > received[$1] }.prefix(limit).map { entries[$0] }
-        var readers: [FeedID: [Int?: Set<Int>]] = [:]
+        var readers: [FeedID: [Int?: [Reader]]] = [:]
         let described = busiest.map { feed, item -> JSON in
             let byItem = readers[feed.id] ?? Self.readers(of: feed)
             readers[feed.id] = byItem
-            return .object(describe(item, of: feed, clients: byItem[item, default: []].union(byItem[nil] ?? [])))
+            return .object(describe(item, of: feed, readers: byItem[item, default: []] + (byItem[nil] ?? [])))
         }
         return ["subscriptions": .array(described), "total": JSON(entries.count)]
     }
@@ -83,13 +83,16 @@ public struct StatusReport {
         return held.filter { $0.value != 0 }
     }
 
-    /// The numbers of the apps that subscribe to each item of the feed; under nil, to all its items.
-    private static func readers(of feed: Feed) -> [Int?: Set<Int>] {
-        var readers: [Int?: Set<Int>] = [:]
+    /// An app's number, and the places of its fields in the feed unless it has exactly the feed's.
+    private typealias Reader = (client: Int, fields: [Int]?)
+
+    /// The apps that subscribe to each item of the feed; under nil, to all its items.
+    private static func readers(of feed: Feed) -> [Int?: [Reader]] {
+        var readers: [Int?: [Reader]] = [:]
         for use in feed.allUses {
             guard let app = (use.demand.listener as? Subscription)?.app, !app.isInternal else { continue }
             for item in use.items?.map({ $0.position as Int? }) ?? [nil] {
-                readers[item, default: []].insert(app.id.number)
+                readers[item, default: []].append((app.id.number, use.map))
             }
         }
         return readers
@@ -125,7 +128,8 @@ public struct StatusReport {
         return members.followed(by: server.statusDetails(for: app.identity))
     }
 
-    private func describe(_ item: Int, of feed: Feed, clients: Set<Int>) -> JSONObject {
+    private func describe(_ item: Int, of feed: Feed, readers: [Reader]) -> JSONObject {
+        func numbers(_ readers: [Reader]) -> JSON { .array(Set(readers.map(\.client)).sorted().map { JSON($0) }) }
         let cache = feed.cache(item)
         let isLive = feed.phase == .confirmed && feed.hub.status.isFlowing
         let state: SubscriptionState = feed.phase == .unconfirmed ? .pending : isLive ? .live : .stale
@@ -142,15 +146,20 @@ public struct StatusReport {
         }
         members["error"] = feed.state.error?.json
         // A row of a COMMAND table always has its key.
-        if feed.table?.mode != .command, let row = cache?.currentUpdates(last: 1).first(where: { _ in true })?.row,
-            (0..<row.fieldCount).allSatisfy({ row.bytes($0) == nil })
-        {
-            members["allNull"] = true
+        if feed.table?.mode != .command, let row = cache?.currentUpdates(last: 1).first(where: { _ in true })?.row {
+            func isNull(_ field: Int) -> Bool { row.bytes(field) == nil }
+            if (0..<row.fieldCount).allSatisfy(isNull) {
+                members["allNull"] = true
+            } else if feed.table?.mode == .merge {
+                // Events of other modes often fill only some of the fields each.
+                let starved = readers.filter { $0.fields?.allSatisfy(isNull) == true }
+                if !starved.isEmpty { members["allNullFor"] = numbers(starved) }
+            }
         }
         let age = cache?.lastTime.map { JSON(seconds: Duration(clampingMilliseconds: environment.wallTime - $0)) }
         return members + [
             "mode": JSON(feed.table?.mode.rawValue), "state": .string(state.rawValue),
-            "clients": .array(clients.sorted().map { JSON($0) }), "received": JSON(cache?.received ?? 0),
+            "clients": numbers(readers), "received": JSON(cache?.received ?? 0),
             "age": age ?? .null, "subscribedFor": JSON(seconds: environment.now - feed.state.createdAt),
         ]
     }

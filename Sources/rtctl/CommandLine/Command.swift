@@ -8,6 +8,8 @@ struct Command: Sendable {
     var summary: String
     var details = ""
     var options: [Option] = []
+    /// For the options that mean something else here than their own summary says.
+    var meanings: [Option: String] = [:]
     /// Words that completions offer as operands.
     var words: [String] = []
     var examples: [String]
@@ -15,6 +17,8 @@ struct Command: Sendable {
 
     var synopses: [String] { ([operands] + otherForms).map(synopsis) }
     var takesServer: Bool { operands.hasPrefix("SERVER") || operands.hasPrefix("[SERVER") }
+
+    func meaning(of option: Option) -> String { meanings[option] ?? option.summary }
 
     func synopsis(of form: String) -> String { form.isEmpty ? name : "\(name) \(form)" }
 

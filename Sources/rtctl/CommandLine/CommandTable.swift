@@ -29,6 +29,7 @@ extension Command {
             name: "get", operands: "SERVER ITEM...", summary: "Print the current values, once",
             details: "It fails rather than print old values, unless --allow-stale is given.",
             options: selection + [.allowStale, .timeout, .csv],
+            meanings: [.timeout: "fail if the values have not come within this long (default: 10s)"],
             examples: ["rtctl get prices item1 --fields bid,ask"], run: Feeds.get),
         Command(
             name: "record", operands: "SERVER ITEM...", summary: "Write a subscription to a file, for replay",
@@ -39,11 +40,14 @@ extension Command {
         Command(
             name: "history", operands: "SERVER CHANNEL", summary: "Print the past messages of a channel",
             details: "The newest come first.", options: [.limit, .count, .forwards, .csv, .with],
+            meanings: [.count: "the same as --limit"],
             examples: ["rtctl history chat news --limit 20"], run: Feeds.history),
         Command(
             name: "presence", operands: "SERVER CHANNEL [get|enter]", summary: "List or join the members of a channel",
             details: "A member that enters stays until rtctl ends.",
-            options: [.member, .data, .jsonData, .timeout, .reconnect, .with], words: ["get", "enter"],
+            options: [.member, .data, .jsonData, .timeout, .reconnect, .with],
+            meanings: [.timeout: "how long to wait for the list, or to stay after entering"],
+            words: ["get", "enter"],
             examples: ["rtctl presence chat lobby", "rtctl presence chat lobby enter --member alice --data busy"],
             run: Feeds.presence),
     ]
@@ -57,6 +61,7 @@ extension Command {
                 that fails is named. Exit status 4 means that a message may have arrived.
                 """,
             options: [.name, .sequence, .queue, .durable, .timeout, .jsonData, .window, .reconnect, .with],
+            meanings: [.timeout: "how long each message may wait for its outcome, such as 500ms or 8h"],
             examples: [
                 "rtctl send prices 'BUY 10'", "tail -f alerts.log | rtctl send chat news - --name alert",
                 "cat backlog.txt | rtctl send chat news - --window 100",
@@ -70,16 +75,20 @@ extension Command {
             examples: ["rtctl send-status s-2x81kq0fz3m7c.41 --wait"], run: SendStatus.show),
         Command(
             name: "call", operands: "SERVER TARGET FUNCTION [DATA]", summary: "Call a function of an RPC server",
-            options: [.channel, .queue, .timeout, .with], examples: ["rtctl call jobs maths add '[1,2]'"],
+            options: [.channel, .queue, .timeout, .with],
+            meanings: [.timeout: "how long to wait for the answer (default: 30s)"],
+            examples: ["rtctl call jobs maths add '[1,2]'"],
             run: Messages.call),
         Command(
             name: "serve", operands: "SERVER FUNCTION -- COMMAND...", summary: "Answer calls by running a command",
             details: """
                 The payload is its standard input, and its output, less a last newline, is the answer. A command that \
-                fails, or runs past --timeout (default: 60s), raises an exception in the caller. On SIGTERM it \
+                fails, or runs past --timeout, raises an exception in the caller. On SIGTERM it \
                 finishes the calls that are running. Everything after -- is the command's.
                 """,
-            options: [.count, .timeout, .reconnect], examples: ["rtctl serve jobs shout --reconnect -- tr a-z A-Z"],
+            options: [.count, .timeout, .reconnect],
+            meanings: [.count: "stop after N calls", .timeout: "kill a command that runs for longer (default: 60s)"],
+            examples: ["rtctl serve jobs shout --reconnect -- tr a-z A-Z"],
             run: FunctionServer.serve),
         Command(
             name: "mpn", operands: "SERVER ACTION [KEY=VALUE...]", summary: "Manage mobile push notifications",
@@ -87,7 +96,9 @@ extension Command {
                 ACTION is one of \(Messages.pushActions.joined(separator: ", ")). The keys are those of the mpn \
                 operations of the socket; items and fields are separated by commas.
                 """,
-            options: [.count, .timeout, .reconnect], words: Messages.pushActions,
+            options: [.count, .timeout, .reconnect],
+            meanings: [.count: "stop watch after N events", .timeout: "how long to wait for the answer, or to watch"],
+            words: Messages.pushActions,
             examples: [
                 "rtctl mpn prices register platform=Google appId=com.example deviceToken=abc", "rtctl mpn prices list",
             ], run: Messages.push),
@@ -106,7 +117,9 @@ extension Command {
                 LAG counts the events that a consumer has yet to acknowledge. reset moves it to --from or --since. \
                 Stop its program before a reset or a removal.
                 """,
-            options: [.from, .since], words: ["reset", "remove"],
+            options: [.from, .since],
+            meanings: [.since: "with reset, carry on after the line with this cursor"],
+            words: ["reset", "remove"],
             examples: [
                 "rtctl consumers", "rtctl consumers reset trades bot --from 2h", "rtctl consumers remove trades bot",
             ],
@@ -137,16 +150,20 @@ extension Command {
             details: """
                 It checks the socket, the configuration, each server, the fleet, the journal, subscriptions without data \
                 and apps that fall behind, says what to do about each problem, and exits 1 if there is one. It opens no \
-                session. An item counts as frozen after --stale-after (default: 60s).
+                session.
                 """,
-            options: [.staleAfter], examples: ["sudo rtctl doctor"], run: Doctor.run),
+            options: [.staleAfter],
+            meanings: [.staleAfter: "an item counts as frozen after this long without an update (default: 60s)"],
+            examples: ["sudo rtctl doctor"], run: Doctor.run),
         Command(
             name: "watch", operands: "[SERVER]", summary: "Follow the states and properties of servers",
             options: [.count, .timeout, .reconnect, .csv], examples: ["rtctl watch prices"], run: States.watch),
         Command(
             name: "wait", operands: "[SERVER...]", summary: "Wait until servers are connected",
-            details: "Without a name it waits for all. It waits for the daemon too, for 30s unless --timeout is given.",
-            options: [.timeout], examples: ["rtctl wait prices --timeout 2m && ./bot"], run: States.wait),
+            details: "Without a name it waits for all. It waits for the daemon too.",
+            options: [.timeout],
+            meanings: [.timeout: "fail after this long (default: 30s)"],
+            examples: ["rtctl wait prices --timeout 2m && ./bot"], run: States.wait),
         Command(
             name: "ping", operands: "[SERVER]", summary: "Check the daemon, or time a round trip to a server",
             examples: ["rtctl ping chat"], run: Inspection.ping),
@@ -161,7 +178,9 @@ extension Command {
             examples: ["sudo rtctl clients"], run: Inspection.clients),
         Command(
             name: "subscriptions", operands: "[SERVER]", summary: "Show who shares what, and how old it is",
-            options: [.limit], examples: ["sudo rtctl subscriptions prices"], run: Inspection.subscriptions),
+            options: [.limit],
+            meanings: [.limit: "show the N busiest items and channels"],
+            examples: ["sudo rtctl subscriptions prices"], run: Inspection.subscriptions),
         Command(
             name: "metrics", summary: "Print metrics in OpenMetrics format",
             details: "This is the format in a pipe too, unless --json is given.",

@@ -59,18 +59,19 @@ enum Shell: String, CaseIterable {
     }
 
     private static var zshScript: String {
-        func specifications(_ options: [Option]) -> String {
+        func specifications(_ options: [Option], meaning: (Option) -> String = { $0.summary }) -> String {
             options.map { option in
-                guard let value = option.valueName else { return "'\(option.flag)[\(option.summary)]'" }
+                guard let value = option.valueName else { return "'\(option.flag)[\(meaning(option))]'" }
                 let choices = option.choices.isEmpty ? " " : "(\(option.choices.joined(separator: " ")))"
-                return "'*\(option.flag)=[\(option.summary)]:\(value):\(option.takesPath ? "_files" : choices)'"
+                return "'*\(option.flag)=[\(meaning(option))]:\(value):\(option.takesPath ? "_files" : choices)'"
             }.joined(separator: " ")
         }
         let cases = Command.all.map { command in
             let server = command.takesServer ? "'1:server:_rtctl_servers' " : ""
             let words = "(\(command.words.joined(separator: " ")))"
             let rest = command.name == "help" ? "'1:command:_rtctl_commands'" : "'*:argument:\(words)'"
-            return "        \(command.name)) _arguments $global \(specifications(command.options)) \(server)\(rest) ;;"
+            let options = specifications(command.options, meaning: command.meaning)
+            return "        \(command.name)) _arguments $global \(options) \(server)\(rest) ;;"
         }
         return """
             #compdef rtctl
@@ -95,19 +96,19 @@ enum Shell: String, CaseIterable {
     }
 
     private static var fishScript: String {
-        func line(_ option: Option, when condition: String) -> String {
+        func line(_ option: Option, meaning: String, when condition: String) -> String {
             var value = option.valueName == nil ? "" : option.takesPath ? " -rF" : " -x"
             if !option.choices.isEmpty { value += " -a '\(option.choices.joined(separator: " "))'" }
-            return "complete -c rtctl\(condition) -l \(option.rawValue)\(value) -d '\(option.summary)'"
+            return "complete -c rtctl\(condition) -l \(option.rawValue)\(value) -d '\(meaning)'"
         }
         let names = Command.all.map(\.name).joined(separator: " ")
-        var lines = ["complete -c rtctl -f"] + Option.global.map { line($0, when: "") }
+        var lines = ["complete -c rtctl -f"] + Option.global.map { line($0, meaning: $0.summary, when: "") }
         for command in Command.all {
             let condition = " -n '__fish_seen_subcommand_from \(command.name)'"
             lines.append(
                 "complete -c rtctl -n 'not __fish_seen_subcommand_from \(names)' -a \(command.name) -d '\(command.summary)'"
             )
-            lines += command.options.map { line($0, when: condition) }
+            lines += command.options.map { line($0, meaning: command.meaning(of: $0), when: condition) }
             var words = command.name == "help" ? [names] : command.words
             if command.takesServer { words.append("(\(listServers))") }
             if !words.isEmpty { lines.append("complete -c rtctl\(condition) -a '\(words.joined(separator: " "))'") }

@@ -8,7 +8,7 @@ enum Help {
         for group in Command.groups {
             lines += ["", "\(group.title):"] + list(group.commands.map { ($0.name, $0.summary) }, indent: 15)
         }
-        lines += ["", "Options:"] + list(Option.global)
+        lines += ["", "Options:"] + list(Option.global, meaning: \.summary)
         lines += ["", "Example:", "  rtctl subscribe prices item1 item2 --fields bid,ask --table"]
         return (lines + ["", "'rtctl help COMMAND' shows its options and examples."]).joined(separator: "\n")
     }
@@ -20,13 +20,13 @@ enum Help {
             return "\(index == 0 ? "Usage:" : "      ") rtctl \(synopsis[..<end]) [OPTION...]\(synopsis[end...])"
         }
         lines += [""] + "\(command.summary). \(command.details)".trimmed.wrapped(to: 80)
-        lines += ["", "Options:"] + list(command.options + [.socket, .json, .text])
+        lines += ["", "Options:"] + list(command.options + [.socket, .json, .text], meaning: command.meaning)
         lines += ["", command.examples.count == 1 ? "Example:" : "Examples:"] + command.examples.map { "  \($0)" }
         return lines.joined(separator: "\n")
     }
 
-    private static func list(_ options: [Option]) -> [String] {
-        list(options.map { ($0.synopsis, $0.summary) }, indent: 21)
+    private static func list(_ options: [Option], meaning: (Option) -> String) -> [String] {
+        list(options.map { ($0.synopsis, meaning($0)) }, indent: 21)
     }
 
     private static func list(_ entries: [(term: String, meaning: String)], indent: Int) -> [String] {

@@ -76,8 +76,8 @@ struct Invocation {
         guard counts.contains(operands.count) else {
             let problem = operands.count < counts.lowerBound ? "too few" : "too many"
             let usage = otherForm.map { [command.synopsis(of: $0)] } ?? command.synopses
-            throw Failure.usage(
-                "\(problem) arguments. Usage: rtctl \(usage.joined(separator: ", or rtctl ")). \(helpHint)")
+            let sentence = "Usage: rtctl " + usage.joined(separator: ", or rtctl ")
+            throw Failure.usage("\(problem) arguments. \(sentence)\(sentence.hasSuffix(".") ? "" : ".") \(helpHint)")
         }
     }
 

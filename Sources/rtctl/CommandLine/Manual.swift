@@ -22,7 +22,7 @@ enum Manual {
                 [".SS \(roff(command.synopses[0]))"]
                 + command.synopses.dropFirst().flatMap { [".B \(roff($0))", ".PP"] }
             lines.append(roff("\(command.summary). \(command.details)"))
-            lines += command.options.flatMap { entry($0.synopsis, $0.summary) }
+            lines += command.options.flatMap { entry($0.synopsis, command.meaning(of: $0)) }
             lines += [".PP", ".EX"] + command.examples.map(roff) + [".EE"]
         }
         lines += [".SH EXIT STATUS"] + entry("0", "Success.")

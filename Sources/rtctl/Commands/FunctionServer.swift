@@ -19,6 +19,7 @@ struct FunctionServer {
 
     static func serve(_ invocation: Invocation) throws {
         var server = try FunctionServer(invocation)
+        defer { server.outlastCommands() }
         try server.run()
     }
 
@@ -48,6 +49,21 @@ struct FunctionServer {
         }
     }
 
+    /// Their answers have nowhere to go, but a command that is killed may leave its work half done.
+    private mutating func outlastCommands() {
+        try? invocation.output.flush()
+        announceStop()
+        while !running.isEmpty {
+            var wanted = running.flatMap(\.child.descriptors)
+            DaemonLink.wait(for: &wanted, until: running.map(\.child.nextCheck).min())
+            running.removeAll { $0.child.progress() != nil }
+        }
+    }
+
+    private func announceStop() {
+        if !running.isEmpty { Output.warn("stopping after \(Units.count(running.count, "running call")).") }
+    }
+
     private func showRegistration(_ answer: DaemonLink.Answer) {
         invocation.show(answer) {
             let session = $0["sessionId"]?.plain ?? "(none yet)"
@@ -71,7 +87,7 @@ struct FunctionServer {
     /// Calls that have not begun are refused, so that their callers know that nothing was run.
     private mutating func beginToStop() {
         isStopping = true
-        if !running.isEmpty { Output.warn("stopping after \(Units.count(running.count, "running call")).") }
+        announceStop()
         for event in exchange(&waiting, with: []) { refuse(event) }
     }
 

@@ -14,10 +14,18 @@ extension Invocation {
 }
 
 extension Output {
+    /// The members of replies that are in Unix milliseconds.
+    private static let times = ["since", "oldest", "newest", "statusTimestamp"]
+
     /// One line for each member of an object.
     func print(members object: JSON?) {
         let members = (object?.object?.members ?? []).filter { $0.key != "ok" }
-        print(pairs: members.map { ($0.key, $0.value.isNull ? Styled("-", dim: true) : Styled($0.value.plain)) })
+        print(pairs: members.map { ($0.key, Self.shown($0.value, of: $0.key)) })
+    }
+
+    private static func shown(_ value: JSON, of key: String) -> Styled {
+        if times.contains(key), let time = Int(value.plain) { return Styled(Units.moment(time)) }
+        return value.isNull ? Styled("-", dim: true) : Styled(value.plain)
     }
 
     /// For values that are of no use in part. If the table is too wide, each row becomes a list.

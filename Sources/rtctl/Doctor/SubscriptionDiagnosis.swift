@@ -23,26 +23,36 @@ enum SubscriptionDiagnosis {
                 .problem, entry, "is \(entry.string("state")): \(error.string("message"))",
                 advice: "The daemon is trying again. If it lasts, check the account's rights and limits.")
         }
-        if entry["allNull"] == true {
+        let starved = entry.list("allNullFor").map(\.plain)
+        if entry["allNull"] == true || !starved.isEmpty {
+            let whose = " in the fields of client\(starved.count == 1 ? "" : "s") \(starved.joined(separator: ", "))"
             return finding(
-                .problem, entry, "has only null values",
+                .problem, entry, "has only null values" + (starved.isEmpty ? "" : whose),
                 advice: "Check the spelling of the item and of its fields, the account's rights, and " + publishing)
         }
         guard entry["age"] == nil, let waited = entry["subscribedFor"]?.double, waited >= snapshotSeconds else {
             return nil
         }
+        let message = "has never had data, in \(Units.age(seconds: waited))"
+        guard entry["state"] == "live" else {
+            return finding(
+                .problem, entry, message, advice: "The server has not confirmed it. Deal with its session first.")
+        }
         return finding(
-            .problem, entry, "has never had data, in \(Units.age(seconds: waited))",
-            advice: entry["state"] == "live"
-                ? "Check its spelling, mode and data adapter, and " + publishing
-                : "The server has not confirmed it. Deal with its session first.")
+            verdict(onSilenceOf: entry), entry, message,
+            advice: "If you expect some, check its spelling, mode and data adapter, and " + publishing)
     }
 
-    /// A price should move, whereas trades and messages may be rare. A stale item's session is reported instead.
+    /// A price should move, whereas trades and messages may be rare, and a table may be empty.
+    private static func verdict(onSilenceOf entry: JSON) -> Finding.Verdict {
+        entry["mode"] == "MERGE" ? .problem : .note
+    }
+
+    /// A stale item's session is reported instead.
     private static func standstill(of entry: JSON) -> Finding? {
         guard entry["state"] == "live", let age = entry["age"]?.double else { return nil }
         return finding(
-            entry["mode"] == "MERGE" ? .problem : .note, entry, "has had no update for \(Units.age(seconds: age))",
+            verdict(onSilenceOf: entry), entry, "has had no update for \(Units.age(seconds: age))",
             advice: "Check \(publishing) If so, try 'rtctl reconnect \(entry.string("server"))'. "
                 + "For a slow feed, give doctor a longer --stale-after.")
     }

@@ -44,10 +44,6 @@ enum JournalReport {
         for key in ["size", "keepSize", "unwritten"] {
             if let size = details[key]?.int { details[key] = Units.bytes(size).json }
         }
-        for key in ["oldest", "newest"] {
-            guard let time = details[key]?.int else { continue }
-            details[key] = "\(Units.clock(seconds: time / 1000)), \(Units.age(since: time)) ago"
-        }
         if let seconds = details["keepFor"]?.double { details["keepFor"] = Units.age(seconds: seconds).json }
         return .object(details)
     }

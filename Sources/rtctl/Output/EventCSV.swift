@@ -45,7 +45,7 @@ struct EventCSV {
     mutating func wantsRow(for event: JSONView, _ kind: String) -> Bool {
         guard kind == "subscription" else { return kind != "snapshot-end" && kind != "end" }
         let isTroubled = event["state"]?.string == "stale" || event["error"] != nil
-        defer { wasTroubled = isTroubled }
+        defer { wasTroubled = isTroubled || (wasTroubled && event["state"]?.string != "live") }
         return wasTroubled || isTroubled || event["warning"] != nil
     }
 

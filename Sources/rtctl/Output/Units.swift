@@ -47,6 +47,9 @@ enum Units {
         return (isRecent ? "" : date(parts) + " ") + time(parts)
     }
 
+    /// A time in Unix milliseconds, with its age.
+    static func moment(_ time: Int) -> String { "\(clock(seconds: time / 1000)), \(age(since: time)) ago" }
+
     static func utc(seconds: Int) -> String {
         var (seconds, parts) = (seconds, tm())
         gmtime_r(&seconds, &parts)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -97,6 +98,14 @@ def test_push_notifications(prices, lightstreamer, start_rtctl):
     assert missing.stdout == "There is no such push subscription.\n"
 
 
+def test_details_show_times_as_people_read_them(prices):
+    assert re.search(r"^since +\d\d:\d\d:\d\d, \w+ ago$", text(prices, "status", "prices"), re.MULTILINE)
+
+
+def test_push_advice_names_no_operation_of_the_socket(prices):
+    assert "not registered; register it first" in prices.rtctl("mpn", "prices", "list", "--text").stderr
+
+
 def test_the_watch_of_push_notifications_begins_with_the_current_states(prices):
     text(prices, "mpn", "prices", "register", "platform=Apple", "appId=com.example", "deviceToken=123")
     assert json.loads(prices.rtctl("mpn", "prices", "watch", "--count", 1).stdout)["status"] == "REGISTERED"
@@ -147,7 +156,7 @@ def test_doctor_tells_the_causes_apart(start_daemon, start_lightstreamer):
 
 def test_doctor_finds_a_silent_item_and_a_stuck_app(start_prices, lightstreamer):
     daemon = start_prices('clientBuffer = "64KiB"')
-    daemon.app().subscribe("prices", items=["misspelt"], fields=["n"], mode="DISTINCT")
+    daemon.app().subscribe("prices", items=["misspelt"], fields=["n"], snapshot=False)
     stuck = daemon.app()
     stuck.ok("hello", name="sleepy")
     stuck.subscribe("prices", items=["busy"], fields=["n"], mode="DISTINCT")
@@ -155,6 +164,19 @@ def test_doctor_finds_a_silent_item_and_a_stuck_app(start_prices, lightstreamer)
     found = wait_until(lambda: len(found := problems(daemon)) == 2 and found)
     assert "misspelt" in found["subscription"]["message"]
     assert "sleepy" in found["app"]["message"]
+
+
+def test_doctor_only_notes_an_empty_table_and_streams_before_their_first_event(prices):
+    for mode in ("COMMAND", "DISTINCT", "RAW"):
+        prices.app().subscribe("prices", items=[mode.lower()], fields=["key", "command"], mode=mode)
+    wait_until(lambda: prices.rtctl("doctor").stdout.count("has never had data") == 3)
+    assert problems(prices) == {}
+
+
+def test_doctor_only_notes_a_channel_before_its_first_message(chat):
+    chat.app().subscribe("chat", channel="news")
+    wait_until(lambda: "has never had data" in chat.rtctl("doctor").stdout)
+    assert problems(chat) == {}
 
 
 def test_doctor_finds_a_frozen_price_but_only_notes_a_quiet_stream(prices, lightstreamer):
@@ -179,6 +201,22 @@ def test_doctor_finds_an_item_whose_values_are_all_null(prices, lightstreamer):
     assert problems(prices)["subscription"]["message"] == '"gold" has only null values'
     lightstreamer.publish("gold", ask="")
     app.event("update")
+    assert problems(prices, "--stale-after", "1h") == {}
+
+
+def test_doctor_finds_an_app_whose_part_of_a_wider_feed_is_all_null(prices, lightstreamer):
+    lightstreamer.publish("gold", bid="1", ask=None)
+    wide, narrow = prices.app(), prices.app()
+    narrow.ok("hello", name="narrow")
+    for app, fields in ((wide, ["bid", "ask"]), (narrow, ["ask"])):
+        app.subscribe("prices", items=["gold"], fields=fields)
+        app.event("update")
+    [number] = [client["client"] for client in wide.ok("clients")["clients"] if client["name"] == "narrow"]
+    assert [entry["allNullFor"] for entry in wide.ok("subscriptions")["subscriptions"]] == [[number]]
+    message = problems(prices)["subscription"]["message"]
+    assert message == f'"gold" has only null values in the fields of client {number}'
+    lightstreamer.publish("gold", ask="2")
+    narrow.event("update")
     assert problems(prices, "--stale-after", "1h") == {}
 
 

@@ -53,6 +53,21 @@ def test_a_table_is_stale_then_has_a_gap_and_is_cleared(prices, lightstreamer, s
         parse_line(json.dumps(line).encode())
 
 
+def test_csv_says_live_again_although_pending_came_between(prices, lightstreamer, start_rtctl):
+    lightstreamer.publish("a", n="before")
+    process = start_rtctl(prices, *"subscribe prices a --fields n --csv --reconnect".split())
+    read_until(process, "before")
+    prices.stop(signal.SIGKILL)
+    read_until(process, ",stale,")
+    lightstreamer.publish("a", n="after")
+    table = prices.config_path.read_text()
+    # A server that connects on demand is not yet connected when the subscription comes.
+    prices.config_path.write_text(table + 'connect = "on-demand"\n')
+    prices.start()
+    events = [row.split(",")[1] for row in read_until(process, "after").splitlines()]
+    assert events[-3:] == ["pending", "live", "snapshot"]
+
+
 def test_a_stream_resumes_from_its_cursor(start_prices, lightstreamer, start_rtctl):
     prices = start_prices(linger="1h")
     process = start_rtctl(prices, *"subscribe prices t --fields n --mode DISTINCT --snapshot --reconnect".split())
@@ -141,6 +156,19 @@ def test_views_of_the_daemon_give_a_gap_and_go_on(prices, start_rtctl, command):
     read_until(process, '"connected"')
 
 
+def test_the_watch_of_push_notifications_gives_a_gap_and_goes_on(prices, start_rtctl):
+    device = {"server": "prices", "platform": "Google", "appId": "com.example", "deviceToken": "123"}
+    prices.app().ok("mpn.register", **device)
+    process = start_rtctl(prices, "mpn", "prices", "watch", "--reconnect")
+    read_until(process, '"REGISTERED"')
+    prices.stop(signal.SIGKILL)
+    assert lines_until(process, '"gap"')[-1]["reason"] == "restart"
+    prices.start()
+    prices.wait_for_state("prices")
+    prices.app().ok("mpn.register", **device)
+    assert lines_until(process, '"REGISTERED"')[-1]["event"] == "mpn"
+
+
 @pytest.mark.parametrize("command", ["top", "subscribe prices a --fields n --table"])
 def test_live_views_say_that_the_daemon_is_away(prices, terminal, command):
     terminal.run(prices, *command.split(), "--reconnect")
@@ -177,6 +205,17 @@ def test_serve_registers_again_and_gives_no_call_the_answer_of_an_old_one(jobs, 
     wait_until(lambda: not (folder / "old").exists())
     (folder / "new").touch()
     assert wait_until(lambda: caller.answer("2")) == "new"
+
+
+def test_without_reconnect_serve_lets_its_commands_finish_and_then_fails(jobs, router, start_rtctl, folder):
+    script = f"cd {folder}; touch began; until [ -e go ]; do sleep 0.02; done; echo answer; touch finished"
+    process = start_rtctl(jobs, "serve", "jobs", "work", "--", "sh", "-c", script)
+    Caller(router).call(json.loads(process.stdout.readline())["sessionId"], "work", "1")
+    wait_until((folder / "began").exists)
+    crash(jobs)
+    assert "stopping after 1 running call" in process.stderr.readline()
+    (folder / "go").touch()
+    assert (process.wait(PATIENCE), (folder / "finished").exists()) == (3, True)
 
 
 def test_a_line_waits_for_the_daemon_but_is_never_sent_twice(prices, lightstreamer, start_rtctl):

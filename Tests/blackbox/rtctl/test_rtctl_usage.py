@@ -39,7 +39,8 @@ def commands(rtctl):
         ("subscribe p a --table", "needs a terminal"),
         ("status --fields x", "does not take --fields"),
         ("status --json=yes", "takes no value"),
-        ("send p", "too few"),
+        ("send p", "DATA. See"),
+        ("serve p", "too few arguments. Usage: rtctl serve SERVER FUNCTION -- COMMAND... See"),
         ("send p c BUY 10", "too many"),
         ("send p -5", "Put -- before"),
         ("send p { --json-data", "not valid JSON"),
@@ -135,3 +136,12 @@ def test_completions_in_zsh(prices, folder, terminal):
 
 def test_the_help_of_serve_puts_its_options_before_the_command(rtctl):
     assert rtctl("help", "serve").stdout.startswith("Usage: rtctl serve SERVER FUNCTION [OPTION...] -- COMMAND...\n")
+
+
+@pytest.mark.parametrize("command", ["serve", "get", "send", "call", "presence", "mpn", "wait"])
+def test_a_timeout_that_is_no_time_to_run_for_is_not_described_as_one(rtctl, command):
+    assert "--timeout" in rtctl("help", command).stdout
+    assert "stop after this long" not in rtctl("help", command).stdout
+    completions = rtctl("completions", "fish").stdout.splitlines()
+    [completion] = [line for line in completions if f"from {command}' -l timeout" in line]
+    assert "stop after this long" not in completion

@@ -81,7 +81,7 @@ final class PushService {
         let problem =
             id == nil && !devices.all.isEmpty
             ? "several devices are registered; name one with \"deviceId\""
-            : "the device is not registered; use mpn.register first"
+            : "the device is not registered; register it first"
         throw ProxyError(.badRequest, problem)
     }
 
@@ -141,7 +141,7 @@ final class PushService {
             return form
         case .modify(let id, let format, let trigger):
             guard let details = device.subscriptions[id]?.details else {
-                throw ProxyError(.badRequest, "the device has no push subscription \(id.quoted); mpn.list shows them")
+                throw ProxyError(.badRequest, "the device has no push subscription \(id.quoted); list those it has")
             }
             var form = Self.form("pn_reconf", details, device: device)
             form.add("PN_subscriptionId", id)
