@@ -1,6 +1,7 @@
 import Codecs
 import CoreSupport
 import ProxyProtocol
+import UpstreamAPI
 import XCTest
 
 @testable import ProxyCore
@@ -32,11 +33,12 @@ final class SavedStateTests: XCTestCase {
     }
 
     func testFieldsThatALaterReleaseAddsAreIgnored() throws {
-        // An object with one member may be an enum's case, and one with numbers as keys is a dictionary.
+        // An object with one member may be an enum's case, and one with numbers or reasons as keys is a dictionary.
         func widened(_ value: JSON) -> JSON {
             if let array = value.array { return .array(array.map(widened)) }
             guard let members = value.object?.members else { return value }
-            let isStruct = members.count > 1 && members.allSatisfy { Int($0.key) == nil }
+            let isStruct =
+                members.count > 1 && members.allSatisfy { Int($0.key) == nil && GapReason(rawValue: $0.key) == nil }
             return .object(
                 JSONObject(members.map { ($0.key, widened($0.value)) }) + (isStruct ? ["addedLater": [1]] : [:]))
         }
