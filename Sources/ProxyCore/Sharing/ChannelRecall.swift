@@ -9,6 +9,8 @@ public final class ChannelRecall {
     private unowned let feed: Feed
     /// What to do with the answer to each `fetchBacklog`, by its ticket.
     private var waiting: [Int: (_ messages: [ChannelMessage], _ isComplete: Bool) -> Void] = [:]
+    /// What has come while an answer is awaited. A hub's answer may hold it, and the cache may not for long enough.
+    private var arrivals: [(number: Int, id: ExactString)] = []
 
     init(feed: Feed) { self.feed = feed }
 
@@ -37,11 +39,11 @@ public final class ChannelRecall {
             return answer(trimmed(kept), !cache.hasDroppedEvents)
         }
         let ticket = environment.nextNumber()
-        waiting[ticket] = { messages, isComplete in
+        waiting[ticket] = { [unowned self] messages, isComplete in
             // History has what a gap left out, so it replaces all that was kept before the last one.
             let lastGap = kept.lastIndex { !$0.isData }
             let unbroken = kept.dropFirst(lastGap.map { $0 + 1 } ?? 0)
-            let known = Set((unbroken + cache.events.filter { $0.number > ticket }).compactMap(\.message?.messageID))
+            let known = Set(unbroken.compactMap(\.message?.messageID) + arrivals.filter { $0.number > ticket }.map(\.id))
             // Messages from history have no number, so only the marks in their cursors can find them again.
             let earlier = messages.filter { $0.messageID.map { !known.contains(ExactString($0)) } ?? true }.map {
                 cache.event(for: $0, number: 0, time: $0.time ?? wallTime)
@@ -55,10 +57,18 @@ public final class ChannelRecall {
 
     func received(_ messages: [ChannelMessage], ticket: Int, isComplete: Bool) {
         waiting.removeValue(forKey: ticket)?(messages, isComplete)
+        let oldest = waiting.keys.min() ?? .max
+        arrivals.removeAll { $0.number < oldest }
+    }
+
+    @inline(__always) func note(_ message: ChannelMessage) {
+        guard !waiting.isEmpty, let id = message.messageID else { return }
+        arrivals.append((feed.environment.nextNumber(), ExactString(id)))
     }
 
     /// No answer will come from the server, so those who wait get what is kept.
     func giveUp() {
         for answer in exchange(&waiting, with: [:]).sortedValues { answer([], false) }
+        if waiting.isEmpty { arrivals = [] }
     }
 }

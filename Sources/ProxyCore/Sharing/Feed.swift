@@ -194,7 +194,9 @@ public final class Feed {
         case .granted(let frequency, let filtered): grant(frequency, isFiltered: filtered)
         case .snapshotEnded(let item): cache(item)?.endSnapshot()
         case .snapshotCleared(let item): cache(item)?.clear()
-        case .message(let message): channel?.receive(message)
+        case .message(let message):
+            recall?.note(message)
+            channel?.receive(message)
         case .presence(let change): if channel?.apply(change) == false { failOverLimit() }
         case .backlog(let ticket, let messages, let isComplete):
             recall?.received(messages, ticket: ticket, isComplete: isComplete)

@@ -99,15 +99,11 @@ final class RelayedChannel {
             }
             isComplete = hasEnough || (isComplete && nodes.count < asked)
         }
-        var messages: [ChannelMessage] = []
-        var hasReachedOwn = false
-        for node in nodes {
-            let message = read(node)
-            hasReachedOwn =
-                hasReachedOwn || node["cursor"]?.string == state.first || message.time ?? 0 > state.firstTime
-            // The core knows the messages that it has kept only by their ids.
-            if message.messageID != nil || !hasReachedOwn { messages.append(message) }
-        }
+        let all = nodes.map(read)
+        let firstOwn =
+            nodes.firstIndex { $0["cursor"]?.string == state.first } ?? all.firstIndex { $0.time ?? 0 >= state.firstTime }
+        // The core knows the messages that it has kept only by their ids.
+        let messages = all.enumerated().filter { $1.messageID != nil || $0 < firstOwn ?? .max }.map(\.element)
         context.report(.backlog(ticket: ticket, messages, isComplete: isComplete), of: id)
     }
 
