@@ -151,8 +151,10 @@ final class RelayedFeed {
         // The apps gave no cursor: for them it is the cut that has cost the events.
         if reason == .expired, state.isResuming { reason = .reconnect }
         let (lost, item) = (event["lost"]?.int.map { max($0, 0) }, event["item"]?.string)
-        guard isStream || lost != nil || item != nil else {
-            // The hub may send only some of the items again, and the core waits for all.
+        // The hub may send only some of a table's items again, and the core waits for all. It keeps a new DISTINCT
+        // snapshot from an old subscription, and later apps here need that.
+        let needsSnapshot = !isStream || (state.request.table?.hasSnapshot == true && reason != .expired)
+        if needsSnapshot, lost == nil, item == nil {
             lose(reason)
             ask()
             return feeds.end(state.current.take())
