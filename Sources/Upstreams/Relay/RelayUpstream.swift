@@ -29,6 +29,8 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
     private let updates = UpdateReader()
     private var status = UpstreamStatus(.initialized)
     private var closesAt: Instant?
+    /// The line has resumed, and the state that is known may be the last leader's. Any change comes before new data.
+    private var isStatusInDoubt = false
 
     public static func settings(from options: inout OptionReader, common: CommonSettings) throws(ProxyError)
         -> RelaySettings
@@ -85,12 +87,15 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
     }
 
     private func connectionClosed(_ reason: GapReason, as new: UpstreamStatus) {
-        let cause = new.error ?? Self.stopped
         operations.isStopped = operations.isStopped || new.state == .failed
+        report(new)
+        operations.unavailability = new.error ?? Self.stopped
+        forgetConnection(reason, because: new.error ?? Self.stopped)
+    }
+
+    private func forgetConnection(_ reason: GapReason, because cause: ProxyError) {
         connection.enter(.closed)
         server.connectionClosed()
-        report(new)
-        operations.unavailability = cause
         feeds.connectionClosed(reason)
         operations.giveUp(because: cause, keepingThoseThatWait: !operations.isStopped)
         operations.calls.connectionClosed()
@@ -104,6 +109,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
 
     private func reportHubsStatus() {
         guard closesAt == nil, connection.phase == .open else { return }
+        isStatusInDoubt = false
         var new = server.status
         if connection.isStalled, new.state == .connected {
             (new.isStalled, new.error) = (true, line.silence)
@@ -155,6 +161,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         // The hub writes `event` first, so the frequent lines need no search for it.
         let event = "event" ~= key ? value : line["event"]
         guard let name = event?.utf8 else { return answered(line) }
+        if isStatusInDoubt, line["sub"] != nil, !name.elementsEqual("subscription".utf8) { reportHubsStatus() }
         if name.elementsEqual("update".utf8) {
             updates.read(line)
             return feeds.update(updates)
@@ -311,9 +318,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         operations.holdings.restore(saved.holdings)
         (line as? DirectLine)?.hasWorked = server.hasWorked
         guard let resumable = saved.line, (try? line.takeOver(resumable)) != nil else {
-            operations.isStopped = false
-            let error = ProxyError(.notConnected, "the daemon has restarted")
-            return connectionClosed(.restart, as: UpstreamStatus(.connecting, error: error))
+            return forgetConnection(.restart, because: ProxyError(.notConnected, "the daemon has restarted"))
         }
         connection.enter(.interrupted)
         operations.unavailability = nil
@@ -342,7 +347,7 @@ extension RelayUpstream: HubLineListener {
         case .resumed:
             connection.enter(.open)
             server.ask()
-            reportHubsStatus()
+            isStatusInDoubt = true
         case .closed(let status): closesAt == nil ? connectionClosed(.reconnect, as: status) : close()
         case .overflowed: feeds.forgetCursors()
         }
@@ -351,7 +356,9 @@ extension RelayUpstream: HubLineListener {
     public func line(received bytes: Span<UInt8>) {
         if connection.noteHeard() { reportHubsStatus() }
         let fits = connection.split(bytes, limit: Self.longestLine) { line in
-            if line.withUnsafeBufferPointer({ updates.read(plain: $0) }) { return feeds.update(updates) }
+            if !isStatusInDoubt, line.withUnsafeBufferPointer({ updates.read(plain: $0) }) {
+                return feeds.update(updates)
+            }
             guard (try? JSONReader.read(line, maxDepth: JSONReader.deepestNesting, use: handle)) == nil else { return }
             dropUnreadable()
         }
