@@ -31,9 +31,11 @@ final class EtcdClient {
 
     static let notFound = 5
     static let alreadyExists = 9
-    private static let unauthenticated = 16
-    /// The codes that say something of the request rather than of the node.
-    private static let refusals = [3, notFound, 7, alreadyExists, unauthenticated]
+    /// A token has run out (16), or is older than the last change of etcd's users, or is missing (both 3).
+    private static let refusalsOfTokens = [3, 16]
+    private static let loginsAreOff = 9
+    /// The codes that say something of the request rather than of the node: also no permission (7) and no space (8).
+    private static let refusals = [notFound, 7, 8, alreadyExists] + refusalsOfTokens
     private static let timeUntilNextNode = Duration.milliseconds(300)
     private static let patience = Duration.seconds(3)
     private static let largestAnswer = 16 << 20
@@ -49,6 +51,7 @@ final class EtcdClient {
     private(set) var troubles: [WebAddress: String] = [:]
     private let services: FleetServices
     private var preferred = 0
+    /// Empty while etcd asks for none.
     private var token: String?
     private var refusedLogin: (failure: Failure, until: Instant)?
     private var awaitingLogin: [(Failure?) -> Void] = []
@@ -59,8 +62,8 @@ final class EtcdClient {
     var node: WebAddress { settings.etcd[preferred % settings.etcd.count] }
 
     func request(_ path: String, _ body: JSON, at node: WebAddress) -> HTTPRequest {
-        let headers =
-            [HTTPHeader("Content-Type", "application/json")] + (token.map { [HTTPHeader("Authorization", $0)] } ?? [])
+        var headers = [HTTPHeader("Content-Type", "application/json")]
+        if let token, !token.isEmpty { headers.append(HTTPHeader("Authorization", token)) }
         return HTTPRequest(url: node.httpOrigin + "/v3/" + path, headers: headers, body: body.bytes)
     }
 
@@ -68,7 +71,9 @@ final class EtcdClient {
         logIn { [self] refusal in
             if let refusal { return completion(.failure(refusal)) }
             start(path, body) { [self, usedToken = token] result in
-                guard case .failure(let failure) = result, failure.code == Self.unauthenticated, mayLogInAgain else {
+                guard case .failure(let failure) = result, Self.refusalsOfTokens.contains(failure.code ?? 0),
+                    mayLogInAgain
+                else {
                     return completion(result)
                 }
                 if token == usedToken { token = nil }
@@ -96,6 +101,7 @@ final class EtcdClient {
             var refusal: Failure?
             switch result {
             case .success(let answer): token = answer["token"]?.string
+            case .failure(let failure) where failure.code == Self.loginsAreOff: token = ""
             case .failure(let failure):
                 refusal = Failure(message: failure.message + (failure.code == nil ? "" : "; check user and password"))
                 if let refusal, failure.code != nil {
