@@ -97,7 +97,9 @@ final class Fleet {
     // MARK: Checks
 
     func isInTouch(_ machine: Machine, withLeaderOf account: Account) -> Bool {
-        leader(of: account) === machine || world.now - (news[machine.host]?.arrivedAt ?? 0) <= Self.relayPatience
+        // A member does not hold its own pause against its leader.
+        let silentSince = max(news[machine.host]?.arrivedAt ?? 0, machine.asleepUntil)
+        return leader(of: account) === machine || world.now - silentSince <= Self.relayPatience
     }
 
     /// Call it whenever a daemon opens a link or writes to one.
@@ -120,13 +122,18 @@ final class Fleet {
             world.now - (lastExcuse[account.name] ?? 0) <= 7000, .keepsTrying, "nobody has led \(account.name) for 7 s")
     }
 
+    /// A leader's count of refused logins ends with its term, and only a pause that has reached etcd outlasts it.
+    func noteEndOfTerm(of account: Account) {
+        account.leaderChanged(knowingOfPause: etcd.store.has("/rtproxy/prod/pauses/\(account.name)"))
+    }
+
     private func noteLeader(of account: Account) {
         let (old, new) = (leader(of: account), etcd.store.holder(of: "/rtproxy/prod/leaders/\(account.name)"))
         guard old !== new else { return }
         leaders[account.name] = new
         world.trace("\(new?.host ?? "nobody") leads \(account.name)")
         if new != nil { world.count("new leader") }
-        account.leaderChanged(knowingOfPause: etcd.store.has("/rtproxy/prod/pauses/\(account.name)"))
+        noteEndOfTerm(of: account)
         lastExcuse[account.name] = new == nil ? lastExcuse[account.name] : world.now
         guard let old, !old.isAsleep else { return }
         for connection in old.openConnections where connection.account === account {

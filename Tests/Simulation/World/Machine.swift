@@ -230,6 +230,8 @@ final class Machine: Platform {
     func log(_ entry: LogEntry) {
         trace("log \(entry.server ?? "-"): \(entry.message)")
         world.requireNoSecret(in: Array(entry.message.utf8))
+        guard entry.message.hasPrefix("this member stops leading") else { return }
+        for account in site.accounts where account.name == entry.server { site.fleet?.noteEndOfTerm(of: account) }
     }
 
     private func client(_ id: ClientID) -> any Client {
