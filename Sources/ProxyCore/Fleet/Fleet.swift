@@ -82,7 +82,8 @@ public final class Fleet: SlotAuthority {
     // MARK: Other members
 
     public func answer(_ request: WebRequest) throws(ProxyError) -> MountedAnswer? {
-        guard !members.isEmpty, request.method == "GET", [StreamWire.path, SavedSession.path].contains(request.path)
+        guard !members.isEmpty, request.method == "GET",
+            [StreamWire.path, SavedSession.path, DoorChecks.path].contains(request.path)
         else { return nil }
         func value(_ key: String) -> String { request.query.first { $0.key == key }?.value ?? "" }
         let shown = Digest.sha256(Array((try request.bearerToken() ?? "").utf8))
@@ -90,8 +91,11 @@ public final class Fleet: SlotAuthority {
             Digest.areEqual(shown, Digest.sha256(Array($0.membership.settings.token.utf8)))
         }
         guard !trusting.isEmpty else { throw ProxyError(.unauthorized, "that is not the token of this daemon's fleet") }
-        let asked = trusting.filter { $0.membership.settings.name == value("fleet") }
-        guard !asked.isEmpty else { throw ProxyError(.forbidden, "this daemon is of another fleet") }
+        let asked = trusting.filter {
+            $0.membership.settings.name == value("fleet") && $0.membership.name == value("to")
+        }
+        guard !asked.isEmpty else { throw ProxyError(.forbidden, "this daemon is not that member of that fleet") }
+        guard request.path != DoorChecks.path else { return .bytes([]) }
         let leaderships = asked.flatMap(\.servers).filter { $0.name == value("server") }.map(\.leadership)
         let (revision, unready) = (
             Int(value("revision")) ?? 0, ProxyError(.notConnected, "this member does not lead at that revision")
@@ -109,7 +113,22 @@ public final class Fleet: SlotAuthority {
         let resumption = Int(value("received")).map {
             MemberStreams.Resumption(ticket: value("ticket"), bytesReceived: $0)
         }
-        return .pipe { pipe in term()?.streams.attach(value("member"), to: pipe, resuming: resumption) ?? pipe.close() }
+        let caller = MemberStreams.Caller(
+            name: value("member"), lease: Int(value("lease")) ?? 0, resumption: resumption)
+        return .pipe { pipe in term()?.streams.attach(caller, to: pipe) ?? pipe.close() }
+    }
+
+    // MARK: Crashes
+
+    /// What ends the shared servers' sessions. Every member keeps it, since any may be the first to lead again.
+    public var crashNotes: [CrashNote] {
+        (present?.servers ?? []).filter { !$0.isRetired }.flatMap { CrashNote.list(in: $0.leadership.crashNotes) }
+    }
+
+    public func onCrashNotes(_ action: @escaping () -> Void) { services.crashNotesChanged = action }
+
+    public func inherit(_ notes: [CrashNote]) {
+        for note in notes { present?[note.server]?.leadership.crashNotes = Saving.bytes(of: [note]) }
     }
 
     // MARK: Ending

@@ -20,14 +20,32 @@ final class FleetReport: FleetControl {
             "name": .string(membership.settings.name), "member": .string(membership.name),
             "quorum": .bool(membership.isValid), "error": membership.error?.json ?? .null,
             "warning": JSON(member.warning), "etcd": .array(nodes),
-            "members": .array(
-                members.map { ["member": .string($0.name), "version": JSON($0.version), "servers": JSON($0.ready)] }),
+            "members": .array(members.map(describe)), "unshared": JSON(unshared),
             "servers": .array(member.servers.filter { !$0.isRetired }.map { describe($0, among: members) }),
         ]
     }
 
+    /// This daemon's servers that other members share under the same name.
+    private var unshared: [String] {
+        member.services.servers.all.map(\.name).filter {
+            member[$0] == nil && membership.records?.leader(of: $0) != nil
+        }
+    }
+
+    private func describe(_ other: MemberRecord) -> JSON {
+        [
+            "member": .string(other.name), "version": JSON(other.version), "servers": JSON(other.ready),
+            "error": JSON(member.doors.trouble(with: other.name)?.message),
+            "unreachableFrom": JSON(membership.records?.complainers(of: other.name) ?? []),
+        ]
+    }
+
     private func describe(_ server: SharedServer, among members: [MemberRecord]) -> JSON {
-        let differences = members.filter { $0.name != membership.name }.compactMap { other -> JSON? in
+        // With another token all digests differ.
+        let others = members.filter {
+            $0.name != membership.name && member.doors.trouble(with: $0.name)?.code != .unauthorized
+        }
+        let differences = others.compactMap { other -> JSON? in
             let keys = other.differences(in: server.name, from: server.leadership.digests)
             return keys.isEmpty ? nil : ["member": .string(other.name), "keys": JSON(keys)]
         }
@@ -49,6 +67,9 @@ final class FleetReport: FleetControl {
                 [("", membership.isValid ? 1 : 0)]),
             MetricFamily(
                 "fleet_members", "gauge", "Members that have a lease.", [("", membership.records?.members.count ?? 0)]),
+            MetricFamily(
+                "fleet_unreachable_members", "gauge", "Members whose front door this one cannot use.",
+                [("", member.doors.unreachable.count)]),
             perServer("fleet_leader", "gauge", "Whether this member holds the vendor's session.") {
                 $0.isLeader ? 1 : 0
             },

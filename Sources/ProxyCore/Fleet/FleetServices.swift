@@ -10,6 +10,7 @@ final class FleetServices {
     let makeDaemon: (ProxySettings, InnerPlatform) -> any InnerDaemon
     /// This daemon's own servers, which apps see.
     unowned var servers: ServerRegistry!
+    var crashNotesChanged: () -> Void = {}
 
     init(
         environment: Environment, platform: any LinkIO & UserDirectory & LogOutput,

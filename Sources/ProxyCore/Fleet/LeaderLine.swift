@@ -83,8 +83,9 @@ final class LeaderLine: HubLine, LinkUser {
         if let cutAt, cutAt <= services.now { wayEnded(because: silence) }
         if let resumeBy, resumeBy <= services.now {
             if stream != nil { leaveWay() }
-            (stream, self.resumeBy, retryAt) = (nil, nil, services.now)
-            reportClosed()
+            (stream, self.resumeBy, retryAt) = (nil, nil, isWanted ? services.now : nil)
+            // An on-demand server may have had no app at a restart.
+            isWanted ? reportClosed() : listener?.line(reported: .closed(UpstreamStatus(.closed)))
         }
         if let retryAt, retryAt <= services.now { dial() }
     }
@@ -118,20 +119,23 @@ final class LeaderLine: HubLine, LinkUser {
             guard let term = server.leadership.term, term.phase == .acting else { return }
             let outlet = OwnOutlet(to: self, environment: services.environment)
             way = .own(outlet)
-            return outlet.open(to: term.streams.attach(server.membership.name, to: outlet, resuming: resumption))
+            let caller = MemberStreams.Caller(name: server.membership.name, lease: leader.lease, resumption: resumption)
+            return outlet.open(to: term.streams.attach(caller, to: outlet))
         }
         var query = [("server", server.name), ("revision", String(leader.revision))]
         if let resumption { query += [("ticket", resumption.ticket), ("received", String(resumption.bytesReceived))] }
         guard let request = server.membership.request(to: leader.member, StreamWire.path, query, isWebSocket: true)
         else {
-            return wayEnded(because: failure("has no https address, so it is not given the fleet's token"))
+            return wayEnded(because: failure(DoorChecks.insecure))
         }
         way = .link(services.open(.webSocket(request), network: server.membership.settings.memberNetwork, for: self))
         cutAt = services.now + Self.timeToOpen
     }
 
-    private func failure(_ what: String) -> ProxyError {
-        ProxyError(.notConnected, "the leader, \(leader?.member ?? ""), \(what)")
+    private func failure(_ what: String) -> ProxyError { failure(ProxyError(.notConnected, what)) }
+
+    private func failure(_ trouble: ProxyError) -> ProxyError {
+        ProxyError(trouble.code, "the leader, \(leader?.member ?? ""), \(trouble.message)")
     }
 
     // MARK: The leader's end
@@ -142,13 +146,7 @@ final class LeaderLine: HubLine, LinkUser {
         case .opened: break
         case .ended: wayEnded(because: failure("has closed the connection"))
         case .failed(let cause):
-            switch cause.response?.status {
-            case 401?: wayEnded(because: ProxyError(.unauthorized, failure("has another fleet token").message))
-            case 403?: wayEnded(because: failure("is of another fleet; check advertise there"))
-            case 404?: wayEnded(because: failure("is no member of a fleet; check advertise there"))
-            case 503?: wayEnded(because: failure("is not ready"))
-            default: wayEnded(because: failure("cannot be reached: \(cause.message)"))
-            }
+            wayEnded(because: failure(DoorChecks.trouble(status: cause.response?.status, cause: cause.message)))
         }
     }
 

@@ -11,7 +11,8 @@ final class Member {
     private(set) var isLeaving = false
     private(set) var warning: String?
     private(set) lazy var moves = MoveRequests(membership: membership, services: services)
-    private let services: FleetServices
+    private(set) lazy var doors = DoorChecks(membership: membership, services: services)
+    let services: FleetServices
     /// The lease with which the member's key has been seen.
     private var listedLease: Int?
 
@@ -64,6 +65,7 @@ final class Member {
         services.servers.offerSlots()
         moves.review()
         if let records = membership.records { releaseOrphanedKeys(in: records) }
+        doors.follow(isLeaving && isIdle ? [] : membership.records?.members ?? [])
         if isLeaving, isIdle { return membership.leave() }
         if let records = membership.records { announce(in: records) }
     }
@@ -82,7 +84,8 @@ final class Member {
         let current = servers.filter { !$0.isRetired }
         let value = MemberRecord.value(
             ready: current.filter(\.isReadyToLead).map(\.name),
-            digests: JSONObject(current.map { ($0.name, .object($0.leadership.digests)) }))
+            digests: JSONObject(current.map { ($0.name, .object($0.leadership.digests)) }),
+            cannotReach: doors.unreachable)
         let entry = records[key]
         if entry?.lease == membership.lease { listedLease = membership.lease }
         let hasNamesake = entry != nil && entry?.lease != membership.lease && listedLease == membership.lease

@@ -32,6 +32,8 @@ final class Membership {
     private var isGranted = false
     private var validUntil: Instant?
     private var lastFailure: String?
+    /// It is logged once, until a write has worked.
+    private var lastRefusal: Int?
     private var isUnconfirmed = false
     private var isReading = false
     private var isReadDue = false
@@ -116,8 +118,12 @@ final class Membership {
     private func renew() {
         let sentAt = services.now
         call("lease/keepalive", ["ID": "\(lease)"], accepting: EtcdClient.notFound) { [self] answer in
-            guard answer["TTL"]?.string.flatMap({ Int($0) }) ?? answer["TTL"]?.int ?? 0 > 0 else { return lose() }
-            call("kv/range", Transaction.range(under: prefix)) { [self] range in
+            guard Records.number(answer["TTL"]) > 0 else { return lose(because: "its lease has ended") }
+            call("kv/range", Transaction.range(under: prefix)) { [self, known = latest.revision] range in
+                // A backup holds the leases too, so the renewal has worked.
+                guard Records.number(range["header"]?["revision"]) >= known else {
+                    return lose(because: "etcd has gone back to an earlier state")
+                }
                 confirm(until: sentAt + Self.timeToAct)
                 take(range)
             }
@@ -139,10 +145,10 @@ final class Membership {
     }
 
     /// etcd may have lost everything, so its revisions start anew too.
-    private func lose() {
-        services.log(.warning, "this member's lease in etcd has ended, so it takes a new one")
+    private func lose(because cause: String) {
+        services.log(.warning, "this member takes a new lease in etcd, since \(cause)")
         (lease, isGranted, validUntil, latest) = (Self.newLease(services), false, nil, Records())
-        (writing, isReading, lastFailure) = ([], false, "its lease has ended")
+        (writing, isReading, lastFailure) = ([], false, cause)
         watch.stop()
         onChange()
         grant()
@@ -168,6 +174,7 @@ final class Membership {
         let request = transaction.request(since: latest, prefix: prefix)
         call("kv/txn", request) { [self] answer in
             writing.remove(subject)
+            lastRefusal = nil
             var range = answer["responses"]?.array?.last?["response_range"]?.object
             range?["header"] = answer["header"]
             if let range { take(.object(range)) }
@@ -205,8 +212,8 @@ final class Membership {
             case .success(let answer): use(answer)
             case .failure(let failure) where failure.code != nil && failure.code == accepting: use(.null)
             case .failure(let failure):
-                let isNews = exchange(&lastFailure, with: failure.message) != failure.message
-                if isNews, failure.code != nil, failure.code != EtcdClient.notFound {
+                lastFailure = failure.message
+                if let code = failure.code, code != EtcdClient.notFound, exchange(&lastRefusal, with: code) != code {
                     services.log(.warning, "etcd has refused a request: \(failure.message)")
                 }
                 otherwise()
@@ -223,7 +230,8 @@ final class Membership {
         guard let address = try? WebAddress(parsing: member), address.isSecure || !settings.advertise.isSecure else {
             return nil
         }
-        let keys = ([("fleet", settings.name), ("member", name)] + query).map { $0 + "=" + Percent.encode($1) }
+        let own = [("fleet", settings.name), ("to", member), ("member", name), ("lease", String(lease))]
+        let keys = (own + query).map { $0 + "=" + Percent.encode($1) }
         return HTTPRequest(
             url: (isWebSocket ? address.webSocketOrigin : address.httpOrigin) + path + "?"
                 + keys.joined(separator: "&"),

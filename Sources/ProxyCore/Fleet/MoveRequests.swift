@@ -31,6 +31,10 @@ final class MoveRequests {
         guard member.ready.contains(server) else {
             throw ProxyError(.badRequest, "\(member.name) does not share \(server.quoted), or has disconnected it")
         }
+        guard !records.hasFitter(than: member.name, for: server) else {
+            let others = records.complainers(of: member.name).joined(separator: ", ")
+            throw ProxyError(.refused, "\(member.name) cannot be reached from \(others); 'rtctl doctor' there says why")
+        }
         let number = services.environment.nextNumber()
         let timer = services.environment.after(Self.patience) { [self] in
             finish(number, ProxyError(.timeout, "\(member.name) has not taken over; the logs of both members say why"))

@@ -45,7 +45,8 @@ public final class Daemon: SettingsControl {
         report = StatusReport(servers: servers, apps: apps, environment: environment)
         journal = Journal(
             settings: settings, device: platform.disk, servers: servers, apps: apps, environment: environment)
-        servers.onCrashNotes = { platform.keepCrashNotes(Saving.bytes(of: $0)) }
+        servers.onCrashNotes { [unowned self] in keepCrashNotes() }
+        fleet.onCrashNotes { [unowned self] in keepCrashNotes() }
     }
 
     public var statusLine: String { report.line(refusal: settingsRefusal) }
@@ -221,7 +222,9 @@ public final class Daemon: SettingsControl {
     }
 
     private func startGracePeriod() {
-        environment.after(ServerRegistry.gracePeriod) { [unowned self] in
+        // A shared session has a grace period of its own, and another member must then come for it.
+        let periods = phase == .stopping && fleet.holdsSessions ? 3 : 1
+        environment.after(ServerRegistry.gracePeriod * periods) { [unowned self] in
             isGraceOver = true
             if phase == .stopping { servers.abandonOperations() }
         }
@@ -264,9 +267,13 @@ public final class Daemon: SettingsControl {
 
     /// Call it before `start`, with what an earlier process had last given to `Platform.keepCrashNotes`.
     public func endAbandonedSessions(crashNotes: [UInt8]) {
-        servers.endAbandonedSessions((try? Saving.load([CrashNote].self, from: crashNotes)) ?? [])
+        let notes = CrashNote.list(in: crashNotes)
+        servers.endAbandonedSessions(notes)
+        fleet.inherit(notes)
         environment.settle()
     }
+
+    private func keepCrashNotes() { platform.keepCrashNotes(Saving.bytes(of: servers.crashNotes + fleet.crashNotes)) }
 
     private var handOverSteps: HandOver {
         HandOver(

@@ -1,11 +1,16 @@
+import Codecs
 import CoreSupport
 import UpstreamAPI
 
 /// What ends a server's session if this process dies without closing it. Every release must read an earlier one's.
 public struct CrashNote: Codable {
-    let server: String
+    public let server: String
     let fingerprint: [UInt8]
     let note: String
+
+    public static func list(in bytes: [UInt8]) -> [CrashNote] {
+        (try? Saving.load([CrashNote].self, from: bytes)) ?? []
+    }
 }
 
 /// The configured servers, through reloads, and the session slots that they compete for.
@@ -16,8 +21,6 @@ public final class ServerRegistry {
     /// In the order of the file.
     public private(set) var all: [Server] = []
     public let links: LinkRouter
-    /// Hears the latest `UpstreamEvent.crashNote` of each server that has one.
-    public var onCrashNotes: ([CrashNote]) -> Void = { _ in }
     private let services: SessionServices
     private var environment: Environment { services.environment }
 
@@ -27,7 +30,6 @@ public final class ServerRegistry {
         all = settings.servers.map { Server(settings: $0, services: services) }
         services.slotsChanged = { [unowned self] in offerSlots() }
         services.isOpenToAll = { [unowned self] in self[$0].map { !$0.settings.hasAccessRules } }
-        services.crashNotesChanged = { [unowned self] in onCrashNotes(all.compactMap(\.crashNote)) }
         services.retiring.onLastEnded = { [unowned self] old in
             if let successor = self[old.name] { successor.predecessorClosed() } else { old.releaseSlot() }
         }
@@ -138,6 +140,11 @@ public final class ServerRegistry {
     public func prepareHandOver() {
         for server in all { server.session.callNetwork { $0.prepareHandOver() } }
     }
+
+    /// The latest `UpstreamEvent.crashNote` of each server that has one.
+    public var crashNotes: [CrashNote] { all.compactMap(\.crashNote) }
+
+    public func onCrashNotes(_ action: @escaping () -> Void) { services.crashNotesChanged = action }
 
     public func endAbandonedSessions(_ notes: [CrashNote]) {
         for note in notes { self[note.server]?.endSession(note: note.note, fingerprint: note.fingerprint) }

@@ -19,7 +19,24 @@ enum FleetDiagnosis {
             return [Finding(.problem, "quorum", cause, advice: advice)] + general
         }
         let servers = fleet.list("servers").filter { only == nil || $0["name"] == only }
-        return [members(of: fleet)] + general + servers.flatMap(sharedServer)
+        let unshared = fleet.list("unshared").filter { only == nil || $0 == only }.map {
+            Finding(
+                .note, "fleet", server: $0.plain,
+                "other members share a server of this name, and this one logs in by itself",
+                advice: "If it is the same login, set shared = true here.")
+        }
+        let doors = fleet.list("members").compactMap { door(of: $0, isOwn: $0["member"] == fleet["member"]) }
+        return [members(of: fleet)] + doors + general + unshared + servers.flatMap(sharedServer)
+    }
+
+    private static func door(of member: JSON, isOwn: Bool) -> Finding? {
+        let others = member.list("unreachableFrom").map(\.plain).joined(separator: ", ")
+        guard let trouble = member["error"]?.plain ?? (others.isEmpty ? nil : "cannot be reached from \(others)") else {
+            return nil
+        }
+        return Finding(
+            .problem, "member", "\(isOwn ? "this member" : member.string("member")) \(trouble)",
+            advice: "It is of no use to them as a leader. Check its advertise, [http], firewall and fleet token.")
     }
 
     private static func members(of fleet: JSON) -> Finding {

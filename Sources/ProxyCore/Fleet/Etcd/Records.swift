@@ -17,9 +17,12 @@ struct Records {
 
     init() { (revision, entries) = (0, [:]) }
 
-    /// Reads etcd's answer to a range, in which numbers are strings and zeros are left out.
+    /// In etcd's answers numbers are strings, and zeros are left out.
+    static func number(_ value: JSON?) -> Int { value?.string.flatMap { Int($0) } ?? value?.int ?? 0 }
+
+    /// Reads etcd's answer to a range.
     init(_ range: JSON, prefix: String) {
-        func number(_ value: JSON?) -> Int { value?.string.flatMap { Int($0) } ?? value?.int ?? 0 }
+        let number = Self.number
         func bytes(_ value: JSON?) -> [UInt8] { value?.string.flatMap(Base64.decode) ?? [] }
         revision = number(range["header"]?["revision"])
         let pairs = (range["kvs"]?.array ?? []).map { pair in
@@ -46,6 +49,22 @@ struct Records {
     var members: [MemberRecord] { entries(under: Key.members).map(MemberRecord.init).sorted { $0.name < $1.name } }
 
     func leader(of server: String) -> LeaderRecord? { self[Key.leader(server)].map(LeaderRecord.init) }
+
+    /// The members that say they cannot reach this one.
+    func complainers(of member: String) -> [String] { members.filter { $0.cannotReach.contains(member) }.map(\.name) }
+
+    /// The members that are ready to lead a server, and that the fewest others cannot reach.
+    func fittest(for server: String, except leaving: String? = nil) -> [MemberRecord] {
+        let ready = members.filter { $0.name != leaving && $0.ready.contains(server) }
+        let counts = ready.map { complainers(of: $0.name).count }
+        return zip(ready, counts).filter { $1 == counts.min() }.map(\.0)
+    }
+
+    /// Whether a member that more of the others can reach is ready to lead the server.
+    func hasFitter(than member: String, for server: String) -> Bool {
+        let count = complainers(of: member).count
+        return count > 0 && fittest(for: server).contains { complainers(of: $0.name).count < count }
+    }
 
     /// The leaders' keys and the places in lines that hang on a lease.
     func serverKeys(on lease: Int) -> [(key: String, server: String)] {
@@ -82,10 +101,14 @@ struct MemberRecord {
     var version: String? { entry.value["version"]?.string }
     /// The servers that it would lead.
     var ready: [String] { entry.value["ready"]?.array?.compactMap(\.string) ?? [] }
+    var cannotReach: [String] { entry.value["cannotReach"]?.array?.compactMap(\.string) ?? [] }
 
     /// `digests` has an object of keys and keyed digests for each shared server.
-    static func value(ready: [String], digests: JSONObject) -> JSON {
-        ["version": .string(Product.version), "ready": JSON(ready), "settings": .object(digests)]
+    static func value(ready: [String], digests: JSONObject, cannotReach: [String]) -> JSON {
+        [
+            "version": .string(Product.version), "ready": JSON(ready), "settings": .object(digests),
+            "cannotReach": JSON(cannotReach),
+        ]
     }
 
     /// The keys of a server in which this member differs from those digests.

@@ -48,7 +48,7 @@ final class Leadership {
     /// Keyed digests of the server's settings.
     var digests = JSONObject()
     /// What would end the vendor's session, from the last leader that this member has heard.
-    var crashNotes: [UInt8] = []
+    var crashNotes: [UInt8] = [] { didSet { if crashNotes != oldValue { services.crashNotesChanged() } } }
     /// A term has begun or ended.
     var onTerm: () -> Void = {}
     private let server: String
@@ -59,6 +59,7 @@ final class Leadership {
     private var role = Role.following
     private var hasSeenLeader = false
     private var vacantSince: Instant?
+    private var standing = Standing()
     private var fetchedRevision: Int?
     private var fetched: SavedSession?
     /// Of an offer whose session has been dropped.
@@ -103,6 +104,8 @@ final class Leadership {
         let leader = records.leader(of: server)
         let own = leader?.lease == membership.lease ? leader : nil
         if leader != nil { vacantSince = nil }
+        let isOutranked = records.hasFitter(than: membership.name, for: server)
+        standing.note(isOutranked: isOutranked, isLed: leader != nil, at: services.now)
         if leader != nil, own == nil { hasSeenLeader = true }
         if let term, term.isFenced || own?.revision != term.revision {
             stopActing(because: term.isFenced ? "its lease ran out" : "etcd no longer names it", wishing: wish)
@@ -134,7 +137,6 @@ final class Leadership {
         case .fetching(let request, _): request.cancel()
         case .leading(let term):
             services.log(.warning, server: server, "this member stops leading, since \(cause)")
-            crashNotes = term.streams.crashNotes
             term.end()
         // The key may still be this member's, and is then written again like any that has been offered.
         case .holding where wish != .leave, .following: return
@@ -149,7 +151,8 @@ final class Leadership {
     private func campaign() {
         let since = vacantSince ?? services.now
         // A member that can end the last leader's session goes first.
-        let due = since + Self.pauseBeforeTakingOver * (!hasSeenLeader ? 0 : crashNotes.isEmpty ? 2 : 1)
+        let pause = Self.pauseBeforeTakingOver * (!hasSeenLeader ? 0 : crashNotes.isEmpty ? 2 : 1)
+        let due = since + pause + standing.handicap
         vacantSince = since
         guard due <= services.now else {
             nextReview = due
@@ -177,7 +180,9 @@ final class Leadership {
             return fetch(from: predecessor, for: own)
         }
         let saved = fetched.take()
-        guard wish != .leave || saved != nil else { return write([.delete(leaderKey), .delete(moveKey)]) }
+        guard saved != nil || (wish != .leave && !standing.mustYield(at: services.now)) else {
+            return write([.delete(leaderKey), .delete(moveKey)])
+        }
         act(as: own, from: saved, in: records)
     }
 
@@ -204,7 +209,8 @@ final class Leadership {
             slots.leaveLine()
             return Term(
                 revision: own.revision, settings: settings, saved: saved, crashNotes: crashNotes, farewells: farewells,
-                slots: slots, membership: membership, services: services)
+                slots: slots, membership: membership, services: services
+            ) { [weak self] in self?.crashNotes = $0 }
         }
         crashNotes = saved?.head.crashNotes ?? crashNotes
         let usable = saved.flatMap { hasExpired($0) ? nil : $0 }
@@ -241,6 +247,10 @@ final class Leadership {
         switch term.phase {
         case .acting where wish == .restart || successor(in: records, wishing: wish) != nil: term.comeToRest()
         case .acting where wish == .leave: term.stop()
+        case .acting where standing.mustYield(at: services.now):
+            // The next leader might not get through to fetch the session, so it ends here.
+            services.log(.warning, server: server, "this member stops leading, since others cannot reach it")
+            term.stop()
         case .acting:
             // The move is done, or names a member that cannot lead.
             if records[moveKey] != nil {
@@ -251,9 +261,8 @@ final class Leadership {
             if term.phase == .stopping {
                 term.end()
                 slots.leaveLine()
-                (role, crashNotes) = (.following, [])
+                (role, crashNotes, hasSeenLeader) = (.following, [], true)
             } else {
-                crashNotes = term.streams.crashNotes
                 role = .holding(term.save(), revision: term.revision, wasOffered: false)
             }
             nextReview = services.now
@@ -265,9 +274,11 @@ final class Leadership {
     private func successor(in records: Records, wishing wish: Wish) -> MemberRecord? {
         let named = records[moveKey]?.value.string
         guard named != nil || wish == .leave else { return nil }
-        let ready = records.members.filter { $0.name != membership.name && $0.ready.contains(server) }
-        if let chosen = ready.first(where: { $0.name == named }) { return chosen }
+        let others = records.members.filter { $0.name != membership.name && $0.ready.contains(server) }
+        if let chosen = others.first(where: { $0.name == named }) { return chosen }
         guard wish == .leave else { return nil }
+        let unreachable = records.members.first { $0.name == membership.name }?.cannotReach ?? []
+        let ready = records.fittest(for: server, except: membership.name).filter { !unreachable.contains($0.name) }
         return ready.first { $0.differences(in: server, from: digests).isEmpty } ?? ready.first
     }
 

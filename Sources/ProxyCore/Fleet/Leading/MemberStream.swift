@@ -58,6 +58,8 @@ final class MemberStream {
     private(set) var state: State
     var wanted = (reading: true, writing: false)
     private(set) var outlet: (any StreamOutlet)?
+    /// The member's, when it got the outlet.
+    private(set) var lease: Int?
     /// When it last took a request, or got or lost its outlet.
     private(set) var lastActive: Instant
     private(set) var hasLeft = false
@@ -69,8 +71,8 @@ final class MemberStream {
 
     init(_ state: State, now: Instant) { (self.state, lastActive) = (state, now) }
 
-    func attach(_ new: any StreamOutlet, crashNotes: [UInt8], at now: Instant) {
-        (outlet, lastActive) = (new, now)
+    func attach(_ new: any StreamOutlet, lease: Int, crashNotes: [UInt8], at now: Instant) {
+        (outlet, self.lease, lastActive) = (new, lease, now)
         tell(StreamWire.Note(ticket: state.ticket, read: state.linesRead, crashNotes: Base64.encode(crashNotes)))
     }
 

@@ -11,6 +11,12 @@ final class MemberStreams {
         let bytesReceived: Int
     }
 
+    struct Caller {
+        let name: String
+        let lease: Int
+        let resumption: Resumption?
+    }
+
     /// Until then a member that has gone keeps its functions and presence members.
     private static let timeToResume = Duration.seconds(5)
     /// A member asks for the status twice in this time, so one that is silent for so long has been cut off.
@@ -33,11 +39,16 @@ final class MemberStreams {
     subscript(client: ClientID) -> MemberStream? { all.first { $0.state.client == client } }
 
     /// Goes on with the member's stream if it has had all of it, and otherwise starts another.
-    func attach(_ member: String, to outlet: any StreamOutlet, resuming: Resumption?) -> MemberStream {
-        if let old = all.first(where: { $0.state.member == member }) {
+    func attach(_ caller: Caller, to outlet: any StreamOutlet) -> MemberStream {
+        let resuming = caller.resumption
+        // Two daemons that have the same name by mistake must not throw each other out.
+        let old =
+            all.first { $0.state.ticket == resuming?.ticket }
+            ?? all.first { $0.state.member == caller.name && ($0.outlet == nil || $0.lease == caller.lease) }
+        if let old {
             old.detach(at: services.now)?.close()
             if old.state.ticket == resuming?.ticket, old.state.bytesWritten == resuming?.bytesReceived, !old.hasLeft {
-                old.attach(outlet, crashNotes: crashNotes, at: services.now)
+                old.attach(outlet, lease: caller.lease, crashNotes: crashNotes, at: services.now)
                 return old
             }
             end(old)
@@ -45,15 +56,16 @@ final class MemberStreams {
         // An app's number may be in the kept messages and in the upstream's state, so none is used twice.
         let client = ClientID(Int(services.environment.clock.random() >> 12) + 1)
         let ticket = String(services.environment.clock.random(), radix: 36)
-        let stream = MemberStream(MemberStream.State(member: member, client: client, ticket: ticket), now: services.now)
+        let stream = MemberStream(
+            MemberStream.State(member: caller.name, client: client, ticket: ticket), now: services.now)
         all.append(stream)
         arrived.append(client)
-        stream.attach(outlet, crashNotes: crashNotes, at: services.now)
+        stream.attach(outlet, lease: caller.lease, crashNotes: crashNotes, at: services.now)
         return stream
     }
 
-    func attach(_ member: String, to pipe: WebPipe, resuming: Resumption?) {
-        let stream = attach(member, to: pipe as any StreamOutlet, resuming: resuming)
+    func attach(_ caller: Caller, to pipe: WebPipe) {
+        let stream = attach(caller, to: pipe as any StreamOutlet)
         pipe.onText = { [unowned pipe] in if stream.outlet === pipe { stream.received($0) } }
         pipe.onClose = { [unowned pipe, services] in
             // Its last requests are still carried out if it has said goodbye.

@@ -20,7 +20,8 @@ final class Term {
     /// Call `resume` or `startAfresh` next.
     init(
         revision: Int, settings: ProxySettings, saved: SavedSession?, crashNotes: [UInt8], farewells: Farewells,
-        slots: any SlotAuthority, membership: Membership, services: FleetServices
+        slots: any SlotAuthority, membership: Membership, services: FleetServices,
+        onCrashNotes: @escaping ([UInt8]) -> Void
     ) {
         (self.revision, self.services) = (revision, services)
         streams = MemberStreams(
@@ -28,7 +29,11 @@ final class Term {
         platform = InnerPlatform(
             settings: settings, clockShift: saved?.clockShift ?? .zero, membership: membership, services: services)
         daemon = services.makeDaemon(settings, platform)
-        (platform.daemon, platform.streams, platform.onCrashNotes) = (daemon, streams, streams.share)
+        (platform.daemon, platform.streams) = (daemon, streams)
+        platform.onCrashNotes = { [streams] in
+            streams.share(crashNotes: $0)
+            onCrashNotes($0)
+        }
         daemon.servers.consult(slots)
         followLogLevels()
     }
