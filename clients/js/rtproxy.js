@@ -23,12 +23,14 @@
  * @typedef {{event: "end", cursor: string}} End
  * @typedef {{event: "membership", server: string, channel: string, member: string,
  *   state: "live" | "stale" | "failed", error?: Failure}} Membership
+ * @typedef {{event: "registration", server: string, function: string, state: "live" | "stale",
+ *   error?: Failure}} Registration
  * @typedef {{event: "state", server: string, state: string, previous?: string | null, detail?: string | null,
  *   error?: Failure | null, retryIn?: number | null}} ServerState
  * @typedef {{event: "property", server: string, name: string, value: any}} Property
  * @typedef {{event: "call", call: number, function: string, data: any}} Call
  * @typedef {SubscriptionState | Update | SnapshotEnd | SnapshotClear | Message | Presence | Gap | RowError | End
- *   | Membership | ServerState | Property | Call} FeedEvent Ignore the events that you do not know.
+ *   | Membership | Registration | ServerState | Property | Call} FeedEvent Ignore the events that you do not know.
  *
  * @typedef {{items?: string[], fields?: string[], mode?: string, channel?: string, snapshot?: boolean | number,
  *   maxFrequency?: number | string, since?: string, staleAfter?: number | string, [key: string]: any}} SubscribeOptions

@@ -74,8 +74,8 @@ public final class AblyUpstream: NetworkUpstream, HistoryUpstream, OperatingUpst
         if connection.state == .connected {
             details["connectionId"] = (connection.session?.id).map(JSON.string)
             details["host"] = (connection.dialer.host?.authority).map(JSON.string)
-            details["clientId"] = connection.session?.clientID.map(JSON.string)
         }
+        details["clientId"] = (connection.session?.clientID ?? connection.identity).map(JSON.string)
         return details + channels.statusDetails(for: mayKnow)
     }
 

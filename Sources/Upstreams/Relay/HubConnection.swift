@@ -11,6 +11,8 @@ final class HubConnection {
         case roster(FeedID, sub: Int)
         case backlog(FeedID, ticket: Int)
         case restore(HeldName)
+        case registerDevice(String)
+        case listDevice(String)
     }
 
     enum Phase { case closed, open, interrupted }

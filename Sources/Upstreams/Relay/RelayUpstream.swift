@@ -100,6 +100,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         operations.giveUp(because: cause, keepingThoseThatWait: !operations.isStopped)
         operations.calls.connectionClosed()
         operations.holdings.connectionClosed(because: cause)
+        operations.devices.connectionClosed()
     }
 
     private func report(_ new: UpstreamStatus) {
@@ -116,6 +117,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         }
         operations.unavailability = server.isReady && !connection.isStalled ? nil : new.error ?? Self.unanswered
         report(new)
+        if new.isFlowing { operations.devices.catchUp() }
         operations.flush()
     }
 
@@ -200,6 +202,8 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         case .restore(let name):
             operations.holdings.takenAgain(name, error: error)
             reply["sessionId"].map { notices.sessionIs($0.json) }
+        case .registerDevice(let id): operations.devices.registeredAgain(id, error: error)
+        case .listDevice(let id): operations.devices.listed(id, in: reply.json, error: error)
         case nil:
             reply["sessionId"].map { notices.registered(in: $0.json) }
             operations.answered(id, with: reply.json.object ?? [:], error: error)
@@ -214,6 +218,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
             return line.drop(
                 because: server.status.error ?? ProxyError(.notConnected, "the hub has lost its way to the vendor"))
         }
+        operations.holdings.defaultMember = server.clientID
         if server.isReady, !wasReady {
             feeds.askForAll()
             operations.holdings.takeAllAgain()
@@ -283,11 +288,16 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         var feeds: [RelayedFeed.Saved]
         var holdings: [Holdings.Entry]
         var calls: FunctionCalls.State
+        var devices: RelayedDevices.State
     }
 
     private struct SavedHoldings: Codable {
         var holdings: [Holdings.Entry]
+        var devices: RelayedDevices.State
+        var destination: [String?]
     }
+
+    private var destination: [String?] { [rules.probeURL, connection.server] }
 
     /// A new token needs no new connection: the hub closes the old one when it drops the old token.
     public func reconfigure(_ settings: RelaySettings) -> Bool {
@@ -306,7 +316,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         operations.giveUp(because: ProxyError(.notConnected, "the daemon is restarting"), keepingThoseThatWait: false)
         let saved = Saved(
             line: line.handOver(), connection: connection.state, server: server.state, feeds: feeds.save(rows: rows),
-            holdings: operations.holdings.saved, calls: operations.calls.state)
+            holdings: operations.holdings.saved, calls: operations.calls.state, devices: operations.devices.state)
         line.close()
         return Saving.bytes(of: saved)
     }
@@ -316,6 +326,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         try feeds.restore(saved.feeds, rows: rows)
         (connection.state, server.state, operations.calls.state) = (saved.connection, saved.server, saved.calls)
         operations.holdings.restore(saved.holdings)
+        operations.devices.state = saved.devices
         (line as? DirectLine)?.hasWorked = server.hasWorked
         guard let resumable = saved.line, (try? line.takeOver(resumable)) != nil else {
             return forgetConnection(.restart, because: ProxyError(.notConnected, "the daemon has restarted"))
@@ -324,10 +335,19 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         operations.unavailability = nil
     }
 
-    public func releaseHoldings() -> [UInt8]? { Saving.bytes(of: SavedHoldings(holdings: operations.holdings.saved)) }
+    public func releaseHoldings() -> [UInt8]? {
+        Saving.bytes(
+            of: SavedHoldings(
+                holdings: operations.holdings.saved, devices: operations.devices.state, destination: destination))
+    }
 
     public func takeOverHoldings(_ bytes: [UInt8]) throws {
-        operations.holdings.restore(try Saving.load(SavedHoldings.self, from: bytes).holdings)
+        let saved = try Saving.load(SavedHoldings.self, from: bytes)
+        operations.holdings.restore(saved.holdings)
+        operations.devices.state = saved.devices
+        operations.devices.connectionClosed()
+        // A device's token must not go to another server.
+        if saved.destination != destination { operations.devices.forgetAll() }
         operations.holdings.connectionClosed(because: ProxyError(.notConnected, "the server has other settings now"))
     }
 

@@ -32,6 +32,7 @@ struct EventText {
         case "presence": return [subject, Styled(event.string("action"), bold: true), member, data]
         case "subscription": return ["--", state, Styled(note)]
         case "membership": return ["--", state, subject, member, Styled(note)]
+        case "registration": return ["--", state, Styled(event.string("function"), bold: true), Styled(note)]
         case "gap", "row-error": return ["--", Styled(kind, .red, bold: true), subject, Styled(note, .red)]
         case "snapshot-end", "snapshot-clear", "end": return ["--", Styled(kind, dim: true), subject]
         case "state": return [server, state, Styled(event.string("detail")), Styled(note.trimmed, .red)]

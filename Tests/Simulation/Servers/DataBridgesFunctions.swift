@@ -16,19 +16,22 @@ final class DataBridgesFunctions {
         let id: String
         let function: String
         let session: DataBridgesSession
+        /// The owner's member may be cut off from the leader, which then has no owner or ends the call.
+        let mayMeetCut: Bool
         var callee: App?
         /// The app has chosen never to answer.
         var isIgnored = false
         /// What the app has asked the daemon to send.
         var replies: [Reply] = []
         fileprivate(set) var wasTracked = false
-        fileprivate var hasArrived = false
+        fileprivate var arrivedAt: Int?
         /// The app that was sure to have the function when the call reached the daemon.
-        fileprivate var owner: App?
+        fileprivate var owner: Role?
         fileprivate var repliesReceived = 0
         fileprivate var isEnded = false
 
-        fileprivate init(id: String, function: String, session: DataBridgesSession) {
+        fileprivate init(id: String, function: String, session: DataBridgesSession, mayMeetCut: Bool) {
+            self.mayMeetCut = mayMeetCut
             self.id = id
             self.function = function
             self.session = session
@@ -49,20 +52,21 @@ final class DataBridgesFunctions {
     /// A call that the daemon has and must still end.
     var arrears: String? {
         let open = calls.first { call in
-            call.hasArrived && !call.isEnded && call.session.connection.isOpenAtDaemon
+            call.arrivedAt != nil && !call.isEnded && call.session.connection.isOpenAtDaemon
                 && !(call.isIgnored && call.callee?.isAlive == true)
         }
         return open.map { "\($0.id) has no last reply" }
     }
 
     func call(_ function: String, in session: DataBridgesSession) {
-        let call = Call(id: "ask\(calls.count)", function: function, session: session)
+        let call = Call(
+            id: "ask\(calls.count)", function: function, session: session,
+            mayMeetCut: router.site.plan.cutsMembersOff && world.isTroubled)
         calls.append(call)
         session.send(44, function, sid: "0", payload: call.id, more: [2: JSON(call.id)]) { [router] in
-            call.hasArrived = true
-            call.owner = router.site.apps.first { app in
-                app.isAlive
-                    && app.witness.roles.contains { $0.account === session.account && $0.state(of: function) == .held }
+            call.arrivedAt = router.world.now
+            call.owner = router.site.apps.flatMap(\.witness.roles).first {
+                $0.account === session.account && $0.owns(function)
             }
         }
     }
@@ -89,11 +93,16 @@ final class DataBridgesFunctions {
 
     private func checkDaemonsException(_ code: String, to call: Call) {
         world.count("exception: \(code)")
+        // The owner may give the function up while the call is on its way from the leader.
+        let hasLetGo =
+            router.site.plan.isFleet
+            && (call.owner?.app.isAlive == false
+                || call.owner?.holding(call.function)?.lastAskedAt ?? 0 >= call.arrivedAt ?? .max)
         let isExplained =
             switch code {
-            case "UNKNOWN_FUNCTION": call.callee == nil && call.owner == nil
-            case "CALLEE_GONE": (call.callee ?? call.owner)?.isAlive != true
-            case "CALLEE_BUSY": call.callee == nil && call.owner?.witness.mayOverflow != false
+            case "UNKNOWN_FUNCTION": call.callee == nil && (call.owner == nil || hasLetGo || call.mayMeetCut)
+            case "CALLEE_GONE": (call.callee ?? call.owner?.app)?.isAlive != true || call.mayMeetCut
+            case "CALLEE_BUSY": call.callee == nil && call.owner?.app.witness.mayOverflow != false
             default: false
             }
         world.require(isExplained && call.isEnded, .functions, "\(call.id) of \(call.function) got \(code)")

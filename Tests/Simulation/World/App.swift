@@ -14,6 +14,7 @@ final class App: Client {
     private(set) var witness: Witness!
     private(set) var isAlive = true
     private(set) var isKnownToDaemon = true
+    private(set) var lostSocketAt = 0
     var stalledUntil = 0
 
     private let world: World
@@ -81,6 +82,7 @@ final class App: Client {
 
     private func loseSocket() {
         if isAlive { read(unread.count) }
+        if isKnownToDaemon { lostSocketAt = world.now }
         (isAlive, isKnownToDaemon) = (false, false)
     }
 

@@ -89,6 +89,8 @@ struct Plan {
     /// The daemon has streams, and a disk that may hold up its hand-overs.
     var hasJournal: Bool { story == .journal }
     var isFleet: Bool { story == .fleet }
+    /// A member may lose its connection to the leader, and with it what its apps hold there.
+    var cutsMembersOff: Bool { isFleet && !losesNothing }
 
     /// Nothing goes wrong between the daemon and its servers, so a hand-over has no excuse for losing anything.
     var hasOnlyHandOvers: Bool { faults == [.handOver] && story == .plain }

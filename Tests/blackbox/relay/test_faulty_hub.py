@@ -35,6 +35,8 @@ NOTICES = [
     {"event": "property", "name": "channel", "value": {"name": "room"}},
     {"event": "call", "call": 1, "function": "f"},
     {"event": "tracker", "call": 1},
+    {"event": "registration", "function": "f", "state": "stale", "error": {"code": "refused", "message": "no"}},
+    {"event": "mpn", "deviceId": "d", "subscriptionId": "s", "status": "UNKNOWN"},
     {"event": "membership", "channel": "room", "member": "m", "state": "failed"},
     {"id": 0, "ok": False, "more": True, "error": {"code": "refused", "message": "no"}},
 ]

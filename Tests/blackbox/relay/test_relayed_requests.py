@@ -2,8 +2,9 @@
 
 import pytest
 from harness import wait_until
+from harness.ports import free_port
 from harness.vendors import SERVER
-from relay_setup import settle, wait_for_state
+from relay_setup import EVERYTHING, door, relay_table, settle, wait_for_state
 from standins.ably.model import Refusal
 from standins.databridges import Kind
 from standins.databridges.message import Message
@@ -283,14 +284,42 @@ def test_a_function_is_registered_again_after_a_cut_and_hears_of_new_sessions(pa
 
 
 @databridges
-def test_a_function_comes_back_although_the_hub_still_counts_the_dead_connection(pair, backend):
-    app, squatter = pair.relay.app(), pair.hub.app()
+@pytest.mark.parametrize("is_chained", [False, True])
+def test_an_app_is_told_while_another_has_its_function(start_pair, start, backend, is_chained):
+    port = free_port()
+    pair = start_pair(relay_top=door(port), relay={"allow": [EVERYTHING]})
+    last = start(relay_table(port)) if is_chained else pair.relay
+    app, squatter = last.app(), pair.hub.app()
     app.ok("register", server=SERVER, function="status")
     with pair.outage():
         wait_until(lambda: squatter.request("register", server=SERVER, function="status")["ok"])
-    settle(app)
+    error = app.event("registration", server=SERVER, function="status", state="stale")["error"]
+    assert error["code"] == "refused" and "another app" in error["message"]
+    wait_until(lambda: 'the function "status" gets no calls' in last.log, "the warning")
     squatter.close()
-    wait_until(lambda: backend.call(pair.at_hub("sessionId"), "status") or app.drain("call"), "a call")
+    assert "error" not in app.event("registration", server=SERVER, function="status", state="live")
+    backend.call(pair.at_hub("sessionId"), "status")
+    app.event("call")
+    assert not app.drain("registration")
+
+
+@databridges
+def test_an_unregister_in_an_outage_takes_a_waiting_register_back(pair):
+    app = pair.relay.app()
+    with pair.outage():
+        request = app.post("register", server=SERVER, function="status")
+        app.ok("unregister", server=SERVER, function="status")
+    assert app.reply(request)["error"]["code"] == "not_connected"
+    settle(app)
+    assert not pair.at_hub("functions")
+
+
+@databridges
+def test_a_timeout_holds_although_the_hub_is_silent(pair):
+    app = pair.relay.app()
+    pair.wire.hold()
+    error = app.error("call", server=SERVER, target="math", function="hang", timeout=0.05)
+    assert error["code"] == "outcome_unknown" and "its timeout passed" in error["message"]
 
 
 @databridges
@@ -323,6 +352,24 @@ def test_push_notifications(pair, vendor):
     twins.near.ok("mpn.unsubscribe", server=SERVER, subscriptionId=alert)
     for app in (twins.far, bystander):
         app.event("mpn", subscriptionId=alert, status="UNKNOWN")
+
+
+@lightstreamer
+def test_a_new_hub_is_given_the_devices_and_watchers_hear_what_has_gone(pair, vendor):
+    vendor.configure(one_session_per_user=False)
+    app = pair.relay.app()
+    device = app.ok("mpn.register", server=SERVER, **DEVICE)["deviceId"]
+    kept, gone = (
+        app.ok("mpn.subscribe", server=SERVER, items=[item], fields=["n"], notificationFormat="{}")["subscriptionId"]
+        for item in "ab"
+    )
+    app.event("mpn", subscriptionId=gone, status="SUBSCRIBED")
+    with pair.outage():
+        pair.hub.app().ok("mpn.unsubscribe", server=SERVER, subscriptionId=gone)
+        pair.hub.stop()
+        pair.hub.start()
+    app.event("mpn", deviceId=device, subscriptionId=gone, status="UNKNOWN")
+    assert [entry["subscriptionId"] for entry in app.ok("mpn.list", server=SERVER)["subscriptions"]] == [kept]
 
 
 @lightstreamer

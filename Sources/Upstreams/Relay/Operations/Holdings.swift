@@ -39,7 +39,8 @@ final class Holdings {
         let client: ClientID
         var grant: Grant?
         var names: AccessNames?
-        var pending = 0
+        /// The numbers of its requests that are under way.
+        var pending: [Int] = []
         var isConfirmed = false
     }
 
@@ -52,12 +53,16 @@ final class Holdings {
         fileprivate var isInDoubt = false
         /// The hub has lost it.
         fileprivate var isAway = false
+        /// The owner of this function has been told that it is stale.
+        fileprivate var isRefused = false
     }
 
     /// The hub may still count the last connection, which holds the same.
     private static let backoff = Backoff(first: .seconds(1), cap: .seconds(15), steadyAttempts: 3)
 
     private(set) var deadline: Instant?
+    /// Who a member is whose request names none. Until that is known, it has the empty name.
+    var defaultMember: String? { didSet { if defaultMember != oldValue { nameDefaultMembers() } } }
     private let connection: HubConnection
     private var entries: [HeldName: Entry] = [:]
     private var charges: [ClientID: [HeldName: any Holding]] = [:]
@@ -81,6 +86,10 @@ final class Holdings {
 
     func owners(of name: HeldName) -> [ClientID] { entries[name]?.claims.map(\.client) ?? [] }
 
+    func tellOwners(of name: HeldName, _ event: String, _ members: JSONObject) {
+        for client in owners(of: name) { context.report(.clientEvent(client, name: event, members: members)) }
+    }
+
     var functionOwners: [ClientID] {
         entries.keys.filter { if case .function = $0 { true } else { false } }.sorted().flatMap(owners).withoutRepeats
     }
@@ -95,7 +104,7 @@ final class Holdings {
     // MARK: Apps' requests
 
     /// Call it as the request is written, and `settle` with its outcome.
-    func claim(_ name: HeldName, for client: ClientID, access: AccessNeed, size: Int) throws(ProxyError) {
+    func claim(_ name: HeldName, for client: ClientID, number: Int, access: AccessNeed, size: Int) throws(ProxyError) {
         var entry = entries[name] ?? Entry(name: name)
         if case .function(let function) = name, entry.claims.contains(where: { $0.client != client }) {
             throw ProxyError(
@@ -106,20 +115,21 @@ final class Holdings {
         if case .grant(let grant, let names) = access {
             (entry.claims[position].grant, entry.claims[position].names) = (grant, names)
         }
-        entry.claims[position].pending += 1
+        entry.claims[position].pending.append(number)
         entries[name] = entry
         charge(client, for: name, size: size)
     }
 
-    func settle(_ name: HeldName, for client: ClientID, request: JSONObject, error: ProxyError?) {
-        guard var entry = entries[name], let position = entry.claims.firstIndex(where: { $0.client == client }) else {
-            return
-        }
-        entry.claims[position].pending -= 1
+    func settle(_ name: HeldName, for client: ClientID, number: Int, request: JSONObject, error: ProxyError?) {
+        let name = named(name)
+        guard var entry = entries[name], let position = entry.claims.firstIndex(where: { $0.pending.contains(number) })
+        else { return }
+        entry.claims[position].pending.removeAll { $0 == number }
         entry.isInDoubt = entry.isInDoubt || error?.code == .outcomeUnknown
         if error == nil { (entry.claims[position].isConfirmed, entry.accepted) = (true, request) }
         entries[name] = entry
-        if !entry.claims[position].isConfirmed, entry.claims[position].pending <= 0 { giveUp(name, of: client) }
+        if !entry.claims[position].isConfirmed, entry.claims[position].pending.isEmpty { giveUp(name, of: client) }
+        if case .function = name, error == nil { takenAgain(name, error: nil) }
     }
 
     /// Returns whether the hub has to hear of it.
@@ -134,7 +144,7 @@ final class Holdings {
 
     /// No app has it any more, so nothing else would ever give it up.
     func releaseFailed(_ name: HeldName) {
-        if entries[name] == nil { dropAtHub(name) }
+        if entries[named(name)] == nil { dropAtHub(name) }
     }
 
     func clientLeft(_ client: ClientID) {
@@ -142,6 +152,31 @@ final class Holdings {
     }
 
     private func names(heldBy client: ClientID) -> [HeldName] { charges[client]?.keys.sorted() ?? [] }
+
+    private func named(_ name: HeldName) -> HeldName {
+        guard case .member(let channel, let member) = name, member.text.isEmpty, let defaultMember else { return name }
+        return .member(channel: channel, name: ExactString(defaultMember))
+    }
+
+    private func nameDefaultMembers() {
+        for old in entries.sortedValues where named(old.name) != old.name {
+            let name = named(old.name)
+            var entry = entries[name] ?? Entry(name: name, isAway: old.isAway)
+            (entry.accepted, entry.isInDoubt) = (entry.accepted ?? old.accepted, entry.isInDoubt || old.isInDoubt)
+            for claim in old.claims {
+                _ = remove(claim.client, from: old.name)
+                charge(claim.client, for: name, size: entry.accepted?.footprint ?? 0)
+                guard let position = entry.claims.firstIndex(where: { $0.client == claim.client }) else {
+                    entry.claims.append(claim)
+                    continue
+                }
+                entry.claims[position].pending += claim.pending
+                if claim.isConfirmed { entry.claims[position].isConfirmed = true }
+            }
+            entries[name] = entry
+            if entry.isAway { retry(name) }
+        }
+    }
 
     private func charge(_ client: ClientID, for name: HeldName, size: Int) {
         let holding = charges[client]?[name] ?? context.makeHolding(for: client)
@@ -162,7 +197,7 @@ final class Holdings {
 
     private func giveUp(_ name: HeldName, of client: ClientID) {
         guard let last = remove(client, from: name),
-            last.accepted != nil || last.isInDoubt || last.claims[0].pending > 0
+            last.accepted != nil || last.isInDoubt || !last.claims[0].pending.isEmpty
         else { return }
         dropAtHub(name)
     }
@@ -198,9 +233,28 @@ final class Holdings {
 
     func takenAgain(_ name: HeldName, error: ProxyError?) {
         guard entries[name]?.isAway == true else { return }
+        if case .function(let function) = name { noteRefusal(error, of: function) }
         guard error == nil else { return retry(name) }
         entries[name]?.isAway = false
         announce(name, .live, nil)
+    }
+
+    /// Takes a `registration` event of a hub that is a relay itself.
+    func registrationChanged(_ members: JSONObject) {
+        noteRefusal(members["error"].map(ProxyError.init), of: ExactString(members["function"]?.string ?? ""))
+    }
+
+    private func noteRefusal(_ error: ProxyError?, of function: ExactString) {
+        let name = HeldName.function(function)
+        guard entries[name]?.isRefused == (error == nil) else { return }
+        entries[name]?.isRefused = error != nil
+        let state: SubscriptionState = error == nil ? .live : .stale
+        var members: JSONObject = ["function": .string(function.text), "state": .string(state.rawValue)]
+        members["error"] = error?.json
+        tellOwners(of: name, "registration", members)
+        let news =
+            error.map { "gets no calls until it can be registered again: \($0.message)" } ?? "is registered again"
+        context.log(error == nil ? .info : .warning, .actions, "the function \(function.text.quoted) \(news)")
     }
 
     /// Takes a `membership` event of the hub.

@@ -14,17 +14,16 @@ final class HubNotices {
     func handle(_ name: String, _ event: JSONObject) {
         let members = JSONObject(members: event.members.filter { $0.key != "event" && $0.key != "server" })
         let holdings = operations.holdings
-        func tell(_ clients: [ClientID]) {
-            for client in clients { context.report(.clientEvent(client, name: name, members: members)) }
-        }
         switch name {
         case "call":
             let function = HeldName.function(ExactString(members["function"]?.string ?? ""))
             operations.calls.called(members, for: holdings.owners(of: function).first)
         case "tracker": operations.calls.tracked(members)
         case "membership": holdings.membershipChanged(members)
-        case "mpn": tell(holdings.owners(of: .pushWatch))
-        case "queue-exceeded": tell(holdings.functionOwners)
+        case "registration": holdings.registrationChanged(members)
+        case "mpn": operations.devices.changed(members)
+        case "queue-exceeded":
+            for client in holdings.functionOwners { context.report(.clientEvent(client, name: name, members: members)) }
         case "property":
             guard let property = members["name"]?.string else { return }
             guard property != "sessionId" else { return sessionIs(members["value"] ?? .null) }

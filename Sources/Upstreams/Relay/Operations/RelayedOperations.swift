@@ -7,6 +7,8 @@ import UpstreamSupport
 final class RelayedOperations {
     private struct Request {
         let id: OperationID
+        /// In the order of asking.
+        let number: Int
         let client: ClientID
         let name: String
         var members: JSONObject
@@ -22,11 +24,14 @@ final class RelayedOperations {
     }
 
     private static let timeToWait = Duration.seconds(30)
+    /// After a request's `timeout`, for the hub's answer, which can say that it was not sent.
+    private static let timeToAnswer = Duration.seconds(1)
     private static let unordered = "UNORDERED_MESSAGES"
     private static let longestSequence = 128
 
     let holdings: Holdings
     let calls: FunctionCalls
+    let devices: RelayedDevices
     /// Why there is no connection, if there is none.
     var unavailability: ProxyError?
     private let connection: HubConnection
@@ -34,11 +39,13 @@ final class RelayedOperations {
     private let echoes: Echoes
     private let tracker = SendTracker<Request, Int>()
     private(set) var count = 0
+    private var lastNumber = 0
     private var context: any UpstreamContext { connection.context }
 
     init(connection: HubConnection, server: HubServer, echoes: Echoes) {
         (self.connection, self.server, self.echoes) = (connection, server, echoes)
         (holdings, calls) = (Holdings(connection: connection), FunctionCalls(connection: connection))
+        devices = RelayedDevices(connection: connection, holdings: holdings)
         tracker.onSettled = { [unowned self] in settled($0.payload, $1) }
     }
 
@@ -65,18 +72,16 @@ final class RelayedOperations {
         var prepared = PreparedOperation(
             read.access, isSend: read.isSend, wakesServer: read.wakesServer, effect: read.effect
         ) {
-            [self] isWaking throws(ProxyError) in
-            if let held, held.releases, connection.phase == .closed {
-                _ = try holdings.release(held.held, from: operation.client)
-                return context.report(.reply(operation.id))
-            }
+            [self] isWaking in
+            (count, lastNumber) = (count + 1, lastNumber + 1)
             // The journal repeats a durable send, and must be able to take it back.
             let waitsByDefault = isWaking || held != nil || (read.isSend && server.vendor.sendsWait)
             let request = Request(
-                id: operation.id, client: operation.client, name: operation.name, members: members, access: read.access,
+                id: operation.id, number: lastNumber, client: operation.client, name: operation.name, members: members,
+                access: read.access,
                 waits: !operation.isDurable && queues ?? waitsByDefault, expiresAt: timeout.map { context.now + $0 })
-            count += 1
-            if let unavailability, !request.waits || isStopped {
+            let mayWait = request.waits && (held?.releases != true || connection.phase != .closed)
+            if let unavailability, isStopped || !(mayWait || isAnswerToCall(request)) {
                 return settled(request, .neverSent(cause: Self.notSent(because: unavailability)))
             }
             tracker.add(
@@ -92,9 +97,17 @@ final class RelayedOperations {
     var isStopped = true
 
     func flush() {
-        guard server.isReady, connection.phase == .open, !connection.isStalled, !isStopped else { return }
+        guard server.isReady, !isStopped else { return }
+        let isOpen = connection.phase == .open && !connection.isStalled
         tracker.expire(at: context.now)
-        while tracker.writeNext(where: { _ in true }, write) {}
+        while tracker.writeNext(where: { isOpen || isAnswerToCall($0) }, write) {}
+    }
+
+    /// Its call ends with the connection, and stays open without it, so it goes out even to a hub that is silent.
+    private func isAnswerToCall(_ request: Request) -> Bool { request.name == "respond" && connection.phase != .closed }
+
+    private func held(by request: Request) -> (held: HeldName, releases: Bool)? {
+        HeldName.of(request.name, request.members, defaultMember: server.clientID)
     }
 
     private func write(_ send: inout SendTracker<Request, Int>.Send) throws(ProxyError)
@@ -102,12 +115,13 @@ final class RelayedOperations {
     {
         let request = send.payload
         var members = request.members
-        if let (held, releases) = HeldName.of(request.name, members, defaultMember: server.clientID) {
+        if let (held, releases) = held(by: request) {
             if releases {
                 guard try holdings.release(held, from: request.client) else { return .done([:]) }
                 send.payload.released = held
             } else {
-                try holdings.claim(held, for: request.client, access: request.access, size: members.footprint)
+                try holdings.claim(
+                    held, for: request.client, number: request.number, access: request.access, size: members.footprint)
                 send.payload.claimed = held
             }
         } else if request.name == "respond" {
@@ -117,13 +131,14 @@ final class RelayedOperations {
         } else if request.name == "send" {
             address(&members, from: request.client)
             send.payload.messageID = members["messageId"]
+        } else if request.name.hasPrefix("mpn.") {
+            devices.registerAhead(of: members)
         }
         if let expiresAt = request.expiresAt {
             members["timeout"] = "\(max((expiresAt - context.now).milliseconds, 1))ms"
         }
         if send.payload.claimed == nil { send.payload.members = [:] }
-        // From here on the hub keeps the time, since only it can tell whether the request has gone out.
-        send.deadline = nil
+        send.deadline = request.expiresAt.map { $0 + Self.timeToAnswer }
         return .awaitsAnswer(connection.ask(request.name, members))
     }
 
@@ -155,7 +170,7 @@ final class RelayedOperations {
     private func settled(_ request: Request, _ outcome: SendOutcome) {
         count -= 1
         var members: JSONObject = request.name == "send" && server.vendor.namesOutcomes ? ["outcome": "aborted"] : [:]
-        let error: ProxyError?
+        var error: ProxyError?
         switch outcome {
         case .answered(let answer, let refusal): (members, error) = (answer, refusal)
         case .neverSent(let cause): error = cause == SendOutcome.timeout ? Self.notSent(because: cause) : cause
@@ -165,11 +180,36 @@ final class RelayedOperations {
         }
         if let held = request.released, error != nil { holdings.releaseFailed(held) }
         if let held = request.claimed {
-            holdings.settle(held, for: request.client, request: request.members, error: error)
+            holdings.settle(held, for: request.client, number: request.number, request: request.members, error: error)
+        }
+        // What an app holds is for this daemon to say, whatever the hub has made of the request.
+        switch (outcome, request.name) {
+        case (.answered, "mpn.register"):
+            members["deviceId"]?.string.map { devices.registered($0, by: request.members) }
+        case (.unknown, "unregister"): error = nil
+        case (.unknown(let cause), "register"), (.unknown(let cause), "mpn.watch"):
+            error = ProxyError(.notConnected, "the request has had no effect: \(cause.message)")
+        case (.neverSent(let cause), _) where cause.code == .notConnected || cause.code == .timeout:
+            if let (held, releases) = held(by: request), releases { error = releaseHere(held, for: request) }
+        default: break
         }
         // A malformed answer leaves the call open.
         if let call = request.endsCall, error?.code != .badRequest || error?.upstream != nil { calls.finish(call) }
         context.report(.reply(request.id, members: members, error: error))
+    }
+
+    /// The app's earlier requests for it must not bring it back.
+    private func releaseHere(_ name: HeldName, for request: Request) -> ProxyError? {
+        tracker.giveUpAll(because: Self.notSent(because: ProxyError(.notConnected, "the app has taken it back"))) {
+            !$0.isWritten && $0.payload.client == request.client && $0.payload.number < request.number
+                && held(by: $0.payload)?.held == name
+        }
+        do {
+            if try holdings.release(name, from: request.client) { holdings.releaseFailed(name) }
+            return nil
+        } catch {
+            return error
+        }
     }
 
     private static func notSent(because cause: ProxyError) -> ProxyError {

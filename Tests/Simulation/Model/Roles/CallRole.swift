@@ -1,14 +1,16 @@
 import ProxyProtocol
+import UpstreamAPI
 
 /// An app that calls dataBridges RPC servers, and serves client functions.
 final class CallRole: Role {
     private final class Call {
         let payload: String
-        let deadline: Int
+        /// When its timeout can have passed, and when it must have a reply.
+        let deadline: ClosedRange<Int>
         var parts: [String] = []
         var reply: JSON?
 
-        init(payload: String, deadline: Int) {
+        init(payload: String, deadline: ClosedRange<Int>) {
             self.payload = payload
             self.deadline = deadline
         }
@@ -20,6 +22,10 @@ final class CallRole: Role {
     /// The payloads of replies that the daemon called unsent.
     private var unsentReplies: [String] = []
     private var sessionID: String?
+    /// Its functions whose names another app has taken.
+    private var stale: Set<String> = []
+    /// When it last heard that it does not have a function which the leader may have had.
+    private var releasedAt: [String: Int] = [:]
     private let router: DataBridgesServer
 
     init(app: App, account: Account, router: DataBridgesServer) {
@@ -52,6 +58,13 @@ final class CallRole: Role {
         case "tracker":
             let isTrue = served[line["call"]?.int ?? 0]?.wasTracked == true && line["code"] == "RE_12616"
             require(isTrue, .functions, "the router sent no such tracker: \(line)")
+        case "registration":
+            let function = line["function"]?.string ?? ""
+            require(mayHold(function), .accessRules, "it does not own the function of \(line)")
+            require(site.plan.cutsMembersOff, .functions, "it was never cut off, and read \(line)")
+            world.count("registration: \(line["state"]?.string ?? "")")
+            let isNews = line["state"] == "stale" ? stale.insert(function).inserted : stale.remove(function) != nil
+            require(isNews || state(of: function) == .unknown, .functions, "it knew that already: \(line)")
         case "property", "queue-exceeded":
             require(holdings.contains { mayHold($0.name) }, .accessRules, "it has no function, and read \(line)")
             if event == "property" { sessionID = line["value"]?.string }
@@ -61,9 +74,17 @@ final class CallRole: Role {
 
     override var arrears: String? {
         guard holdings.contains(where: { $0.state == .held }) else { return nil }
+        for function in DataBridgesFunctions.names where state(of: function) == .held {
+            let owners = (rivals + [self]).count { $0.owns(function) }
+            if owners != 1 { return "\(function) has \(owners) owners" }
+        }
         let current = router.session(of: account)?.id
         return current != nil && sessionID == current ? nil : "its functions are in session \(sessionID ?? "none")"
     }
+
+    override func owns(_ name: String) -> Bool { super.owns(name) && !stale.contains(name) }
+
+    private var rivals: [CallRole] { peers.compactMap { $0 as? CallRole } }
 
     override func checkOutcomes() {
         calls.forEach(checkOutcome)
@@ -75,7 +96,11 @@ final class CallRole: Role {
     // MARK: RPC
 
     private func call(_ target: String, options: JSONObject, then: @escaping (JSON) -> Void = { _ in }) {
-        let deadline = world.now + 1000 * (options["timeout"]?.int ?? 0)
+        let (askedAt, timeout) = (world.now, options["timeout"]?.int ?? 0)
+        // A leader's clock may be fast. A member waits a second longer than the leader, on a clock that may be slow.
+        let earliest = askedAt + timeout * (1000 - (site.plan.isFleet ? MachineClock.largestDrift : 0))
+        let latest = app.machine.clock.time(of: app.machine.now + .seconds(timeout + 1))
+        let deadline = earliest...(site.plan.isFleet ? latest : earliest)
         let call = Call(payload: "call-\(app.id)-\(account.name)-\(calls.count)", deadline: deadline)
         calls.append(call)
         let request: JSONObject = ["target": JSON(target), "function": "count", "data": JSON(call.payload)]
@@ -83,8 +108,8 @@ final class CallRole: Role {
             guard $0["more"] == nil else { return call.parts.append($0["data"]?.string ?? "") }
             call.reply = $0
             // A daemon that hands over reads no requests, so the timeout may start late.
-            let mayBeLate = !app.isPrompt || site.plan.faults.contains(.handOver)
-            require(mayBeLate || world.now <= deadline + 2, .calls, "\(call.payload) outlasted its timeout")
+            let mayBeLate = !app.isPrompt || site.plan.faults.contains(.handOver) || app.machine.asleepUntil > askedAt
+            require(mayBeLate || world.now <= deadline.upperBound + 2, .calls, "\(call.payload) outlasted its timeout")
             checkOutcome(of: call)
             then($0)
         }
@@ -102,8 +127,8 @@ final class CallRole: Role {
             case ("refused", .exception(let code)), ("refused", .failure(let code)): isWhole && cause == "ERR_" + code
             case ("refused", nil): answer == nil && router.procedures.hasRefusedConnection
             case ("outcome_unknown", _):
-                cause == "RESPONSE_TIMEOUT" ? world.now >= call.deadline : !site.plan.faults.isEmpty
-            case ("timeout", _): answer == nil && world.now >= call.deadline
+                cause == "RESPONSE_TIMEOUT" ? world.now >= call.deadline.lowerBound : !site.plan.faults.isEmpty
+            case ("timeout", _): answer == nil && world.now >= call.deadline.lowerBound
             case ("not_connected", _), ("session_limit", _), ("forbidden", _): answer == nil
             default: false
             }
@@ -114,21 +139,36 @@ final class CallRole: Role {
 
     private func register(_ function: String) {
         let holding = holding(function, grant: "register", on: [function])
-        let hadRival = peers.contains { $0.app.isKnownToDaemon && $0.state(of: function) != .absent }
+        let hadRival = rivals.contains { $0.mayStillOccupy(function) }
         let (askedAt, settle) = (world.now, holding.ask(at: world.now))
         ask("register", ["function": JSON(function)], needing: holding.need) { [self] reply in
             settle(reply.errorCode == nil ? .held : nil)
             switch reply.errorCode {
             case nil:
                 sessionID = reply["sessionId"]?.string
-                let hasRival = peers.contains { $0.app.isAlive && $0.state(of: function) == .held }
+                // An owner on a member that is cut off hears of it later, which `arrears` checks.
+                let hasRival = peers.contains {
+                    $0.owns(function) && ($0.app.machine === app.machine || !site.plan.cutsMembersOff)
+                }
                 require(!hasRival || holding.state != .held, .functions, "\(function) has two owners")
             case "refused":
                 let mayHaveRival = hadRival || peers.contains { $0.holding(function)?.lastAskedAt ?? 0 >= askedAt }
                 require(mayHaveRival, .functions, "\(function) has no owner, and register got \(reply)")
+            case "not_connected" where site.plan.isFleet, "timeout" where site.plan.isFleet:
+                releasedAt[function] = world.now
+                let hasCause = site.plan.cutsMembersOff || site.plan.faults.contains { Plan.endings.contains($0) }
+                require(hasCause, .functions, "its member has kept its connection, and register got \(reply)")
             case let code: require(code == "forbidden" || code == "session_limit", .functions, "register got \(reply)")
             }
         }
+    }
+
+    /// A leader hears late of what a member's app gives up, and waits 20 s for a member that has fallen silent.
+    private func mayStillOccupy(_ function: String) -> Bool {
+        let isHeld = state(of: function) != .absent
+        guard site.plan.isFleet, !(isHeld && app.isKnownToDaemon) else { return isHeld && app.isKnownToDaemon }
+        guard let end = isHeld ? app.lostSocketAt : releasedAt[function] else { return false }
+        return world.now - end <= (site.plan.cutsMembersOff ? 25000 : 1000)
     }
 
     private func unregister(_ function: String) {
@@ -136,6 +176,7 @@ final class CallRole: Role {
         let settle = holding.ask(at: world.now)
         ask("unregister", ["function": JSON(function)], needing: nil) { [self] reply in
             settle(reply.errorCode == nil ? .absent : nil)
+            if reply.errorCode == nil { (releasedAt[function], _) = (world.now, stale.remove(function)) }
             require(holding.state != .held, .functions, "it cannot unregister its own \(function): \(reply)")
         }
     }
@@ -165,17 +206,22 @@ final class CallRole: Role {
         var request: JSONObject = ["op": "respond", "call": JSON(number), "track": JSON(dice.chance(40))]
         request["more"] = isLast ? nil : true
         request[isException ? "exception" : "data"] = isException ? ["code": "E7", "message": JSON(text)] : JSON(text)
-        let index = call.replies.count
+        let (index, askedAt) = (call.replies.count, world.now)
         call.replies.append(.init(text: text, isLast: isLast, isException: isException))
         app.witness.ask(request) { [self] reply in
             world.count("respond: \(reply.errorCode ?? "ok")")
             guard let code = reply.errorCode else { return }
+            guard code != "outcome_unknown" else {
+                let hasRestarted = site.plan.isFleet && app.machine.asleepUntil > askedAt
+                return require(call.mayMeetCut || hasRestarted, .functions, "\(payload) got \(reply)")
+            }
             unsentReplies.append(payload)
             call.replies[index].isRefused = true
             let isExplained =
                 code == "too_large"
                 ? padding >= 1_000_000
                 : ["not_connected", "bad_request"].contains(code) && !call.session.connection.isOpenAtDaemon
+                    || code == "not_connected" && call.mayMeetCut
             require(isExplained, .functions, "\(payload) got \(reply)")
             if code == "too_large", isLast { respond(to: number, call, isLast: true) }
         }

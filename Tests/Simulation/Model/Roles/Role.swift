@@ -27,6 +27,9 @@ class Role {
     /// Call it once nothing is under way any more.
     func checkOutcomes() {}
 
+    /// Whether the app is sure that it has it.
+    func owns(_ name: String) -> Bool { app.isAlive && state(of: name) == .held }
+
     /// The same role of the other apps, also of those that have left.
     final var peers: [Role] {
         site.apps.flatMap(\.witness.roles).filter { $0.account === account && $0 !== self }

@@ -113,6 +113,16 @@ class Membership(Event):
 
 
 @dataclass(slots=True)
+class Registration(Event):
+    """A function of this connection has lost its name in an outage of a relay (`stale`), or has it back (`live`)."""
+
+    server: str
+    function: str
+    state: str
+    error: Object | None
+
+
+@dataclass(slots=True)
 class ServerState(Event):
     server: str
     state: str
@@ -183,6 +193,8 @@ def event_in(line: Object) -> Event:
             return End(cursor=get("cursor"), raw=line)
         case "membership":
             return Membership(line["server"], line["channel"], line["member"], line["state"], get("error"), raw=line)
+        case "registration":
+            return Registration(line["server"], line["function"], line["state"], get("error"), raw=line)
         case "state":
             return ServerState(line["server"], line["state"], get("previous"), get("detail"), get("error"), raw=line)
         case "property":
