@@ -32,6 +32,11 @@ enum HeldName: Hashable, Comparable, Codable {
     }
 }
 
+extension ProxyError {
+    /// Nobody has said no, so the request may well work in a moment.
+    var isOfTheConnection: Bool { [.notConnected, .timeout, .outcomeUnknown, .sessionLimit].contains(code) }
+}
+
 /// The hub sees one app, so the relay keeps which of its own holds what. It gives that up when the last of them has
 /// left, and takes it again on a new connection.
 final class Holdings {
@@ -53,8 +58,8 @@ final class Holdings {
         fileprivate var isInDoubt = false
         /// The hub has lost it.
         fileprivate var isAway = false
-        /// The owner of this function has been told that it is stale.
-        fileprivate var isRefused = false
+        /// Why the hub does not take it again, as its owners have been told.
+        fileprivate var refusal: ErrorCode?
     }
 
     /// The hub may still count the last connection, which holds the same.
@@ -234,8 +239,13 @@ final class Holdings {
     func takenAgain(_ name: HeldName, error: ProxyError?) {
         guard entries[name]?.isAway == true else { return }
         if case .function(let function) = name { noteRefusal(error, of: function) }
+        if case .member = name, let error, !error.isOfTheConnection, entries[name]?.refusal != error.code {
+            entries[name]?.refusal = error.code
+            announce(name, .stale, error)
+        }
         guard error == nil else { return retry(name) }
         entries[name]?.isAway = false
+        entries[name]?.refusal = nil
         announce(name, .live, nil)
     }
 
@@ -246,8 +256,8 @@ final class Holdings {
 
     private func noteRefusal(_ error: ProxyError?, of function: ExactString) {
         let name = HeldName.function(function)
-        guard entries[name]?.isRefused == (error == nil) else { return }
-        entries[name]?.isRefused = error != nil
+        guard let entry = entries[name], (entry.refusal == nil) != (error == nil) else { return }
+        entries[name]?.refusal = error?.code
         let state: SubscriptionState = error == nil ? .live : .stale
         var members: JSONObject = ["function": .string(function.text), "state": .string(state.rawValue)]
         members["error"] = error?.json

@@ -89,7 +89,7 @@ final class RelayedDevices {
 
     func registeredAgain(_ id: String, error: ProxyError?) {
         asked.remove(id)
-        guard !Self.mayPass(error), state.toRegister.remove(id) != nil else { return }
+        guard error?.isOfTheConnection != true, state.toRegister.remove(id) != nil else { return }
         guard let error else { return list(id) }
         connection.context.log(
             .warning, .subscriptions, "a push device could not be registered again: \(error.message)")
@@ -99,7 +99,7 @@ final class RelayedDevices {
     func listed(_ id: String, in reply: JSON, error: ProxyError?) {
         asked.remove(id)
         // A device that the hub does not know may yet be registered by another relay.
-        guard !Self.mayPass(error), error?.code != .badRequest, state.toList.remove(id) != nil,
+        guard error?.isOfTheConnection != true, error?.code != .badRequest, state.toList.remove(id) != nil,
             let listed = reply["subscriptions"]?.array?.compactMap({ $0["subscriptionId"]?.string })
         else { return }
         for subscription in state.devices[id]?.subscriptions.subtracting(listed).sorted() ?? [] {
@@ -138,9 +138,5 @@ final class RelayedDevices {
         members["subscriptionId"] = subscription.map(JSON.string)
         members["status"] = .string(Self.gone)
         holdings.tellOwners(of: .pushWatch, "mpn", members)
-    }
-
-    private static func mayPass(_ error: ProxyError?) -> Bool {
-        [.notConnected, .timeout, .outcomeUnknown, .sessionLimit].contains(error?.code)
     }
 }

@@ -73,11 +73,11 @@ final class CallRole: Role {
     }
 
     override var arrears: String? {
-        guard holdings.contains(where: { $0.state == .held }) else { return nil }
         for function in DataBridgesFunctions.names where state(of: function) == .held {
             let owners = (rivals + [self]).count { $0.owns(function) }
             if owners != 1 { return "\(function) has \(owners) owners" }
         }
+        guard DataBridgesFunctions.names.contains(where: owns) else { return nil }
         let current = router.session(of: account)?.id
         return current != nil && sessionID == current ? nil : "its functions are in session \(sessionID ?? "none")"
     }

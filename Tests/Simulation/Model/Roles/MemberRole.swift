@@ -6,6 +6,8 @@ final class MemberRole: Role {
     /// The data of each holding's latest accepted request.
     private var acceptedData: [String: Int] = [:]
     private var stale: Set<String> = []
+    /// Others took the account's last channel while its daemon was cut off from the leader.
+    private var crowdedOut: Set<String> = []
     /// The data of requests that the daemon called unsent.
     private var unsent: [String] = []
     private let ably: AblyServer
@@ -31,7 +33,7 @@ final class MemberRole: Role {
     }
 
     override func probe() {
-        guard let holding = holdings.first(where: { $0.state == .held }),
+        guard let holding = holdings.first(where: { owns($0.name) }),
             let topic = ably.topic(holding.need.names?[0] ?? "")
         else { return }
         list(topic.name) { [self] reply in
@@ -49,6 +51,10 @@ final class MemberRole: Role {
         require(!site.plan.faults.isEmpty, .presence, "nothing went wrong, and it read \(line)")
         world.count("membership: \(line["state"]?.string ?? "")")
         if line["state"] == "stale" { stale.insert(name) } else { stale.remove(name) }
+        if line["state"] != "stale" { crowdedOut.remove(name) }
+        if line["error"]?["code"] == "limit", account.feedLimit != nil, site.plan.cutsMembersOff {
+            crowdedOut.insert(name)
+        }
         guard line["state"] == "failed" else { return }
         let hasRestartedWithOtherSettings = account.settings["caFile"] != nil && site.processes > 1
         require(
@@ -57,8 +63,12 @@ final class MemberRole: Role {
         holding(name)?.lose()
     }
 
+    override func owns(_ name: String) -> Bool {
+        super.owns(name) && !(crowdedOut.contains(name) && stale.contains(name))
+    }
+
     override var arrears: String? {
-        for holding in holdings where holding.state == .held {
+        for holding in holdings where owns(holding.name) {
             guard let data = ably.ownMembers(of: account)[holding.name] else { return "\(holding.name) is not present" }
             if stale.contains(holding.name) { return "\(holding.name) is stale" }
             let parts = data.split(separator: "-")
