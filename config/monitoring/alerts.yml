@@ -112,3 +112,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is the only member of its fleet"
           description: "Nobody can take over if it fails. See `rtctl doctor` on the other machines."
+
+      - alert: RtproxyFleetUnreachable
+        expr: rtproxy_fleet_unreachable_members > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach another member of its fleet"
+          description: "That member would be of no use to it as a leader. See `rtctl doctor`."

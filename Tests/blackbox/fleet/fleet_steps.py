@@ -1,6 +1,7 @@
 """Steps that several tests of the fleet take."""
 
 import contextlib
+import json
 import threading
 from collections.abc import Callable, Iterator
 
@@ -80,6 +81,15 @@ class Ticker:
         while not self._done.wait(0.02):
             self._publish(self.count)
             self.count += 1
+
+
+def findings(member: Member) -> dict[tuple[str, str], str]:
+    """Those of `doctor` that are not ok, by check."""
+    result = member.rtctl("doctor", "--json")
+    found = [finding for finding in map(json.loads, result.stdout.splitlines()) if finding["result"] != "ok"]
+    assert result.returncode == any(finding["result"] == "problem" for finding in found)
+    assert all(finding["advice"] for finding in found)
+    return {(finding["check"], finding["result"]): finding["message"] for finding in found}
 
 
 def revision(member: Member, server: str = SERVER) -> int:

@@ -1,11 +1,12 @@
 """Nodes of etcd that fail."""
 
+import shutil
 import signal
 
 import pytest
-from fleet_steps import assert_all_get, listening, story, wait_for_live
+from fleet_steps import assert_all_get, listening, move, story, wait_for_live
 from harness import vendors, wait_until
-from harness.fleet import leader_among
+from harness.fleet import NAME, leader_among
 from harness.metrics import metric
 from harness.vendors import SERVER
 
@@ -93,3 +94,36 @@ def test_a_member_starts_and_stops_without_etcd_and_only_its_shared_servers_wait
         fleet.etcd.start()
         app.event("subscription", state="live")
         broker.assert_delivers(app)
+
+
+def test_a_fleet_follows_an_etcd_that_is_restored_from_a_backup(broker, fleet, trio, folder):
+    (node,) = fleet.etcd.nodes
+    node.kill()
+    shutil.copytree(node.data, folder / "backup")
+    fleet.etcd.start()
+    leader_among(trio)
+    for member in trio[1:] * 3:
+        move(by=trio[0], to=member)
+    node.kill()
+    shutil.rmtree(node.data)
+    shutil.copytree(folder / "backup", node.data)
+    fleet.etcd.start()
+    for member in trio:
+        wait_until(lambda member=member: "has gone back to an earlier state" in member.log, "it to notice")
+    leader = leader_among(trio)
+    assert leader.name in fleet.etcd.contents()[f"/rtproxy/{NAME}/leaders/{SERVER}"]
+    listening(broker, *trio)
+
+
+def test_logins_can_be_switched_on_and_users_added_under_a_running_fleet(broker, start_fleet, folder):
+    (folder / "key").write_text("0123456789abcdef" * 2)
+    fleet = start_fleet(options=[f"--auth-token=jwt,priv-key={folder}/key,sign-method=HS256"])
+    login = {"user": "rtproxy", "password": "of-etcd"}
+    members = fleet.form(*[broker.table(shared=True)] * 2, **login)
+    apps = listening(broker, *members)
+    fleet.etcd.require_login(**login, prefix=f"/rtproxy/{NAME}/")
+    move(by=members[0], to=members[1])
+    fleet.etcd.add_user("another")
+    move(by=members[0], to=members[0])
+    assert_all_get(broker, apps, "after")
+    assert not any("gap" in story(app) for app in apps)

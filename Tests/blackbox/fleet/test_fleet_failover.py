@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from fleet_steps import assert_all_get, listening, revision, story, wait_for_return
+from fleet_steps import assert_all_get, listening, revision, story, under_systemd, wait_for_return
 from harness import wait_until
 from harness.fleet import leader_among
 from harness.vendors import SERVER
@@ -121,3 +121,17 @@ def test_a_followers_death_costs_the_others_nothing(broker, fleet, trio):
     assert_all_get(broker, apps, "after")
     assert [story(app) for app in apps] == [["live", "first", "after"]] * 2
     assert fleet.leaders() == [trio[0]]
+
+
+def test_a_lone_member_ends_its_own_session_after_a_crash(broker, fleet):
+    broker.server.configure(orphan_seconds=600)
+    member = fleet.plan(broker.table(shared=True))
+    with under_systemd(member) as manager:
+        leader_among([member])
+        (old,) = broker.sessions()
+        listening(broker, member)
+        manager.stop(signal.SIGKILL)
+        manager.start()
+        leader_among([member])
+        (new,) = broker.sessions()
+        assert new != old

@@ -167,3 +167,15 @@ def test_a_restart_keeps_the_lease_and_has_no_gap(upstream, fleet, restarted):
             assert_unbroken(app, ticker.count)
             app.ok(**upstream.send_request("order"))
         assert (upstream.sessions(), revision(members[1]), fleet.leaders()) == (session, lease, [members[0]])
+
+
+def test_the_first_live_after_a_move_is_true(upstream, fleet):
+    members = fleet.form(*[upstream.table(shared=True)] * 3)
+    (app,) = listening(upstream, members[2])
+    for member in (members[1], members[0]):
+        moving = members[2].app()
+        request = moving.post("fleet-move", server=SERVER, member=member.name)
+        wait_for_return(app)
+        app.ok(**upstream.send_request("on live"), queue=False)
+        assert moving.reply(request)["ok"]
+    assert [word for word in story(app) if word in ("live", "stale")] == ["live", "stale"] * 2 + ["live"]

@@ -3,20 +3,11 @@
 import json
 import re
 
-from fleet_steps import move, revision
+from fleet_steps import findings, move, revision
 from harness import ROOT, wait_until
 from harness.fleet import NAME, leader_among
 from harness.metrics import metric
 from harness.vendors import SERVER
-
-
-def findings(member):
-    """Those of `doctor` that are not ok, by check."""
-    result = member.rtctl("doctor", "--json")
-    found = [finding for finding in map(json.loads, result.stdout.splitlines()) if finding["result"] != "ok"]
-    assert result.returncode == any(finding["result"] == "problem" for finding in found)
-    assert all(finding["advice"] for finding in found)
-    return {(finding["check"], finding["result"]): finding["message"] for finding in found}
 
 
 def test_a_healthy_fleet_in_fleet_status_and_doctor(broker, start_fleet):

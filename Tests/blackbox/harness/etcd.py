@@ -38,10 +38,10 @@ class Node:
         self.name, self.host, self.port = name, host, free_port()
         self.url = f"{'https' if authority else 'http'}://{host.address}:{self.port}"
         self.peer_url = f"http://{host.address}:{free_port()}"
-        self.log_path = folder / f"{name}.log"
+        self.log_path, self.data = folder / f"{name}.log", folder / name
         self.options = [
             f"--name={name}",
-            f"--data-dir={folder / name}",
+            f"--data-dir={self.data}",
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",
             f"--listen-peer-urls={self.peer_url}",
@@ -135,6 +135,9 @@ class Etcd:
             self._ask("auth/user/grant", {"user": login["name"], "role": login["name"]})
         self._ask("auth/role/grant", {"name": user, "perm": {"permType": "READWRITE", **_prefix(prefix)}})
         self._enable_logins()
+
+    def add_user(self, name: str) -> None:
+        self._ask("auth/user/add", {"name": name, "password": name})
 
     def forget_logins(self) -> None:
         """Voids the tokens that etcd has given out."""

@@ -210,6 +210,20 @@ tests:
       - { eval_time: 12m, alertname: RtproxyFleetNoLeader }
       - { eval_time: 12m, alertname: RtproxyFleetNoStandby }
 
+  - name: a member cannot reach another, and one has only met a restart
+    interval: 1m
+    input_series:
+      - { series: 'rtproxy_fleet_unreachable_members{instance="host"}', values: 0 1x6 }
+      - { series: 'rtproxy_fleet_unreachable_members{instance="brief"}', values: 0 1 0x5 }
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: RtproxyFleetUnreachable
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: host }
+            exp_annotations:
+              summary: host cannot reach another member of its fleet
+              description: That member would be of no use to it as a leader. See `rtctl doctor`.
+
   - name: the other members go, one server fails over, and one is left without a leader
     interval: 1m
     input_series:

@@ -478,3 +478,30 @@ def test_a_two_level_table_comes_back(pair, vendor, fault):
     app.event("update", lambda update: update["fields"]["px"] == "2")
     assert table(app, sub) == {"x": {"n": "1", "px": "2"}}
     assert bool(app.seen("gap")) == (fault != "cut")
+
+
+@lightstreamer
+def test_a_later_distinct_snapshot_has_what_a_lost_session_has_cost(pair, vendor):
+    trades = {"items": ["trades"], "fields": ["n"], "mode": "DISTINCT"}
+    app = pair.relay.app()
+    app.subscribe(SERVER, **trades)
+    vendor.publish("trades", n="1")
+    app.event("update")
+    with pair.outage():
+        assert pair.hub.stop() == 0
+        vendor.publish("trades", n="2")
+        pair.hub.start()
+    app.event("gap")
+    late = pair.relay.app()
+    sub = late.subscribe(SERVER, **trades, snapshot=True)
+    late.event("snapshot-end")
+    assert numbers(late, sub) == [1, 2]
+
+
+def test_an_on_demand_relay_that_restarts_asleep_still_wakes(start_pair, upstream):
+    pair = start_pair(relay={"connect": "on-demand"}, systemd=True, state="initialized")
+    pair.relay.restart()
+    assert wait_for_state(pair.relay, "initialized")["error"] is None
+    app = pair.relay.app()
+    upstream.subscribe(app)
+    upstream.assert_delivers(app)
