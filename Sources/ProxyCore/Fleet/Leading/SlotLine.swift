@@ -11,6 +11,8 @@ final class SlotLine: SlotAuthority {
     private let server: String
     private let membership: Membership
     private let services: FleetServices
+    /// The revisions of keys whose deletion has been asked for, and may be carried out at any time.
+    private var givenUp: Set<Int> = []
     private var wanted: String? { didSet { hasChanged = hasChanged || wanted != oldValue } }
 
     init(server: String, membership: Membership, services: FleetServices) {
@@ -21,7 +23,7 @@ final class SlotLine: SlotAuthority {
         let line = Records.Key.line(for: claim)
         wanted = line + server
         let places = membership.lastRecords.entries(under: line)
-        guard let own = places.firstIndex(where: { $0.name == server && $0.entry.lease == membership.lease }) else {
+        guard let own = places.firstIndex(where: { $0.name == server && $0.entry.lease == membership.lease }), !givenUp.contains(places[own].entry.revision) else {
             return nil
         }
         return places[..<own].map(\.name) + services.servers.holders(of: claim)
@@ -38,7 +40,10 @@ final class SlotLine: SlotAuthority {
     func review(_ records: Records) {
         hasChanged = false
         let (own, subject) = (keys(in: records), Records.Key.slots + server)
-        if let unwanted = own.first(where: { $0 != wanted }) {
+        func revision(_ key: String) -> Int { records[key]?.revision ?? 0 }
+        givenUp.formIntersection(own.map(revision))
+        if let unwanted = own.first(where: { $0 != wanted || givenUp.contains(revision($0)) }) {
+            givenUp.insert(revision(unwanted))
             membership.write(about: subject, Transaction(if: unwanted, then: [.delete(unwanted)]))
         } else if let wanted, own.isEmpty {
             membership.write(
