@@ -147,6 +147,7 @@ public final class Fleet: SlotAuthority {
 
     public func prepareHandOver() {
         isRestarting = true
+        for member in members { member.moves.abandon() }
         for server in present?.servers ?? [] where !server.isRetired { server.isRestarting = true }
     }
 

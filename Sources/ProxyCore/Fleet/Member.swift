@@ -47,6 +47,7 @@ final class Member {
 
     func leave() {
         isLeaving = true
+        moves.abandon()
         for server in servers { server.isRetired = true }
     }
 

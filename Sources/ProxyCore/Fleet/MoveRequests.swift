@@ -63,6 +63,11 @@ final class MoveRequests {
         }
     }
 
+    func abandon() {
+        let error = ProxyError(.outcomeUnknown, "this daemon is ending or restarting; \"fleet\" shows who leads")
+        for request in open { finish(request.number, error) }
+    }
+
     private func finish(_ number: Int, _ error: ProxyError?) {
         guard let index = open.firstIndex(where: { $0.number == number }) else { return }
         let request = open.remove(at: index)
