@@ -29,6 +29,8 @@ final class LightstreamerAdapter {
             return true
         }
         world.count("second session refused")
+        // A power cut can take the only notes that end the earlier session, and these refusals then pause the logins.
+        if site.plan.faults.contains(.powerCut) { account.hasBeenRefused = true }
         // A stop leaves no notes, so the next process cannot tell this from a refusal of the user.
         if !account.hasWorked, earlier.process < site.processes, site.plan.faults.contains(.restart), !site.plan.isFleet
         {

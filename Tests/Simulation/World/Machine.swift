@@ -133,7 +133,7 @@ final class Machine: Platform {
         journal?.disk.processEnded()
         if kind == .stop || kind == .powerCut { crashNotes = [] }
         if kind == .powerCut {
-            (isOff, clock) = (true, MachineClock(dice: world.dice))
+            (isOff, clock) = (true, plan.makeClock(with: world.dice))
             for connection in site.openConnections where connection.machine === self || connection.host.host == host {
                 connection.silence(bothWays: true)
             }

@@ -13,11 +13,12 @@ struct MachineClock {
 
     private init() {}
 
-    init(dice: Dice) {
+    /// Ably's history is searched by the time of day, with a margin of ten seconds.
+    init(dice: Dice, needsTimeOfDay: Bool = false) {
         origin = Int64(dice.pick([-900, 0, 3600, 90_000_000])) * 1_000_000 + Int64(dice.roll(0...999_999))
         let drift = dice.pick([-Self.largestDrift, Self.largestDrift, 0, dice.roll(-9...9)])
         microsecondsInAMillisecond += Int64(drift)
-        skew = dice.pick([0, 1, 10]) * dice.roll(-3000...3000)
+        skew = dice.pick([0, 1, needsTimeOfDay ? 1 : 10]) * dice.roll(-3000...3000)
     }
 
     func reading(at time: Int) -> Instant { Instant(microseconds: origin + Int64(time) * microsecondsInAMillisecond) }

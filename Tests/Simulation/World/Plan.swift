@@ -92,6 +92,10 @@ struct Plan {
     /// A member may lose its connection to the leader, and with it what its apps hold there.
     var cutsMembersOff: Bool { isFleet && !losesNothing }
 
+    func makeClock(with dice: Dice) -> MachineClock {
+        isFleet ? MachineClock(dice: dice, needsTimeOfDay: vendors.contains(.ably)) : .exact
+    }
+
     /// Nothing goes wrong between the daemon and its servers, so a hand-over has no excuse for losing anything.
     var hasOnlyHandOvers: Bool { faults == [.handOver] && story == .plain }
 

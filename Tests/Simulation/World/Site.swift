@@ -38,7 +38,7 @@ final class Site {
             rules.rewrite(for: account, dice: world.dice)
         }
         machines = (1...(plan.isFleet ? 3 : 1)).map {
-            Machine(host: "10.0.0.\($0)", clock: plan.isFleet ? MachineClock(dice: world.dice) : .exact, site: self)
+            Machine(host: "10.0.0.\($0)", clock: plan.makeClock(with: world.dice), site: self)
         }
         if plan.isFleet { fleet = Fleet(site: self) }
     }

@@ -495,7 +495,7 @@ def test_a_later_distinct_snapshot_has_what_a_lost_session_has_cost(pair, vendor
     late = pair.relay.app()
     sub = late.subscribe(SERVER, **trades, snapshot=True)
     late.event("snapshot-end")
-    assert numbers(late, sub) == [1, 2]
+    assert numbers(late.seen("update", sub=sub)) == [1, 2]
 
 
 def test_an_on_demand_relay_that_restarts_asleep_still_wakes(start_pair, upstream):
