@@ -59,6 +59,7 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
     // MARK: The connection
 
     private static let stopped = ProxyError(.notConnected, "the server is disconnected")
+    private static let ended = ProxyError(.notConnected, "the connection to the hub has ended")
     private static let unanswered = ProxyError(.notConnected, "the hub has yet to answer")
 
     public func connect() {
@@ -89,8 +90,9 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
     private func connectionClosed(_ reason: GapReason, as new: UpstreamStatus) {
         operations.isStopped = operations.isStopped || new.state == .failed
         report(new)
-        operations.unavailability = new.error ?? Self.stopped
-        forgetConnection(reason, because: new.error ?? Self.stopped)
+        let cause = new.error ?? (new.state == .closed ? Self.stopped : Self.ended)
+        operations.unavailability = cause
+        forgetConnection(reason, because: cause)
     }
 
     private func forgetConnection(_ reason: GapReason, because cause: ProxyError) {

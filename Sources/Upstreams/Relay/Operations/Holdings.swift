@@ -128,7 +128,11 @@ final class Holdings {
     func settle(_ name: HeldName, for client: ClientID, number: Int, request: JSONObject, error: ProxyError?) {
         let name = named(name)
         guard var entry = entries[name], let position = entry.claims.firstIndex(where: { $0.pending.contains(number) })
-        else { return }
+        else {
+            // A hub that is waking carries out a release at once, and what was asked before it later.
+            if error == nil { dropIfUnowned(name) }
+            return
+        }
         entry.claims[position].pending.removeAll { $0 == number }
         entry.isInDoubt = entry.isInDoubt || error?.code == .outcomeUnknown
         if error == nil { (entry.claims[position].isConfirmed, entry.accepted) = (true, request) }
@@ -147,8 +151,8 @@ final class Holdings {
         return !last.isAway
     }
 
-    /// No app has it any more, so nothing else would ever give it up.
-    func releaseFailed(_ name: HeldName) {
+    /// For what the hub may have although it was released, since nothing else would ever give it up.
+    func dropIfUnowned(_ name: HeldName) {
         if entries[named(name)] == nil { dropAtHub(name) }
     }
 
@@ -237,6 +241,7 @@ final class Holdings {
     }
 
     func takenAgain(_ name: HeldName, error: ProxyError?) {
+        if error == nil { dropIfUnowned(name) }
         guard entries[name]?.isAway == true else { return }
         if case .function(let function) = name { noteRefusal(error, of: function) }
         if case .member = name, let error, !error.isOfTheConnection, entries[name]?.refusal != error.code {

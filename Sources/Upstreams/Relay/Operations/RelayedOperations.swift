@@ -80,7 +80,10 @@ final class RelayedOperations {
                 id: operation.id, number: lastNumber, client: operation.client, name: operation.name, members: members,
                 access: read.access,
                 waits: !operation.isDurable && queues ?? waitsByDefault, expiresAt: timeout.map { context.now + $0 })
-            let mayWait = request.waits && (held?.releases != true || connection.phase != .closed)
+            // Until the default member is known, a leave cannot tell whether a waiting enter is of its member.
+            let keepsItsTurn =
+                operation.name == "presence" && server.clientID == nil && tracker.hasSends(in: .app(operation.client))
+            let mayWait = request.waits && (held?.releases != true || connection.phase != .closed || keepsItsTurn)
             if let unavailability, isStopped || !(mayWait || isAnswerToCall(request)) {
                 return settled(request, .neverSent(cause: Self.notSent(because: unavailability)))
             }
@@ -117,8 +120,9 @@ final class RelayedOperations {
         var members = request.members
         if let (held, releases) = held(by: request) {
             if releases {
+                let isOwner = holdings.owners(of: held).contains(request.client)
                 guard try holdings.release(held, from: request.client) else { return .done([:]) }
-                send.payload.released = held
+                if isOwner { send.payload.released = held }
             } else {
                 try holdings.claim(
                     held, for: request.client, number: request.number, access: request.access, size: members.footprint)
@@ -178,7 +182,7 @@ final class RelayedOperations {
             members["messageId"] = request.messageID
             error = ProxyError(.outcomeUnknown, "the request went to the hub, and no answer came: \(cause.message)")
         }
-        if let held = request.released, error != nil { holdings.releaseFailed(held) }
+        if let held = request.released, error != nil { holdings.dropIfUnowned(held) }
         if let held = request.claimed {
             holdings.settle(held, for: request.client, number: request.number, request: request.members, error: error)
         }
@@ -187,6 +191,7 @@ final class RelayedOperations {
         case (.answered, "mpn.register"):
             members["deviceId"]?.string.map { devices.registered($0, by: request.members) }
         case (.unknown, "unregister"): error = nil
+        case (.answered, "unregister") where request.released != nil: error = nil
         case (.unknown(let cause), "register"), (.unknown(let cause), "mpn.watch"):
             error = ProxyError(.notConnected, "the request has had no effect: \(cause.message)")
         case (.neverSent(let cause), _) where cause.code == .notConnected || cause.code == .timeout:
@@ -205,7 +210,7 @@ final class RelayedOperations {
                 && held(by: $0.payload)?.held == name
         }
         do {
-            if try holdings.release(name, from: request.client) { holdings.releaseFailed(name) }
+            if try holdings.release(name, from: request.client) { holdings.dropIfUnowned(name) }
             return nil
         } catch {
             return error

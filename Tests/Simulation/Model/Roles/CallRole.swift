@@ -211,9 +211,9 @@ final class CallRole: Role {
         app.witness.ask(request) { [self] reply in
             world.count("respond: \(reply.errorCode ?? "ok")")
             guard let code = reply.errorCode else { return }
+            let hasEnded = site.plan.isFleet && (!app.machine.isRunning || app.machine.asleepUntil > askedAt)
             guard code != "outcome_unknown" else {
-                let hasRestarted = site.plan.isFleet && app.machine.asleepUntil > askedAt
-                return require(call.mayMeetCut || hasRestarted, .functions, "\(payload) got \(reply)")
+                return require(call.mayMeetCut || hasEnded, .functions, "\(payload) got \(reply)")
             }
             unsentReplies.append(payload)
             call.replies[index].isRefused = true
@@ -221,7 +221,7 @@ final class CallRole: Role {
                 code == "too_large"
                 ? padding >= 1_000_000
                 : ["not_connected", "bad_request"].contains(code) && !call.session.connection.isOpenAtDaemon
-                    || code == "not_connected" && call.mayMeetCut
+                    || code == "not_connected" && (call.mayMeetCut || hasEnded)
             require(isExplained, .functions, "\(payload) got \(reply)")
             if code == "too_large", isLast { respond(to: number, call, isLast: true) }
         }
