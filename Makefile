@@ -5,8 +5,9 @@ VENV ?= .venv
 PYTHON := $(abspath $(VENV))/bin/python
 SWIFT_RELEASE := swift build -c release --static-swift-stdlib
 INSTALL_PACKAGES := packaging/install-packages
+QUICK_TESTS := $(addprefix Tests/blackbox/,sharing lightstreamer ably databridges replay journal relay rtctl)
 
-.PHONY: release help build-packages test-packages venv test lint test-swift test-blackbox clean
+.PHONY: release help build-packages test-packages venv test lint test-swift test-quick test-blackbox clean
 .NOTPARALLEL:
 
 release: build-packages ## Build rtproxyd and rtctl into .build/release
@@ -16,7 +17,7 @@ release: build-packages ## Build rtproxyd and rtctl into .build/release
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 18
 
-test: lint test-swift simulate-debug test-blackbox simulate-ci ## Run the linters, the Swift tests, the black-box tests and the simulation
+test: lint test-swift test-quick ## Run the linters, the Swift tests and the main black-box tests, all on one debug build
 
 lint: venv lint-js
 	swift format lint --strict --parallel --recursive Package.swift $(wildcard Sources Tests Benchmarks examples)
@@ -28,7 +29,11 @@ lint: venv lint-js
 test-swift: build-packages
 	swift test -Xswiftc -warnings-as-errors
 
-test-blackbox: release test-packages venv venv-databridges
+# `swift test` has built the programs.
+test-quick: test-swift venv venv-databridges
+	RTPROXY_BIN='$(CURDIR)/.build/debug' $(PYTHON) -m pytest --numprocesses 4 --dist worksteal $(QUICK_TESTS)
+
+test-blackbox: release test-packages venv venv-databridges ## Run all black-box tests but the fleet's, on the release build
 	RTPROXY_BIN='$(BIN)' $(PYTHON) -m pytest --numprocesses 3 --dist worksteal --ignore Tests/blackbox/fleet
 
 build-packages:

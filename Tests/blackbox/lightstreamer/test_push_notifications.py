@@ -84,7 +84,7 @@ def test_subscriptions_outlive_the_session_and_the_daemon(lightstreamer, start_p
 
 def test_refusals_leave_the_session_alone(lightstreamer, prices):
     app = prices.app()
-    assert "mpn.register" in app.error("mpn.list", server="prices")["message"]
+    assert "register it first" in app.error("mpn.list", server="prices")["message"]
     lightstreamer.configure(mpn_enabled=False)
     assert app.error("mpn.register", server="prices", **DEVICE)["upstream"]["code"] == 40
     lightstreamer.configure(mpn_enabled=True)

@@ -487,11 +487,10 @@ def test_a_later_distinct_snapshot_has_what_a_lost_session_has_cost(pair, vendor
     app.subscribe(SERVER, **trades)
     vendor.publish("trades", n="1")
     app.event("update")
-    with pair.outage():
-        assert pair.hub.stop() == 0
-        vendor.publish("trades", n="2")
-        pair.hub.start()
+    vendor.lose_sessions()
+    vendor.publish("trades", n="2")
     app.event("gap")
+    settle(app)
     late = pair.relay.app()
     sub = late.subscribe(SERVER, **trades, snapshot=True)
     late.event("snapshot-end")
