@@ -98,10 +98,13 @@ final class DataBridgesFunctions {
             router.site.plan.isFleet
             && (call.owner?.app.isAlive == false
                 || call.owner?.holding(call.function)?.lastAskedAt ?? 0 >= call.arrivedAt ?? .max)
+        // A member that stops leaves its leader before it closes its apps' sockets.
+        let (plan, callee) = (router.site.plan, call.callee ?? call.owner?.app)
+        let isStopping = plan.isFleet && plan.faults.contains(.restart) && callee?.machine.isRunning == false
         let isExplained =
             switch code {
             case "UNKNOWN_FUNCTION": call.callee == nil && (call.owner == nil || hasLetGo || call.mayMeetCut)
-            case "CALLEE_GONE": (call.callee ?? call.owner?.app)?.isAlive != true || call.mayMeetCut
+            case "CALLEE_GONE": callee?.isAlive != true || isStopping || call.mayMeetCut
             case "CALLEE_BUSY": call.callee == nil && call.owner?.app.witness.mayOverflow != false
             default: false
             }
