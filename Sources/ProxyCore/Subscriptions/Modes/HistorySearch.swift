@@ -35,7 +35,8 @@ struct HistorySearch {
         let lifetime = hub.historyLifetime
         // Past a gap, nothing tells which messages came before the cursor.
         isRewindLost = rewind != nil && !(kept.isComplete && kept.events.allSatisfy(\.isData))
-        let needsHistory = !kept.isComplete && lifetime != nil
+        // What a hub has kept of a server without history may have holes that its answer does not show.
+        let needsHistory = !kept.isComplete && lifetime ?? .zero > .zero
         if isRewindLost { kept.isComplete = false }
         if let rewind, !isRewindLost {
             (reach, goal) = (rewind, .rewind)

@@ -11,6 +11,10 @@ final class RelayedChannel {
         /// The hub's cursor and time of the first message that was passed on.
         fileprivate var first: String?
         fileprivate var firstTime = Int.max
+        /// The time of the latest message that the core has been given, live or from the past.
+        fileprivate var latestTime: Int?
+        /// The hub may be sending, from the vendor's history, what has followed a cursor that it could not place.
+        fileprivate var mayRepeat: Bool?
         fileprivate var recalls: [Int: Recall] = [:]
     }
 
@@ -54,11 +58,16 @@ final class RelayedChannel {
 
     func receive(_ event: JSONNode) {
         var message = read(event)
+        guard state.mayRepeat != true || message.time ?? .max > state.latestTime ?? 0 else { return }
+        (state.mayRepeat, state.latestTime) = (nil, message.time)
         if state.first == nil { (state.first, state.firstTime) = (event["cursor"]?.string, message.time ?? .max) }
         message.origin = feeds.echoes.origin(of: message, data: event["data"], on: channel.name, now: context.now)
         for ticket in state.recalls.keys { state.recalls[ticket]?.arrivals += 1 }
         context.report(.message(message), of: id)
     }
+
+    /// A cursor that no message has carried holds only a time, by a clock that is not the vendor's.
+    func cursorExpired() { state.mayRepeat = state.first == nil }
 
     /// A vendor may give an attachment earlier messages that it refuses as history, and the hub then keeps them for
     /// `fetchBacklog`. A `subscribe` with `rewind` would mix them into the live ones.
@@ -99,9 +108,15 @@ final class RelayedChannel {
             }
             isComplete = hasEnough || (isComplete && nodes.count < asked)
         }
-        let all = nodes.map(read)
+        var all = nodes.map(read)
+        // What the hub has yet to send after a cut will come live.
+        if feeds[id]?.state.isResuming == true, let latest = state.latestTime, all.last?.time ?? 0 > latest {
+            (all, isComplete) = (Array(all.prefix { $0.time ?? 0 <= latest }), false)
+        }
+        if state.first == nil { state.latestTime = all.last?.time ?? state.latestTime }
         let firstOwn =
-            nodes.firstIndex { $0["cursor"]?.string == state.first } ?? all.firstIndex { $0.time ?? 0 >= state.firstTime }
+            nodes.firstIndex { $0["cursor"]?.string == state.first }
+            ?? all.firstIndex { $0.time ?? 0 >= state.firstTime }
         // The core knows the messages that it has kept only by their ids.
         let messages = all.enumerated().filter { $1.messageID != nil || $0 < firstOwn ?? .max }.map(\.element)
         context.report(.backlog(ticket: ticket, messages, isComplete: isComplete), of: id)

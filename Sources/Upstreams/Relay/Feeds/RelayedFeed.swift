@@ -17,7 +17,7 @@ final class RelayedFeed {
         fileprivate var isConfirmed = false
         fileprivate(set) var isAway = false
         /// Nothing but the state has come since the subscription began from a cursor.
-        fileprivate var isResuming = false
+        fileprivate(set) var isResuming = false
         fileprivate var cursor: [UInt8] = []
     }
 
@@ -149,7 +149,10 @@ final class RelayedFeed {
     func gap(_ event: JSON) {
         var reason = event["reason"]?.string.flatMap(GapReason.init) ?? .upstream
         // The apps gave no cursor: for them it is the cut that has cost the events.
-        if reason == .expired, state.isResuming { reason = .reconnect }
+        if reason == .expired, state.isResuming {
+            reason = .reconnect
+            channel?.cursorExpired()
+        }
         let (lost, item) = (event["lost"]?.int.map { max($0, 0) }, event["item"]?.string)
         // The hub may send only some of a table's items again, and the core waits for all. It keeps a new DISTINCT
         // snapshot from an old subscription, and later apps here need that.
