@@ -42,7 +42,11 @@ struct MergeTrack: Track {
             subscription.require(isNext, .inOrder, "unfiltered, but state \(found) follows \(number)")
             // A hand-over sends what was held back at once.
             let isFirstProcess = subscription.machine.processes == 1 && subscription.machine.isRunning
-            if let rate = wish.rate, let lastRead, subscription.app.isPrompt, isFirstProcess {
+            // So does a gap, which in a fleet can follow `stale` within a pause. A frozen member writes late.
+            let isOnTime =
+                !subscription.machine.plan.isFleet
+                || subscription.state == "live" && lastRead != subscription.machine.asleepUntil
+            if let rate = wish.rate, let lastRead, subscription.app.isPrompt, isFirstProcess, isOnTime {
                 let pause = subscription.machine.clock.measure(subscription.world.now - lastRead)
                 subscription.require(pause >= 1000 / rate, .asIfAlone, "too frequent")
             }
