@@ -21,6 +21,8 @@ final class RelayedTable {
     private let fields: NameIndex
     private var rows: [FieldRow?]
     private var itemsInSnapshot: Set<Int>
+    /// The items of a stream whose next event is all new.
+    private var interrupted: Set<Int> = []
     private let isStream: Bool
     private var likelyItem = 0
 
@@ -37,7 +39,7 @@ final class RelayedTable {
             members + ["mode": .string(table.mode.rawValue), "snapshot": .bool(table.hasSnapshot)] + table.options
         // Only here does a snapshot let one subscription take over from another unnoticed.
         let hasOneState = table.mode == .merge && table.hasSnapshot
-        if hasOneState { members["changedOnly"] = true }
+        if hasOneState || table.mode == .distinct || table.mode == .raw { members["changedOnly"] = true }
         switch table.frequency {
         case .unfiltered: members["maxFrequency"] = "unfiltered"
         case .atMost(let rate) where hasOneState && table.options["bufferSize"] == nil:
@@ -107,6 +109,7 @@ final class RelayedTable {
         likelyItem = item + 1 == rows.count ? 0 : item + 1
         rows[item]?.beginUpdate()
         let row = rows[item] ?? makeRow(of: item)
+        if !interrupted.isEmpty, interrupted.remove(item) != nil { markAll(of: row) }
         row.recordedTime = event.recordedTime
         var likely = 0
         for (name, value) in event.values {
@@ -119,7 +122,7 @@ final class RelayedTable {
 
     /// After a gap of the whole stream, all of each item's next event is new.
     func forgetEvents() {
-        if isStream { rows = Array(repeating: nil, count: rows.count) }
+        if isStream { interrupted = Set(rows.indices.filter { rows[$0] != nil }) }
     }
 
     func snapshotEnded(of name: String) {
@@ -134,8 +137,12 @@ final class RelayedTable {
 
     private func makeRow(of item: Int) -> FieldRow {
         let row = FieldRow(fieldCount: shape.fieldCount)
-        for field in 0..<shape.fieldCount where isStream { row.mark(field) }
+        if isStream { markAll(of: row) }
         rows[item] = row
         return row
+    }
+
+    private func markAll(of row: FieldRow) {
+        for field in 0..<shape.fieldCount { row.mark(field) }
     }
 }
