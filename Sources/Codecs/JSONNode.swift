@@ -39,7 +39,7 @@ public struct JSONNode {
     public struct Key {
         public let bytes: Bytes
 
-        @inlinable init(_ bytes: Bytes) { self.bytes = bytes }
+        @inlinable public init(_ bytes: Bytes) { self.bytes = bytes }
 
         @inlinable public var text: String { String(decoding: bytes, as: UTF8.self) }
 

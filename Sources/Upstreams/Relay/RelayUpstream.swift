@@ -164,14 +164,14 @@ public final class RelayUpstream: NetworkUpstream, TableUpstream, HistoryUpstrea
         guard var members = line.members, let (key, value) = members.next() else { return }
         // The hub writes `event` first, so the frequent lines need no search for it.
         let event = "event" ~= key ? value : line["event"]
-        guard let name = event?.utf8 else { return answered(line) }
-        if isStatusInDoubt, line["sub"] != nil, !name.elementsEqual("subscription".utf8) { reportHubsStatus() }
-        if name.elementsEqual("update".utf8) {
+        guard let name = event?.utf8.map(JSONNode.Key.init) else { return answered(line) }
+        if isStatusInDoubt, line["sub"] != nil, !("subscription" ~= name) { reportHubsStatus() }
+        if "update" ~= name {
             updates.read(line)
             return feeds.update(updates)
         }
-        if name.elementsEqual("message".utf8) { return feeds.message(line) }
-        let text = String(decoding: name, as: UTF8.self)
+        if "message" ~= name { return feeds.message(line) }
+        let text = name.text
         if let sub = line["sub"]?.int {
             if text == "subscription", status.isStalled, line["state"]?.string == SubscriptionState.live.rawValue {
                 server.stallEnded()

@@ -17,9 +17,14 @@ public struct NameIndex {
 
     public func position(of name: ExactString) -> Int? { positions[name] }
 
-    /// Names mostly come in their order, so trying the `likely` one saves looking them up.
+    /// Names mostly come in their order, with a few left out, so trying from the `likely` one saves looking them up.
     @inlinable @inline(__always) public func position(of name: UnsafeBufferPointer<UInt8>, likely: Int) -> Int? {
-        likely < spellings.fieldCount && spellings.bytes(likely)?.isSame(as: name) == true ? likely : search(for: name)
+        var position = likely
+        while position < min(likely &+ 4, spellings.fieldCount) {
+            if spellings.bytes(position)?.isSame(as: name) == true { return position }
+            position &+= 1
+        }
+        return search(for: name)
     }
 
     @usableFromInline @inline(never) func search(for name: UnsafeBufferPointer<UInt8>) -> Int? {
