@@ -13,13 +13,9 @@ package struct JSONScanner: ~Copyable {
     private var text = JSONView.Bytes(start: nil, count: 0)
     private var position = 0
     private var tokens: [JSONView.Token] = []
-    /// The strings that had escapes, without them.
-    private var unescaped = UnsafeMutableBufferPointer<UInt8>.allocate(capacity: 0)
-    private var unescapedCount = 0
+    private var strings = JSONStringReader()
 
     package init() {}
-
-    deinit { unescaped.deallocate() }
 
     package mutating func scan<Result>(_ text: JSONView.Bytes, _ body: (JSONView) throws -> Result) throws -> Result {
         try readTokens(of: text)
@@ -27,12 +23,8 @@ package struct JSONScanner: ~Copyable {
     }
 
     private mutating func readTokens(of text: JSONView.Bytes) throws(Invalid) {
-        // Undoing escapes never lengthens a string, so this buffer need not move once tokens point into it.
-        if unescaped.count < text.count + ByteBlock.size {
-            unescaped.deallocate()
-            unescaped = .allocate(capacity: 2 * text.count + ByteBlock.size)
-        }
-        (self.text, position, unescapedCount) = (text, 0, 0)
+        (self.text, position) = (text, 0)
+        strings.reset()
         tokens.removeAll(keepingCapacity: true)
         try readValue(depth: 0)
         skipSpace()
@@ -89,79 +81,9 @@ package struct JSONScanner: ~Copyable {
         return skipDigits()
     }
 
-    // MARK: Strings
-
-    @inline(__always) private static func interruptions(in block: ByteBlock) -> ByteBlock.Matches {
-        block.equal(to: "\"") | block.equal(to: "\\") | block.within("\0", "\u{1F}")
-    }
-
     @inline(__always) private mutating func readString(from start: Int) throws(Invalid) {
-        position = ByteBlock.find(in: text, from: position, where: Self.interruptions)
-        let head = JSONView.Bytes(rebasing: text[start + 1..<position])
-        let plain = skip("\"") ? head : try readEscapedString(after: head)
+        guard let plain = strings.read(in: text, from: &position) else { throw Invalid() }
         tokens.append(token(.string, from: start, plain: plain))
-    }
-
-    private mutating func readEscapedString(after head: JSONView.Bytes) throws(Invalid) -> JSONView.Bytes {
-        let start = unescaped.baseAddress! + unescapedCount
-        start.update(from: head.baseAddress!, count: head.count)
-        var end = start + head.count
-        while position < text.count {
-            let block = ByteBlock(text, at: position)
-            block.store(at: end)
-            let run = Self.interruptions(in: block).first
-            position &+= run
-            end += run
-            guard run < ByteBlock.size else { continue }
-            if skip("\"") {
-                unescapedCount += end - start
-                return JSONView.Bytes(start: start, count: end - start)
-            }
-            guard skip("\\") else { break }
-            UTF8.encode(try readEscape()) {
-                end.pointee = $0
-                end += 1
-            }
-        }
-        throw Invalid()
-    }
-
-    @inline(__always) private mutating func readEscape() throws(Invalid) -> Unicode.Scalar {
-        let letter = Unicode.Scalar(current)
-        position &+= 1
-        switch letter {
-        case "\"", "\\", "/": return letter
-        case "n": return "\n"
-        case "r": return "\r"
-        case "t": return "\t"
-        case "b": return "\u{8}"
-        case "f": return "\u{C}"
-        case "u": return try readUTF16()
-        default: throw Invalid()
-        }
-    }
-
-    /// Half of a surrogate pair reads as U+FFFD.
-    private mutating func readUTF16() throws(Invalid) -> Unicode.Scalar {
-        let first = try readCodeUnit()
-        let afterFirst = position
-        if UTF16.isLeadSurrogate(first), skip(word: "\\u") {
-            let second = try readCodeUnit()
-            if UTF16.isTrailSurrogate(second) {
-                return Unicode.Scalar(0x10000 + UInt32(first & 0x3FF) << 10 + UInt32(second & 0x3FF)) ?? "\u{FFFD}"
-            }
-            position = afterFirst
-        }
-        return Unicode.Scalar(first) ?? "\u{FFFD}"
-    }
-
-    private mutating func readCodeUnit() throws(Invalid) -> UInt16 {
-        let digits = text[position...].prefix(4)
-        guard digits.count == 4, current >= UInt8(ascii: "0"),
-            let unit = UInt16(String(decoding: digits, as: UTF8.self), radix: 16)
-        else { throw Invalid() }
-        position += 4
-        return unit
     }
 
     // MARK: Bytes

@@ -9,6 +9,7 @@ import Testing
         head + #""fields":{"bid":"3.06","ask":null,"":""},"changed":["bid","]"]}"#,
         head + #""fields":{"a long name, past one block":"null"},"changed":[],"cursor":"c.1"}"#,
         head + #""fields":{"key":"k"},"changed":["key"],"key":"k","command":"ADD"}"#,
+        head + #""fields":{"a\"":"\"\n\\","b":"\u0001 and \ud83d\ude00"},"changed":["a\""]}"#,
     ]
 
     private func result(of reader: UpdateReader) -> [String?] {
@@ -37,7 +38,7 @@ import Testing
     }
 
     @Test(arguments: [
-        #""fields":{"a":"\n"},"changed":[]}"#, #""fields":{"a":1},"changed":[]}"#,
+        #""fields":{"a":"\x"},"changed":[]}"#, #""fields":{"a":1},"changed":[]}"#,
         #""recordedTime":5,"fields":{"a":"1"},"changed":[]}"#,
         #""fields":{"a":"1"},"changed":[],"addedLater":1,"cursor":"c.1"}"#,
     ])

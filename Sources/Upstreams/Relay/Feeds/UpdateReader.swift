@@ -2,7 +2,7 @@ import Codecs
 import Glibc
 import ProxyProtocol
 
-/// Reads `update` events. What it has read points into the line, and is valid only as long as that is.
+/// Reads `update` events. What it has read is valid only as long as the line is, and until the next one.
 final class UpdateReader {
     typealias Bytes = JSONNode.Bytes
 
@@ -12,6 +12,7 @@ final class UpdateReader {
     private(set) var recordedTime: Int?
     private(set) var cursor: Bytes?
     private(set) var values: [(name: Bytes, value: Bytes?)] = []
+    private var strings = JSONStringReader()
 
     func read(_ event: JSONNode) {
         (sub, item, time, recordedTime, cursor) = (nil, nil, nil, nil, nil)
@@ -32,23 +33,25 @@ final class UpdateReader {
         }
     }
 
-    /// Takes only an update without escapes, in just the form that this daemon writes. Parsing so short a line as JSON
+    /// Takes only an update in just the form that this daemon writes. Parsing so short a line as JSON
     /// would cost nearly as much as all else that a relay does with it.
     @inline(__always) func read(plain line: Bytes) -> Bool {
         var text = PlainText(line)
-        guard text.skip(#"{"event":"update","sub":"#), !text.hasEscapes, let sub = text.number(),
-            text.skip(#","item":"#), let item = text.string(),
+        strings.reset()
+        guard text.skip(#"{"event":"update","sub":"#), let sub = text.number(),
+            text.skip(#","item":"#), let item = text.string(with: &strings),
             text.skip(#","snapshot":false,"time":"#) || text.skip(#","snapshot":true,"time":"#),
             let time = text.number()
         else { return false }
         (self.sub, self.item, self.time, recordedTime, cursor) = (sub, item, time, nil, nil)
         guard text.skip(#","fields":{"#), readValues(in: &text), text.skip(#"},"changed":["#) else { return false }
-        while text.string() != nil, text.skip(",") {}
+        while text.string(with: &strings) != nil, text.skip(",") {}
         guard text.skip("]") else { return false }
         if text.skip(#","cursor":"#) {
-            cursor = text.string()
+            cursor = text.string(with: &strings)
         } else if text.skip(#","key":"#) {
-            guard text.string() != nil, text.skip(#","command":"#), text.string() != nil else { return false }
+            guard text.string(with: &strings) != nil, text.skip(#","command":"#), text.string(with: &strings) != nil
+            else { return false }
         }
         return text.skip("}") && text.isAtEnd
     }
@@ -56,8 +59,8 @@ final class UpdateReader {
     @inline(__always) private func readValues(in text: inout PlainText) -> Bool {
         values.removeAll(keepingCapacity: true)
         repeat {
-            guard let name = text.string(), text.skip(":") else { return false }
-            let value = text.string()
+            guard let name = text.string(with: &strings), text.skip(":") else { return false }
+            let value = text.string(with: &strings)
             guard value != nil || text.skip("null") else { return false }
             values.append((name, value))
         } while text.skip(",")
@@ -65,7 +68,7 @@ final class UpdateReader {
     }
 }
 
-/// A place in JSON that has no spaces and no escapes. A step that fails does not move.
+/// A place in JSON that has no spaces. A step that fails does not move.
 private struct PlainText {
     /// Any time of so many digits is safe to reckon with.
     private static var mostDigits: Int { 15 }
@@ -76,7 +79,6 @@ private struct PlainText {
     init(_ bytes: JSONNode.Bytes) { self.bytes = bytes }
 
     var isAtEnd: Bool { position == bytes.count }
-    var hasEscapes: Bool { bytes.baseAddress.flatMap { memchr($0, 0x5C, bytes.count) } != nil }
 
     @inline(__always) mutating func skip(_ literal: StaticString) -> Bool {
         let count = literal.utf8CodeUnitCount
@@ -87,12 +89,13 @@ private struct PlainText {
         return true
     }
 
-    @inline(__always) mutating func string() -> JSONNode.Bytes? {
-        guard !isAtEnd, bytes[position] == UInt8(ascii: "\"") else { return nil }
-        let end = ByteBlock.find(in: bytes, from: position &+ 1) { $0.equal(to: "\"") }
-        guard end < bytes.count else { return nil }
-        defer { position = end &+ 1 }
-        return JSONNode.Bytes(rebasing: bytes[position &+ 1..<end])
+    @inline(__always) mutating func string(with reader: inout JSONStringReader) -> JSONNode.Bytes? {
+        var end = position &+ 1
+        guard !isAtEnd, bytes[position] == UInt8(ascii: "\""), let string = reader.read(in: bytes, from: &end) else {
+            return nil
+        }
+        position = end
+        return string
     }
 
     @inline(__always) mutating func number() -> Int? {
