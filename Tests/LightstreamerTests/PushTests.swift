@@ -165,7 +165,7 @@ final class PushTests: XCTestCase {
         let subscribe = try dialogue.perform("mpn.subscribe", alert)
         dialogue.say("REQERR,1,40,MPN not supported or disabled")
         XCTAssertEqual(dialogue.reply(register)?.error?.upstream?["code"], 40)
-        XCTAssertEqual(dialogue.reply(subscribe)?.error?.message.contains("mpn.register"), true)
+        XCTAssertEqual(dialogue.reply(subscribe)?.error?.message.contains("register it first"), true)
         assertRefused(naming: "either") { try dialogue.perform("mpn.unsubscribe") }
         assertRefused(naming: "mode") { try dialogue.perform("mpn.subscribe", alert + ["mode": "RAW"]) }
     }
