@@ -43,7 +43,8 @@ public final class ChannelRecall {
             // History has what a gap left out, so it replaces all that was kept before the last one.
             let lastGap = kept.lastIndex { !$0.isData }
             let unbroken = kept.dropFirst(lastGap.map { $0 + 1 } ?? 0)
-            let known = Set(unbroken.compactMap(\.message?.messageID) + arrivals.filter { $0.number > ticket }.map(\.id))
+            let known = Set(
+                unbroken.compactMap(\.message?.messageID) + arrivals.filter { $0.number > ticket }.map(\.id))
             // Messages from history have no number, so only the marks in their cursors can find them again.
             let earlier = messages.filter { $0.messageID.map { !known.contains(ExactString($0)) } ?? true }.map {
                 cache.event(for: $0, number: 0, time: $0.time ?? wallTime)

@@ -51,7 +51,9 @@ struct FleetFaults {
         app.witness.ask(["op": "fleet-move", "server": JSON(account.name), "member": JSON(member)]) { reply in
             world.count("move: \(reply.errorCode ?? "ok")")
             let isTrue =
-                reply.errorCode.map { !mustWork && ["bad_request", "not_connected", "refused", "timeout", "outcome_unknown"].contains($0) }
+                reply.errorCode.map {
+                    !mustWork && ["bad_request", "not_connected", "refused", "timeout", "outcome_unknown"].contains($0)
+                }
                 ?? (reply["leader"]?.string == Fleet.name(of: target)
                     && (!mustWork || fleet.leader(of: account) === target))
             world.require(isTrue, .oneLeader, "a move of \(account.name) to \(member) got \(reply)")

@@ -23,7 +23,9 @@ final class SlotLine: SlotAuthority {
         let line = Records.Key.line(for: claim)
         wanted = line + server
         let places = membership.lastRecords.entries(under: line)
-        guard let own = places.firstIndex(where: { $0.name == server && $0.entry.lease == membership.lease }), !givenUp.contains(places[own].entry.revision) else {
+        guard let own = places.firstIndex(where: { $0.name == server && $0.entry.lease == membership.lease }),
+            !givenUp.contains(places[own].entry.revision)
+        else {
             return nil
         }
         return places[..<own].map(\.name) + services.servers.holders(of: claim)
