@@ -91,7 +91,8 @@ final class Fleet {
 
     /// The time up to which a member that calls the account's data live must know what its leader knew.
     func horizon(of machine: Machine, for account: Account) -> Int {
-        (leader(of: account) === machine ? world.now : news[machine.host]?.sentAt ?? 0) - Self.relayPatience
+        guard world.now - machine.asleepUntil > Self.relayPatience else { return 0 }
+        return (leader(of: account) === machine ? world.now : news[machine.host]?.sentAt ?? 0) - Self.relayPatience
     }
 
     // MARK: Checks

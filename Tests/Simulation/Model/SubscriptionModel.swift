@@ -51,8 +51,8 @@ final class SubscriptionModel {
         rulesVersion = machine.rules.version
         isResumed = bookmark != nil
         isOwedSnapshot = bookmark?.isOwedSnapshot ?? wish.wantsSnapshot
-        // A member that falls behind its leader cannot know the names of the messages that it has lost.
-        isCountExact = bookmark == nil && !wish.wantsPresence && !(machine.plan.isFleet && wish.messageName != nil)
+        // A member that falls behind its leader cannot know which of a channel's events it has lost.
+        isCountExact = bookmark == nil && !wish.wantsPresence && !(machine.plan.isFleet && wish.kind == .channel)
         tracks =
             bookmark?.tracks.compactMap { ($0 as? StreamTrack)?.resumed }
             ?? wish.topics.map { topic -> any Track in

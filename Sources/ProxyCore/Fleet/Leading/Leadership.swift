@@ -114,7 +114,7 @@ final class Leadership {
         case .following:
             if let own { return begin(as: own, in: records, wishing: wish) }
             slots.review(records)
-            if leader == nil, wish == .lead { campaign() }
+            if leader == nil, wish == .lead { campaign(in: records) }
         case .fetching(_, let revision):
             if own?.revision != revision { stopActing(because: "", wishing: wish) }
         case .leading(let term): lead(term, in: records, wishing: wish)
@@ -148,10 +148,11 @@ final class Leadership {
         onTerm()
     }
 
-    private func campaign() {
+    private func campaign(in records: Records) {
         let since = vacantSince ?? services.now
         // A member that can end the last leader's session goes first.
-        let pause = Self.pauseBeforeTakingOver * (!hasSeenLeader ? 0 : crashNotes.isEmpty ? 2 : 1)
+        let isFirst = !hasSeenLeader && records.members.allSatisfy { $0.name == membership.name }
+        let pause = Self.pauseBeforeTakingOver * (isFirst ? 0 : crashNotes.isEmpty ? 2 : 1)
         let due = since + pause + standing.handicap
         vacantSince = since
         guard due <= services.now else {
