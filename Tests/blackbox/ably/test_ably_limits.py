@@ -45,7 +45,8 @@ def test_identical_rewinds_share_their_requests(ably, start):
         ably.publish("room", data)
     app = start().app()
     app.subscribe(**ROOM)
-    subs = subscribe_all(app, ["room"] * 100, rewind=2)
+    with ably.frozen():
+        subs = subscribe_all(app, ["room"] * 100, rewind=2)
     assert [heard(app, 2, sub=sub) for sub in subs] == [["b", "c"]] * 100
     assert len(ably.requests("/channels/room/messages")) < 10
 

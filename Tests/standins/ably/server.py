@@ -7,7 +7,7 @@ import json
 import ssl
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -49,6 +49,16 @@ class AblyStandIn:
     @property
     def address(self) -> str:
         return f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        """It answers nothing inside the block."""
+        thawed = threading.Event()
+        self._loop.call_soon_threadsafe(thawed.wait)
+        try:
+            yield
+        finally:
+            thawed.set()
 
     def __enter__(self) -> "AblyStandIn":
         self._thread.start()
