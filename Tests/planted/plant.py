@@ -20,7 +20,7 @@ SEEDS = 2000
 def copy_sources() -> None:
     SCRATCH.mkdir(parents=True, exist_ok=True)
     shutil.copy2(ROOT / "Package.swift", SCRATCH)
-    for folder in ("Sources", "Tests"):
+    for folder in ("Sources", "Tests", "Benchmarks"):
         shutil.rmtree(SCRATCH / folder, ignore_errors=True)
         shutil.copytree(ROOT / folder, SCRATCH / folder)
 
