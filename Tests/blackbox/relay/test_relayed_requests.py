@@ -163,7 +163,7 @@ def test_ablys_sends_queue_by_default_while_the_hub_is_away(pair, upstream):
     with pair.outage():
         request = app.post(**upstream.send_request("queued"))
         app.barrier()
-    assert app.reply(request)["ok"] and arrived(upstream) == ["queued"]
+    assert app.reply(request)["ok"] and wait_until(lambda: arrived(upstream)) == ["queued"]
 
 
 @lightstreamer
@@ -189,6 +189,7 @@ def test_durable_sends_outlast_an_outage_and_a_crash(start_pair, upstream, folde
         pair.relay.start()
     app = pair.relay.app()
     assert [app.ok("send-status", sendId=id, wait=True)["state"] for id in ids] == ["sent"] * 3
+    wait_until(lambda: "c" in arrived(upstream), "the last send")
     assert arrived(upstream) == ["a", "b", "c"]
 
 
