@@ -8,7 +8,7 @@ from typing import Any
 
 from standins.ably import KEY, AblyStandIn
 from standins.background import Background
-from standins.databridges import APP_KEY, APP_SECRET, StandIn
+from standins.databridges import APP_KEY, APP_SECRET, Kind, StandIn
 from standins.lightstreamer import LightstreamerServer
 
 from harness.app import App
@@ -67,6 +67,14 @@ class Vendor:
     def send_request(self, text: str) -> dict[str, Any]:
         place = {} if self.protocol == "lightstreamer" else {"channel": "orders", "name": "order"}
         return {"op": "send", "server": SERVER, "data": text, **place}
+
+    def arrived(self) -> list[str]:
+        """The texts of `send_request` that the vendor has had, in order."""
+        if self.protocol == "lightstreamer":
+            return list(self.server.messages())
+        if self.protocol == "ably":
+            return [message["data"] for message in self.server.messages("orders")]
+        return [message.text for message in self.server.router.messages(Kind.PUBLISH)]
 
 
 @contextlib.contextmanager

@@ -73,18 +73,11 @@ class Device:
         posted = [app.post(**self.request(text, **keys)) for text in texts]
         return [app.reply(request)["sendId"] for request in posted]
 
-    def arrived(self):
-        if self.protocol == "lightstreamer":
-            return self.server.messages()
-        if self.protocol == "ably":
-            return [message["data"] for message in self.server.messages("orders")]
-        return [message.text for message in self.server.router.messages(Kind.PUBLISH)]
-
     def assert_arrived(self, app, expected):
         """A last send shows that nothing else was still to come."""
         assert outcomes(app, self.send(app, "last")) == ["sent"]
-        wait_until(lambda: "last" in self.arrived(), "the last send")
-        assert self.arrived() == [*expected, "last"]
+        wait_until(lambda: "last" in self.upstream.arrived(), "the last send")
+        assert self.upstream.arrived() == [*expected, "last"]
 
     @contextlib.contextmanager
     def journal_at_rest(self):
@@ -157,7 +150,7 @@ def test_none_goes_out_after_its_timeout_even_if_the_daemon_was_down(device):
 def test_one_in_flight_at_a_crash_is_unknown_and_those_behind_it_go_out(device):
     app = device.start()
     send_ids = device.send(app, "hang")
-    wait_until(device.arrived)
+    wait_until(device.upstream.arrived)
     send_ids += device.send(app, "next")
     assert [app.ok("send-status", sendId=x)["state"] for x in send_ids] == ["sending", "queued"]
     app = device.restart()
@@ -183,7 +176,7 @@ def test_ably_gets_no_repeat_once_it_has_forgotten_the_id(device):
     app = device.start()
     device.server.faults.withhold_acks = True
     send_ids = device.send(app, "a")
-    wait_until(device.arrived)
+    wait_until(device.upstream.arrived)
     with device.journal_at_rest() as database:
         database.execute("UPDATE sends SET attempted = attempted - 120000")
         device.server.faults.withhold_acks = False
@@ -209,7 +202,7 @@ def test_a_crash_in_a_flood_repeats_nothing_and_hides_no_loss(device):
     app.events(10, "send")
     app = device.restart()
     fates = dict(zip(texts, outcomes(app, send_ids), strict=True))
-    arrived = device.arrived()
+    arrived = device.upstream.arrived()
     assert arrived == sorted(set(arrived), key=int)
     assert all(text in arrived for text in texts if fates[text] == "sent")
     doubts = [fate for fate in fates.values() if fate != "sent"]
@@ -275,7 +268,7 @@ def test_one_that_is_written_and_never_reaches_the_router_is_not_called_sent(dev
     elif ending == "cut":
         device.server.cut()
     assert outcomes(app, send_ids) == ["outcome_unknown"]
-    assert device.arrived() == ["last"]
+    assert device.upstream.arrived() == ["last"]
 
 
 @only("databridges")
@@ -294,7 +287,7 @@ def test_many_share_the_ping_that_shows_their_arrival(device):
     send_ids = device.send(app, *numbers(300))
     device.set_online(True)
     assert set(outcomes(app, send_ids)) == {"sent"}
-    assert device.arrived() == numbers(300)
+    assert device.upstream.arrived() == numbers(300)
     assert len(device.server.router.messages(Kind.SYSTEM)) < 100
 
 
@@ -433,7 +426,7 @@ def test_a_reload_that_names_the_folder_sends_what_waits_in_it(device):
     device.restart()
     device.set_online(True)
     device.daemon.reload_with("#stateDirectory", "stateDirectory")
-    assert wait_until(device.arrived, "the stored send") == ["a"]
+    assert wait_until(device.upstream.arrived, "the stored send") == ["a"]
 
 
 @only("lightstreamer")

@@ -16,14 +16,6 @@ databridges = pytest.mark.parametrize("protocol", ["databridges"])
 DEVICE = {"platform": "Google", "appId": "com.example", "deviceToken": "00ff"}
 
 
-def arrived(upstream):
-    if upstream.protocol == "lightstreamer":
-        return upstream.server.messages()
-    if upstream.protocol == "ably":
-        return [message["data"] for message in upstream.server.messages("orders")]
-    return [message.text for message in upstream.server.router.messages(Kind.PUBLISH)]
-
-
 class Backend:
     """A dataBridges server of the test's own, which serves the RPC server "math" and calls clients."""
 
@@ -95,9 +87,9 @@ def test_each_apps_sends_stay_in_order(start_pair, upstream):
     apps = {name: pair.relay.app() for name in "abc"}
     posted = [(app, app.post(**upstream.send_request(f"{name}{n}"))) for n in range(30) for name, app in apps.items()]
     assert all(app.reply(request)["ok"] for app, request in posted)
-    wait_until(lambda: len(arrived(upstream)) >= 90)
+    wait_until(lambda: len(upstream.arrived()) >= 90)
     for name in apps:
-        assert [text for text in arrived(upstream) if text[0] == name] == [f"{name}{n}" for n in range(30)]
+        assert [text for text in upstream.arrived() if text[0] == name] == [f"{name}{n}" for n in range(30)]
 
 
 @lightstreamer
@@ -136,11 +128,11 @@ def test_a_send_in_doubt_names_the_id_under_which_it_can_be_repeated(pair, upstr
     app = pair.relay.app()
     pair.wire.hold()
     request = app.post(**upstream.send_request("once"))
-    wait_until(lambda: arrived(upstream))
+    wait_until(upstream.arrived)
     with pair.outage():
         reply = app.reply(request)
     app.ok(**upstream.send_request("once"), messageId=reply["messageId"])
-    assert (reply["error"]["code"], arrived(upstream)) == ("outcome_unknown", ["once"])
+    assert (reply["error"]["code"], upstream.arrived()) == ("outcome_unknown", ["once"])
 
 
 @lightstreamer
@@ -163,7 +155,7 @@ def test_ablys_sends_queue_by_default_while_the_hub_is_away(pair, upstream):
     with pair.outage():
         request = app.post(**upstream.send_request("queued"))
         app.barrier()
-    assert app.reply(request)["ok"] and wait_until(lambda: arrived(upstream)) == ["queued"]
+    assert app.reply(request)["ok"] and wait_until(upstream.arrived) == ["queued"]
 
 
 @lightstreamer
@@ -189,8 +181,8 @@ def test_durable_sends_outlast_an_outage_and_a_crash(start_pair, upstream, folde
         pair.relay.start()
     app = pair.relay.app()
     assert [app.ok("send-status", sendId=id, wait=True)["state"] for id in ids] == ["sent"] * 3
-    wait_until(lambda: "c" in arrived(upstream), "the last send")
-    assert arrived(upstream) == ["a", "b", "c"]
+    wait_until(lambda: "c" in upstream.arrived(), "the last send")
+    assert upstream.arrived() == ["a", "b", "c"]
 
 
 @lightstreamer
